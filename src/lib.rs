@@ -1,0 +1,7 @@
+//! The inside of the `cliffless` command. `ARCHITECTURE.md` gives the tour.
+//!
+//! **This library is internal.** It serves the binary and its tests, and changes without notice.
+//! What stays stable is the command line, the HTTP routes and the stored data.
+
+pub mod model;
+pub mod otlp;

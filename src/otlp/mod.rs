@@ -1,0 +1,17 @@
+//! OTLP's protobuf and JSON, to batches and back.
+
+mod wire;
+
+/// How deep arrays and maps may nest in one value. Readers recurse, so this bounds their stacks.
+pub const VALUE_DEPTH_MAX: usize = 64;
+
+/// Why a request as a whole cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the body is not OTLP protobuf ({0}); check the sender's protocol and Content-Type")]
+    Protobuf(&'static str),
+    #[error("the body is not OTLP JSON: {0}")]
+    Json(String),
+    #[error("a value is nested more than {VALUE_DEPTH_MAX} deep; flatten it")]
+    TooDeep,
+}
