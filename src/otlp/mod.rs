@@ -1,5 +1,6 @@
 //! OTLP's protobuf and JSON, to batches and back.
 
+mod schema;
 mod wire;
 
 /// How deep arrays and maps may nest in one value. Readers recurse, so this bounds their stacks.
