@@ -1,0 +1,28 @@
+# Cliffless on SQLite: docker compose -f docker-compose.sqlite.yml up --build
+
+# A data directory belongs to one engine, so each engine has its own project and volume.
+name: cliffless-sqlite
+
+services:
+  cliffless:
+    build: .
+    environment:
+      CLIFFLESS_ENGINE: sqlite
+    # Loopback only: whoever reaches these ports can send and read telemetry.
+    ports:
+      - "127.0.0.1:4317:4317" # OTLP/gRPC
+      - "127.0.0.1:4318:4318" # OTLP/HTTP and the query API
+    volumes:
+      - data:/data
+    # The server budgets half of this by default, which leaves the rest to the page cache.
+    mem_limit: 4g
+    # The server drains for at most 30 s, then seals its open partitions.
+    stop_grace_period: 60s
+    restart: unless-stopped
+    cap_drop:
+      - ALL
+    security_opt:
+      - no-new-privileges:true
+
+volumes:
+  data:
