@@ -1,4 +1,4 @@
-//! Turns `proto/otlp.proto` into the tags and tables that `src/otlp/schema.rs` includes.
+//! Turns `proto/otlp.proto` into the tags and tables that `otlp::schema` includes.
 
 use std::error::Error;
 use std::fmt::{self, Write};
@@ -35,16 +35,19 @@ fn write_message(code: &mut String, message: &MessageDescriptor) -> fmt::Result 
             writeln!(code, "    pub const {name}: Tag = {tag};")?;
         }
     }
+    writeln!(code, "    const _: () = assert!({} <= FIELDS_MAX);", message.fields().len())?;
     writeln!(code, "    pub static TABLE: Message = Message {{ fields: &[")?;
     for field in message.fields() {
         writeln!(
             code,
-            "        Field {{ name: {:?}, json_name: {:?}, tag: {}, kind: Kind::{}, repeated: {} }},",
+            "        Field {{ name: {:?}, json_name: {:?}, tag: {}, kind: Kind::{}, \
+             repeated: {}, in_oneof: {} }},",
             field.name(),
             field.json_name(),
             tag(&field),
             kind(&field),
             field.is_list(),
+            field.containing_oneof().is_some_and(|oneof| !oneof.is_synthetic()),
         )?;
     }
     writeln!(code, "    ] }};\n}}")

@@ -1,5 +1,8 @@
 //! OTLP's protobuf and JSON, to batches and back.
 
+pub mod detect;
+pub mod json;
+pub mod records;
 mod schema;
 mod wire;
 

@@ -9,6 +9,9 @@ use crate::model::Signal;
 
 include!(concat!(env!("OUT_DIR"), "/schema.rs"));
 
+/// The most fields that any message has.
+pub const FIELDS_MAX: usize = 16;
+
 /// The message that carries a signal.
 pub fn request(signal: Signal) -> &'static Message {
     match signal {
@@ -22,6 +25,14 @@ pub struct Message {
     pub fields: &'static [Field],
 }
 
+impl Message {
+    /// The field that a JSON key names, in either spelling.
+    pub fn field_named(&self, key: &[u8]) -> Option<&'static Field> {
+        let field = self.fields.iter().find(|field| field.json_name.as_bytes() == key);
+        field.or_else(|| self.fields.iter().find(|field| field.name.as_bytes() == key))
+    }
+}
+
 pub struct Field {
     /// In snake_case.
     pub name: &'static str,
@@ -31,6 +42,19 @@ pub struct Field {
     pub tag: Tag,
     pub kind: Kind,
     pub repeated: bool,
+    /// Whether it displaces the message's other such fields. No message has two `oneof`s.
+    pub in_oneof: bool,
+}
+
+impl Field {
+    /// The tag of all its values together, if it is a list of numbers.
+    pub fn packed_tag(&self) -> Option<Tag> {
+        (self.repeated && self.tag & 7 != wire::LENGTH).then_some(self.tag & !7 | wire::LENGTH)
+    }
+
+    pub fn has_tag(&self, tag: Tag) -> bool {
+        self.tag == tag || self.packed_tag() == Some(tag)
+    }
 }
 
 /// The protobuf types that OTLP uses.
@@ -61,3 +85,6 @@ pub struct Enum {
     /// Each name without the prefix, and its number.
     pub values: &'static [(&'static str, i32)],
 }
+
+#[cfg(test)]
+pub mod tests;

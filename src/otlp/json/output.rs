@@ -1,0 +1,75 @@
+//! Writes protobuf front to back, though each message's length stands before it.
+
+use prost::encoding::{encode_varint, encoded_len_varint};
+
+use crate::otlp::wire::Tag;
+
+/// Each length gets one byte, which is enough for most. [`Self::finish`] widens the others in one
+/// pass, so that no byte moves twice however deep it lies.
+#[derive(Default)]
+pub struct Output {
+    bytes: Vec<u8>,
+    /// The place and value of each length that needs more than its byte.
+    long_lengths: Vec<(usize, u64)>,
+    /// How many more bytes they need together.
+    growth: usize,
+}
+
+/// A message or packed list whose end is still to come.
+pub struct Open {
+    length_at: usize,
+    growth_before: usize,
+}
+
+impl Output {
+    #[inline]
+    pub fn varint(&mut self, value: u64) {
+        match u8::try_from(value) {
+            Ok(byte @ ..0x80) => self.bytes.push(byte),
+            _ => encode_varint(value, &mut self.bytes),
+        }
+    }
+
+    pub fn tag(&mut self, tag: Tag) {
+        self.varint(tag.into());
+    }
+
+    pub fn fixed<const N: usize>(&mut self, little_endian: [u8; N]) {
+        self.bytes.extend_from_slice(&little_endian);
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.varint(bytes.len() as u64);
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn open(&mut self) -> Open {
+        self.bytes.push(0);
+        Open { length_at: self.bytes.len() - 1, growth_before: self.growth }
+    }
+
+    pub fn close(&mut self, Open { length_at, growth_before }: Open) {
+        let length = (self.bytes.len() - length_at - 1 + self.growth - growth_before) as u64;
+        if length < 0x80 {
+            self.bytes[length_at] = length as u8;
+        } else {
+            self.long_lengths.push((length_at, length));
+            self.growth += encoded_len_varint(length) - 1;
+        }
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        let Self { mut bytes, mut long_lengths, mut growth } = self;
+        let mut end = bytes.len();
+        bytes.reserve_exact(growth);
+        bytes.resize(end + growth, 0);
+        long_lengths.sort_unstable();
+        for (length_at, length) in long_lengths.into_iter().rev() {
+            bytes.copy_within(length_at + 1..end, length_at + 1 + growth);
+            growth -= encoded_len_varint(length) - 1;
+            encode_varint(length, &mut &mut bytes[length_at + growth..]);
+            end = length_at;
+        }
+        bytes
+    }
+}

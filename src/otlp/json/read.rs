@@ -1,0 +1,250 @@
+//! JSON to protobuf, in one pass.
+
+use std::borrow::Cow;
+use std::{mem, ptr};
+
+use super::fault::{Fault, Problem, excerpt};
+use super::lexer::{Lexer, Result};
+use super::output::Output;
+use super::{Document, MESSAGE_DEPTH_MAX, scalar};
+use crate::model::Signal;
+use crate::otlp::schema::{self, Enum, Field, Kind, Message};
+
+const UINT32: &str = "a whole number from 0 to 2^32 - 1";
+const INT32: &str = "a whole number from -2^31 to 2^31 - 1";
+const UINT64: &str = "a whole number from 0 to 2^64 - 1";
+const INT64: &str = "a whole number from -2^63 to 2^63 - 1";
+
+/// Transcodes the given signals, and skips any other as unknown.
+pub fn document(signals: &[Signal], json: &[u8]) -> std::result::Result<Document, Fault> {
+    let mut reader = Reader {
+        lexer: Lexer::new(json),
+        output: Output::default(),
+        depth: 0,
+        document: Document::default(),
+    };
+    reader.root(signals).map_err(|fault| *fault)?;
+    Ok(reader.document)
+}
+
+struct Reader<'a> {
+    lexer: Lexer<'a>,
+    output: Output,
+    depth: usize,
+    document: Document,
+}
+
+impl Reader<'_> {
+    fn root(&mut self, signals: &[Signal]) -> Result<()> {
+        if self.lexer.peek().is_none() {
+            return Ok(());
+        }
+        self.object(|reader, key| {
+            let named =
+                |signal: &Signal| Some((*signal, schema::request(*signal).field_named(key)?));
+            let Some((signal, field)) = signals.iter().find_map(named) else {
+                return reader.unknown_field(key);
+            };
+            reader.field(field)?;
+            let mut protobuf = mem::take(&mut reader.output).finish();
+            match &mut reader.document.requests[signal] {
+                request if request.is_empty() => *request = protobuf,
+                request => request.append(&mut protobuf),
+            }
+            Ok(())
+        })?;
+        match self.lexer.peek() {
+            None => Ok(()),
+            Some(_) => Err(self
+                .lexer
+                .unexpected("one document only (`cliffless import` sends a file of several)")),
+        }
+    }
+
+    fn message(&mut self, message: &Message) -> Result<()> {
+        let open = self.output.open();
+        self.nested(|reader| {
+            reader.object(|reader, key| match message.field_named(key) {
+                Some(field) => reader.field(field),
+                None => reader.unknown_field(key),
+            })
+        })?;
+        self.output.close(open);
+        Ok(())
+    }
+
+    fn field(&mut self, field: &Field) -> Result<()> {
+        let read = if self.lexer.eat_null() {
+            Ok(())
+        } else if field.repeated {
+            self.list(field)
+        } else {
+            self.output.tag(field.tag);
+            self.value(field.kind)
+        };
+        read.map_err(|mut fault| {
+            fault.field.get_or_insert(field.json_name);
+            fault
+        })
+    }
+
+    fn list(&mut self, field: &Field) -> Result<()> {
+        if let Some(tag) = field.packed_tag() {
+            self.output.tag(tag);
+            let open = self.output.open();
+            self.array(|reader| reader.value(field.kind))?;
+            self.output.close(open);
+            return Ok(());
+        }
+        // Among values, `null` is the empty value and holds its place. Elsewhere it is nothing.
+        let keeps_null =
+            matches!(field.kind, Kind::Message(of) if ptr::eq(of, &schema::any_value::TABLE));
+        self.array(|reader| {
+            if !reader.lexer.eat_null() {
+                reader.output.tag(field.tag);
+                reader.value(field.kind)?;
+            } else if keeps_null {
+                reader.output.tag(field.tag);
+                reader.output.bytes(&[]);
+            }
+            Ok(())
+        })
+    }
+
+    fn value(&mut self, kind: Kind) -> Result<()> {
+        match kind {
+            Kind::Message(message) => self.message(message),
+            Kind::String => self.string(),
+            Kind::Id { length } => self.id(length),
+            Kind::Enum(names) => self.enumeration(names),
+            Kind::Bytes => self.base64(),
+            Kind::Bool => self.scalar("true or false", scalar::boolean, |output, value| {
+                output.varint(value.into());
+            }),
+            Kind::Uint32 => self.scalar(UINT32, scalar::integer::<u32>, |output, value| {
+                output.varint(value.into());
+            }),
+            Kind::Sint32 => self.scalar(INT32, scalar::integer::<i32>, |output, value| {
+                output.varint(((value << 1) ^ (value >> 31)).cast_unsigned().into());
+            }),
+            Kind::Fixed32 => self.scalar(UINT32, scalar::integer::<u32>, |output, value| {
+                output.fixed(value.to_le_bytes());
+            }),
+            Kind::Int64 => self.scalar(INT64, scalar::integer::<i64>, |output, value| {
+                output.varint(value.cast_unsigned());
+            }),
+            Kind::Uint64 => self.scalar(UINT64, scalar::integer, Output::varint),
+            Kind::Fixed64 => self.scalar(UINT64, scalar::integer::<u64>, |output, value| {
+                output.fixed(value.to_le_bytes());
+            }),
+            Kind::Sfixed64 => self.scalar(INT64, scalar::integer::<i64>, |output, value| {
+                output.fixed(value.to_le_bytes());
+            }),
+            Kind::Double => self.scalar("a number", scalar::double, |output, value| {
+                output.fixed(value.to_le_bytes());
+            }),
+        }
+    }
+
+    fn scalar<T>(
+        &mut self,
+        expected: &str,
+        parse: impl Fn(&[u8]) -> Option<T>,
+        write: impl Fn(&mut Output, T),
+    ) -> Result<()> {
+        let text = self.lexer.word_or_string()?;
+        write(&mut self.output, parse(&text).ok_or_else(|| self.lexer.unexpected(expected))?);
+        Ok(())
+    }
+
+    fn string(&mut self) -> Result<()> {
+        let bytes = self.lexer.string()?;
+        let text = str::from_utf8(&bytes).map(Cow::from).unwrap_or_else(|_| {
+            self.document.repaired_strings += 1;
+            String::from_utf8_lossy(&bytes)
+        });
+        self.output.bytes(text.as_bytes());
+        Ok(())
+    }
+
+    fn base64(&mut self) -> Result<()> {
+        let bytes = scalar::base64(&self.lexer.string()?);
+        self.output.bytes(&bytes.ok_or_else(|| self.lexer.unexpected("base64"))?);
+        Ok(())
+    }
+
+    fn id(&mut self, length: usize) -> Result<()> {
+        let id = match self.lexer.peek() {
+            Some(b'-' | b'0'..=b'9') => scalar::unreadable_id(self.lexer.word(), length),
+            _ => scalar::id(&self.lexer.string()?, length),
+        };
+        self.output.bytes(&id);
+        Ok(())
+    }
+
+    fn enumeration(&mut self, names: &Enum) -> Result<()> {
+        let Some(number) = scalar::enumeration(names, &self.lexer.word_or_string()?) else {
+            let known: Vec<_> = names.values.iter().map(|(name, _)| *name).collect();
+            return Err(self.lexer.unexpected(&format!("a number or one of {}", known.join(", "))));
+        };
+        self.output.varint(i64::from(number).cast_unsigned());
+        Ok(())
+    }
+
+    fn unknown_field(&mut self, key: &[u8]) -> Result<()> {
+        self.document.unknown_key.get_or_insert_with(|| excerpt(key));
+        self.skip()
+    }
+
+    fn skip(&mut self) -> Result<()> {
+        match self.lexer.peek() {
+            Some(b'{') => self.nested(|reader| reader.object(|reader, _| reader.skip())),
+            Some(b'[') => self.nested(|reader| reader.array(Self::skip)),
+            Some(b'"') => self.lexer.string().map(drop),
+            _ => match self.lexer.word() {
+                b"null" | b"true" | b"false" => Ok(()),
+                word if scalar::double(word).is_some() => Ok(()),
+                _ => Err(self.lexer.unexpected("a value")),
+            },
+        }
+    }
+
+    /// Every recursion passes through here.
+    fn nested(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.depth == MESSAGE_DEPTH_MAX {
+            return Err(self.lexer.fault(Problem::TooDeep));
+        }
+        self.depth += 1;
+        read(self)?;
+        self.depth -= 1;
+        Ok(())
+    }
+
+    fn object(&mut self, mut member: impl FnMut(&mut Self, &[u8]) -> Result<()>) -> Result<()> {
+        self.lexer.expect(b'{', "a JSON object")?;
+        if self.lexer.eat(b'}') {
+            return Ok(());
+        }
+        loop {
+            let key = self.lexer.string()?;
+            self.lexer.expect(b':', "`:`")?;
+            member(self, &key)?;
+            if !self.lexer.eat(b',') {
+                return self.lexer.expect(b'}', "`,` or `}`");
+            }
+        }
+    }
+
+    fn array(&mut self, mut element: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.lexer.expect(b'[', "an array")?;
+        if self.lexer.eat(b']') {
+            return Ok(());
+        }
+        loop {
+            element(self)?;
+            if !self.lexer.eat(b',') {
+                return self.lexer.expect(b']', "`,` or `]`");
+            }
+        }
+    }
+}
