@@ -3,5 +3,6 @@
 //! **This library is internal.** It serves the binary and its tests, and changes without notice.
 //! What stays stable is the command line, the HTTP routes and the stored data.
 
+pub mod cli;
 pub mod model;
 pub mod otlp;

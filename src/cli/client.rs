@@ -1,0 +1,168 @@
+//! The HTTP client of the commands that talk to a server.
+
+use std::io::{self, Read};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost::Message;
+use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use ureq::http::{HeaderValue, Response, StatusCode, Uri};
+use ureq::tls::TlsConfig;
+use ureq::typestate::{WithBody, WithoutBody};
+use ureq::{Agent, Body, Proxy, RequestBuilder};
+
+use super::Failure;
+
+pub const PROTOBUF: &str = "application/x-protobuf";
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// All that is read of an answer that is not data.
+const ANSWER_BYTES_MAX: u64 = 4 << 20;
+
+#[derive(clap::Args)]
+#[group(id = "client")]
+pub struct Args {
+    /// The server's HTTP address
+    #[arg(long, env = "CLIFFLESS_URL", default_value = "http://127.0.0.1:4318", value_parser = url)]
+    url: Uri,
+    /// A bearer token, if the server asks for one
+    #[arg(long, env = "CLIFFLESS_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+pub struct Client {
+    agent: Agent,
+    /// Without a slash at its end.
+    url: String,
+    authorization: Option<HeaderValue>,
+}
+
+impl Client {
+    pub fn new(Args { url, token }: Args) -> Result<Self, Failure> {
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = Agent::config_builder()
+            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build())
+            .proxy(if is_loopback(&url) { None } else { Proxy::try_from_env() })
+            .user_agent(concat!("cliffless/", env!("CARGO_PKG_VERSION")))
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .http_status_as_error(false)
+            // A redirected POST arrives as a GET, whose 200 would pass for stored.
+            .max_redirects(0)
+            .build();
+        let authorization = token
+            .filter(|token| !token.is_empty())
+            .map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())))
+            .transpose()
+            .map_err(|_| Failure::new("--token holds a control character"))?;
+        let url = url.to_string().trim_end_matches('/').into();
+        Ok(Self { agent: config.new_agent(), url, authorization })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn get(&self, path: &str) -> RequestBuilder<WithoutBody> {
+        self.authorize(self.agent.get(format!("{}{path}", self.url)))
+    }
+
+    pub fn post(&self, path: &str) -> RequestBuilder<WithBody> {
+        self.authorize(self.agent.post(format!("{}{path}", self.url)))
+    }
+
+    fn authorize<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        match &self.authorization {
+            Some(value) => request.header(AUTHORIZATION, value),
+            None => request,
+        }
+    }
+
+    /// For a request that got no answer.
+    pub fn unanswered(&self, error: &ureq::Error) -> Failure {
+        let url = &self.url;
+        Failure::new(match error {
+            ureq::Error::Io(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => {
+                format!("cannot connect to {url}; start `cliffless serve` or set --url")
+            }
+            ureq::Error::Io(cause) => format!("no answer from {url} ({cause}); check --url"),
+            ureq::Error::Protocol(_) => {
+                format!("{url} does not answer in HTTP/1.1; set --url to the HTTP port, not gRPC's")
+            }
+            cause => format!("no answer from {url} ({cause}); check --url"),
+        })
+    }
+
+    /// For an answer that is not a success.
+    pub fn refused(&self, response: Response<Body>) -> Failure {
+        let status = response.status();
+        let remedy = match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "; check --token",
+            StatusCode::NOT_FOUND => "; --url takes the server's address without a route",
+            _ if status.is_redirection() => "; set --url to where it redirects",
+            _ => "",
+        };
+        let reason = reason(response).map(|reason| format!(": {reason}")).unwrap_or_default();
+        Failure::new(format!("{} answered {status}{reason}{remedy}", self.url))
+    }
+}
+
+/// The message of a `google.rpc.Status` or of an error of the query API.
+pub fn reason(response: Response<Body>) -> Option<String> {
+    let is_protobuf = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == PROTOBUF);
+    let body = read_answer(response).ok()?;
+    let message = if is_protobuf {
+        tonic_types::Status::decode(&*body).ok()?.message
+    } else {
+        let json: serde_json::Value = serde_json::from_slice(&body).ok()?;
+        json.get("error").unwrap_or(&json)["message"].as_str()?.into()
+    };
+    (!message.is_empty()).then(|| one_line(&message))
+}
+
+pub fn read_answer(response: Response<Body>) -> io::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    response.into_body().into_reader().take(ANSWER_BYTES_MAX).read_to_end(&mut body)?;
+    Ok(body)
+}
+
+/// A server's words, made safe for a terminal.
+pub fn one_line(message: &str) -> String {
+    message.replace(char::is_control, " ")
+}
+
+fn url(text: &str) -> Result<Uri, &'static str> {
+    let url = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };
+    url.ok()
+        .filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")))
+        .filter(|url| url.query().is_none())
+        .ok_or("expected an address such as http://127.0.0.1:4318")
+}
+
+fn is_loopback(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_needs_no_scheme() {
+        assert_eq!(url("localhost:4318").unwrap(), "http://localhost:4318/");
+        assert_eq!(url("https://example.com/otel").unwrap(), "https://example.com/otel");
+        for text in ["", "grpc://localhost:4317", "localhost/?a=b", "two words"] {
+            assert!(url(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn loopback_is_known_in_every_spelling() {
+        for text in ["127.0.0.1:4318", "127.8.9.1", "LocalHost", "[::1]:4318"] {
+            assert!(is_loopback(&url(text).unwrap()), "{text}");
+        }
+        assert!(!is_loopback(&url("localhost.example.com").unwrap()));
+    }
+}

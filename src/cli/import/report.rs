@@ -1,0 +1,119 @@
+//! What the user sees of an import: progress, faults as they are found, and a summary.
+
+use std::fmt::Display;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::documents::Request;
+use crate::cli::Failure;
+use crate::model::{PerSignal, Signal};
+
+pub struct Report {
+    /// Draws only on a terminal.
+    progress: ProgressBar,
+    file: String,
+    pub stored: PerSignal<u64>,
+    pub rejected: u64,
+    /// Files and documents whose records could not even be counted.
+    pub unreadable: u64,
+    pub repaired_strings: u64,
+}
+
+impl Report {
+    pub fn new(total_bytes: Option<u64>) -> Self {
+        let (progress, template) = match total_bytes {
+            Some(bytes) => {
+                (ProgressBar::new(bytes), "{bar:30} {bytes}/{total_bytes} {eta} {wide_msg}")
+            }
+            None => (ProgressBar::no_length(), "{spinner} {bytes} {wide_msg}"),
+        };
+        progress.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
+        Self {
+            progress,
+            file: String::new(),
+            stored: PerSignal::default(),
+            rejected: 0,
+            unreadable: 0,
+            repaired_strings: 0,
+        }
+    }
+
+    pub fn begin_file(&mut self, path: &Path) {
+        self.file = path.display().to_string();
+        self.progress.set_message(self.file.clone());
+    }
+
+    /// Moves the progress bar as `file` is read.
+    pub fn track<R: Read>(&self, file: R) -> impl Read + use<R> {
+        self.progress.wrap_read(file)
+    }
+
+    pub fn fault(&mut self, fault: impl Display) {
+        self.unreadable += 1;
+        self.print(format_args!("{}: {fault}", self.file));
+    }
+
+    pub fn warn(&self, warning: &str) {
+        self.print(format_args!("warning: {}: {warning}", self.file));
+    }
+
+    /// Accounts for a batch that the server took, but for `rejected` of its records.
+    pub fn stored(&mut self, requests: &[Request], rejected: u64, message: &str) {
+        let (Some(first), Some(last)) = (requests.first(), requests.last()) else { return };
+        let records: u64 = requests.iter().map(|request| request.records).sum();
+        self.stored[first.signal] += records.saturating_sub(rejected);
+        match requests {
+            _ if rejected == 0 && message.is_empty() => {}
+            _ if rejected == 0 => self.warn(message),
+            [request] => self.rejected(request, rejected, message),
+            _ => {
+                let places = format!("{} to {}", first.place, last.place);
+                self.rejected_at(places, first.signal, rejected, message);
+            }
+        }
+    }
+
+    pub fn rejected(&mut self, request: &Request, records: u64, reason: &str) {
+        self.rejected_at(request.place, request.signal, records, reason);
+    }
+
+    fn rejected_at(&mut self, place: impl Display, signal: Signal, records: u64, reason: &str) {
+        self.rejected += records;
+        let records = counted(records, signal.rows_name());
+        self.print(format_args!("{}: {place}: {records} rejected: {reason}", self.file));
+    }
+
+    /// Prints the summary, and fails unless every record was stored.
+    pub fn finish(self, outcome: Result<(), Failure>) -> Result<(), Failure> {
+        self.progress.finish_and_clear();
+        if self.repaired_strings > 0 {
+            let strings = counted(self.repaired_strings, "strings");
+            self.print(format_args!("warning: U+FFFD replaces invalid UTF-8 in {strings}"));
+        }
+        if outcome.is_ok() || self.stored != PerSignal::default() {
+            let [spans, logs, points] =
+                Signal::ALL.map(|signal| counted(self.stored[signal], signal.rows_name()));
+            // The records are stored whether or not anyone reads this.
+            let _ = writeln!(io::stdout(), "imported {spans}, {logs} and {points}");
+        }
+        outcome?;
+        let rejected = counted(self.rejected, "records");
+        let unreadable = counted(self.unreadable, "documents");
+        Err(Failure::new(match (self.rejected, self.unreadable) {
+            (0, 0) => return Ok(()),
+            (_, 0) => format!("the server rejected {rejected}"),
+            (0, _) => format!("{unreadable} could not be read"),
+            _ => format!("the server rejected {rejected}, and {unreadable} could not be read"),
+        }))
+    }
+
+    fn print(&self, line: impl Display) {
+        let _ = self.progress.suspend(|| io::stderr().write_all(format!("{line}\n").as_bytes()));
+    }
+}
+
+fn counted(count: u64, plural: &str) -> String {
+    format!("{count} {}", if count == 1 { plural.trim_end_matches('s') } else { plural })
+}

@@ -1,0 +1,108 @@
+//! Joins small requests into batches, and divides what the server will not take whole.
+
+use std::mem;
+
+use super::documents::{Documents, Request};
+use super::post::Answer;
+use super::report::Report;
+use crate::cli::Failure;
+use crate::model::{PerSignal, Signal};
+use crate::otlp::records;
+
+/// Each batch waits for a sync at the server. At this size that wait is a small part of the whole.
+const BATCH_BYTES: usize = 2 << 20;
+
+pub struct Sender<P> {
+    post: P,
+    batches: PerSignal<Batch>,
+    /// Falls when the server finds a batch too large.
+    batch_bytes_max: usize,
+}
+
+#[derive(Default)]
+struct Batch {
+    requests: Vec<Request>,
+    bytes: usize,
+}
+
+impl<P: FnMut(Signal, &[u8], &Report) -> Result<Answer, Failure>> Sender<P> {
+    pub fn new(post: P) -> Self {
+        Self { post, batches: PerSignal::default(), batch_bytes_max: BATCH_BYTES }
+    }
+
+    /// Goes on past all faults but those that would fail every other request too.
+    pub fn send_file(&mut self, documents: Documents, report: &mut Report) -> Result<(), Failure> {
+        for document in documents {
+            match document {
+                Ok(document) => {
+                    report.repaired_strings += document.repaired_strings;
+                    for request in document.requests {
+                        self.add(request, report)?;
+                    }
+                }
+                Err(fault) => report.fault(fault),
+            }
+        }
+        Signal::ALL.into_iter().try_for_each(|signal| self.flush(signal, report))
+    }
+
+    fn add(&mut self, request: Request, report: &mut Report) -> Result<(), Failure> {
+        if self.batches[request.signal].bytes + request.protobuf.len() > self.batch_bytes_max {
+            self.flush(request.signal, report)?;
+        }
+        let batch = &mut self.batches[request.signal];
+        batch.bytes += request.protobuf.len();
+        batch.requests.push(request);
+        Ok(())
+    }
+
+    fn flush(&mut self, signal: Signal, report: &mut Report) -> Result<(), Failure> {
+        let batch = mem::take(&mut self.batches[signal]);
+        self.send(&batch.requests, report)
+    }
+
+    fn send(&mut self, requests: &[Request], report: &mut Report) -> Result<(), Failure> {
+        let answer = match requests {
+            [] => return Ok(()),
+            [request] => (self.post)(request.signal, &request.protobuf, report)?,
+            // A request is one repeated field, so several joined end to end are one too.
+            [first, ..] => {
+                let parts: Vec<&[u8]> = requests.iter().map(|request| &*request.protobuf).collect();
+                (self.post)(first.signal, &parts.concat(), report)?
+            }
+        };
+        if let Answer::TooLarge(_) = answer {
+            let bytes: usize = requests.iter().map(|request| request.protobuf.len()).sum();
+            self.batch_bytes_max = self.batch_bytes_max.min(bytes / 2);
+        }
+        match (answer, requests) {
+            (Answer::Stored { rejected, message }, _) => {
+                report.stored(requests, rejected, &message)
+            }
+            (Answer::TooLarge(_), [request]) if request.records > 1 => {
+                self.send_halves(request, report)?;
+            }
+            (Answer::TooLarge(reason) | Answer::Invalid(reason), [request]) => {
+                report.rejected(request, request.records, &reason);
+            }
+            // Nothing was stored, so halving finds the document at fault and repeats no record.
+            (Answer::TooLarge(_) | Answer::Invalid(_), _) => {
+                let (first, second) = requests.split_at(requests.len() / 2);
+                self.send(first, report)?;
+                self.send(second, report)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send_halves(&mut self, request: &Request, report: &mut Report) -> Result<(), Failure> {
+        let middle = request.records / 2;
+        for positions in [0..middle, middle..request.records] {
+            let records = positions.end - positions.start;
+            let protobuf = records::select(request.signal, &request.protobuf, positions)
+                .expect("its records were counted along the same path");
+            self.send(&[Request { protobuf, records, ..*request }], report)?;
+        }
+        Ok(())
+    }
+}
