@@ -46,7 +46,7 @@ fn copy(mut export: impl Read, mut output: impl Write) -> Result<(), Failure> {
             Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
             Err(cause) => {
                 return Err(Failure::new(format!(
-                    "the export broke off ({cause}), so the output is incomplete; see the server's log"
+                    "the export broke off ({cause}), so it is incomplete; see the server's log"
                 )));
             }
         };

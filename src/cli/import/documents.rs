@@ -160,7 +160,7 @@ fn is_framed(head: &[u8]) -> bool {
     }
 }
 
-/// A request's first two bytes can be a blank line and a brace, but text has no low tags or lengths.
+/// A request's first two bytes can be a blank line and a brace, but text has no control bytes.
 fn is_protobuf(head: &[u8]) -> bool {
     let head = &head[..head.len().min(SNIFF_BYTES)];
     head.first() == Some(&RESOURCE_TAG)

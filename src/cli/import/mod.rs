@@ -1,7 +1,7 @@
 //! `cliffless import`: sends OTLP files to a server.
 //!
 //! A file's bytes ([`input`]) are cut into [`documents`], which become protobuf requests. The
-//! [`sender`] joins these into batches and [`post`]s them, and tells the [`report`] what came of it.
+//! [`sender`] joins these into batches and [`post`]s them; the [`report`] tells what came of it.
 
 mod documents;
 mod input;

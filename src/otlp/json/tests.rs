@@ -131,8 +131,8 @@ fn integers_are_exact() {
     LOG.reads(r#""timeUnixNano":18446744073709551615"#, r#""timeUnixNano":"18446744073709551615""#);
     LOG.refuses(r#""timeUnixNano":-1"#, "from 0 to 2^64 - 1, found `-1`");
     METRIC.reads(
-        r#""exponentialHistogram":{"dataPoints":[{"scale":"-3","negative":{"bucketCounts":[1,"2"]}}]}"#,
-        r#""exponentialHistogram":{"dataPoints":[{"scale":-3,"negative":{"bucketCounts":["1","2"]}}]}"#,
+        r#""histogram":{"dataPoints":[{"bucketCounts":[1,"2"],"flags":"1"}]}"#,
+        r#""histogram":{"dataPoints":[{"bucketCounts":["1","2"],"flags":1}]}"#,
     );
 }
 
