@@ -1,5 +1,41 @@
 //! What telemetry and questions about it look like in memory. Depends on nothing else here.
 
+mod aggregate;
+mod attribute_filter;
+mod batch;
+mod deadline;
+pub mod details;
+mod exception;
+mod filter;
+mod histogram;
+mod ids;
+mod increase;
+mod scan;
 mod signal;
+mod sketch;
+mod stream;
+pub mod text;
+pub mod time;
+pub mod value;
 
+pub use aggregate::{Aggregate, Aggregation, Cell, Dimension, Group, Measure};
+pub use attribute_filter::{AttributeFilter, Comparison};
+pub use batch::{Batch, Column, Columns, RowId};
+pub use deadline::{Deadline, Stopped};
+pub use exception::Exception;
+pub use filter::{Filter, RowFilter, Selection};
+pub use histogram::Histogram;
+pub use ids::{SpanId, TraceId};
+pub use increase::{Accumulation, Increase, LOOKBACK, Sample};
+pub use scan::{Direction, Page, Position, Scan};
 pub use signal::{PerSignal, Signal};
+pub use sketch::Sketch;
+pub use stream::*;
+pub use text::Texts;
+pub use time::{Nanos, TimeRange};
+pub use value::{Attributes, Value};
+
+/// Lets serde leave out what a reader assumes anyway.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,190 @@
+//! Asking for counts, sums and sketches by group and time bucket.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+
+use super::value::Pairs;
+use super::{Exception, Facets, Increase, Nanos, Selection, Sketch, Stream, Value, time};
+
+#[derive(Clone, Debug)]
+pub struct Aggregation {
+    pub selection: Selection,
+    pub measure: Measure,
+    pub by: Vec<Dimension>,
+    /// Without it, every row falls in the bucket 0.
+    pub step: Option<Nanos>,
+    /// If given, the only groups to keep apart. All others are pooled in the default group.
+    pub apart: Option<HashSet<Group>>,
+}
+
+/// Which of a [`Cell`]'s fields to fill, beside its count and times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    Count,
+    /// Of spans: `errors`, `sum` and `sketch`.
+    Durations,
+    /// Of spans or logs: `exception`. It counts exceptions, not rows, and groups by fingerprint.
+    Exceptions,
+    /// Of points that have a recorded value: `sum`, `min`, `max` and `last`.
+    Values,
+    /// Of points that have a finite recorded value: `increase`.
+    Increase,
+}
+
+/// Which of a [`Group`]'s fields to fill.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    Service,
+    /// The endpoint's name, or the metric's name and kind.
+    Name,
+    Severity,
+    Series,
+    /// Of points.
+    Attribute(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Group {
+    pub facets: Facets,
+    /// One for each [`Dimension::Attribute`].
+    pub labels: Vec<String>,
+    /// The series, or the exception's fingerprint.
+    pub id: u64,
+}
+
+/// Cells by group, then by the start of their bucket. No cell is empty.
+pub type Aggregate = BTreeMap<Group, BTreeMap<Nanos, Cell>>;
+
+impl Aggregation {
+    pub fn new(selection: Selection, measure: Measure) -> Self {
+        Self { selection, measure, by: Vec::new(), step: None, apart: None }
+    }
+
+    pub fn by(self, dimensions: impl Into<Vec<Dimension>>) -> Self {
+        Self { by: dimensions.into(), ..self }
+    }
+
+    pub fn every(self, step: Nanos) -> Self {
+        Self { step: Some(step), ..self }
+    }
+
+    #[inline]
+    pub fn bucket_of(&self, time: Nanos) -> Nanos {
+        self.step.map_or(0, |step| time::floor(time, step))
+    }
+
+    /// The group of `stream`'s rows.
+    pub fn group_of(&self, stream: &Stream) -> Group {
+        let mut group = Group::default();
+        let mut attributes: Option<Pairs> = None;
+        for dimension in &self.by {
+            match dimension {
+                Dimension::Service => group.facets.service = stream.facets.service.clone(),
+                Dimension::Name => {
+                    group.facets.name = stream.facets.name.clone();
+                    group.facets.endpoint = stream.facets.endpoint;
+                    group.facets.metric_kind = stream.facets.metric_kind;
+                }
+                Dimension::Severity => group.facets.severity = stream.facets.severity,
+                Dimension::Series => group.id = stream.series,
+                Dimension::Attribute(key) => {
+                    let own = attributes.get_or_insert_with(|| stream.attributes.parse()).get(key);
+                    let value = own.or_else(|| stream.source.resource_pairs.get(key));
+                    group.labels.push(value.map(Value::to_text).unwrap_or_default().into_owned());
+                }
+            }
+        }
+        match &self.apart {
+            Some(apart) if !apart.contains(&group) => Group::default(),
+            _ => group,
+        }
+    }
+}
+
+/// What some rows add up to. Cells merge in any order.
+#[derive(Clone, Debug)]
+pub struct Cell {
+    pub count: u64,
+    pub first_time: Nanos,
+    pub last_time: Nanos,
+    pub errors: u64,
+    /// Of durations or values.
+    pub sum: f64,
+    /// NaN while there is none. For distributions, from the minima and maxima that they report.
+    pub min: f64,
+    pub max: f64,
+    /// The value at `last_time`, with a rank that is greater for a later arrival.
+    pub last: (u64, f64),
+    pub sketch: Sketch,
+    pub increase: Increase,
+    /// The newest.
+    pub exception: Option<Box<Exception>>,
+}
+
+impl Default for Cell {
+    fn default() -> Self {
+        Self {
+            count: 0,
+            first_time: Nanos::MAX,
+            last_time: Nanos::MIN,
+            errors: 0,
+            sum: 0.0,
+            min: f64::NAN,
+            max: f64::NAN,
+            last: (0, f64::NAN),
+            sketch: Sketch::default(),
+            increase: Increase::default(),
+            exception: None,
+        }
+    }
+}
+
+impl Cell {
+    #[inline]
+    pub fn count_at(&mut self, time: Nanos) {
+        self.count += 1;
+        self.first_time = self.first_time.min(time);
+        self.last_time = self.last_time.max(time);
+    }
+
+    pub fn offer_exception(&mut self, exception: &Exception) {
+        if self.exception.as_ref().is_none_or(|newest| newest.position <= exception.position) {
+            self.exception = Some(Box::new(exception.clone()));
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        if (other.last_time, other.last.0) > (self.last_time, self.last.0) {
+            self.last = other.last;
+        }
+        self.count += other.count;
+        self.first_time = self.first_time.min(other.first_time);
+        self.last_time = self.last_time.max(other.last_time);
+        self.errors += other.errors;
+        self.sum += other.sum;
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
+        self.sketch.merge(&other.sketch);
+        self.increase.merge(&other.increase);
+        if let Some(exception) = &other.exception {
+            self.offer_exception(exception);
+        }
+    }
+
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        let exception = self.exception.as_ref().map_or(0, |exception| {
+            size_of::<Exception>() + exception.message.len() + exception.stacktrace.len()
+        });
+        size_of::<Self>() + self.sketch.bytes() + self.increase.heap_bytes() + exception
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Cell> for Cell {
+    fn sum<I: Iterator<Item = &'a Cell>>(cells: I) -> Self {
+        let mut total = Self::default();
+        cells.for_each(|cell| total.merge(cell));
+        total
+    }
+}

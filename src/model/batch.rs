@@ -1,0 +1,228 @@
+//! Rows of one signal, as columns.
+
+use std::borrow::Cow;
+use std::ops::BitOr;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::value::Pairs;
+use super::{BodyKind, Nanos, Position, Signal, Stream, Texts, TraceId, Value};
+
+/// Numbers a signal's rows in their order of arrival.
+pub type RowId = u64;
+
+/// One of [`Batch`]'s stored columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Column {
+    Time,
+    Stream,
+    Duration,
+    ObservedAfter,
+    StartTime,
+    Value,
+    TraceId,
+    SpanId,
+    ParentId,
+    Body,
+    Attributes,
+    Details,
+}
+
+/// A set of columns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Columns(u16);
+
+impl Columns {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u16::MAX);
+
+    pub fn of(columns: &[Column]) -> Self {
+        Self(columns.iter().fold(0, |set, column| set | 1 << *column as u16))
+    }
+
+    pub fn contains(self, column: Column) -> bool {
+        self.0 & 1 << column as u16 != 0
+    }
+}
+
+impl BitOr for Columns {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl Signal {
+    /// The columns that its rows have.
+    pub fn columns(self) -> &'static [Column] {
+        use Column::*;
+        match self {
+            Self::Traces => &[Time, Stream, Duration, TraceId, SpanId, ParentId, Attributes, Details],
+            Self::Logs => &[Time, Stream, ObservedAfter, TraceId, SpanId, Body, Attributes, Details],
+            Self::Metrics => &[Time, Stream, StartTime, Value, Details],
+        }
+    }
+}
+
+/// Rows of one signal. `time` and `stream` are always filled; a column that the signal lacks, or
+/// that a read did not ask for, is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub streams: Arc<Vec<Arc<Stream>>>,
+    /// Empty until the rows are stored.
+    pub id: Vec<RowId>,
+    pub time: Vec<Nanos>,
+    /// Indexes into `streams`.
+    pub stream: Vec<u32>,
+    /// A span's end less its start, wrapping, so that any end can be had back.
+    pub duration: Vec<Nanos>,
+    /// A log's observed time less its time, wrapping.
+    pub observed_after: Vec<Nanos>,
+    pub start_time: Vec<Nanos>,
+    /// A point's value, or its count of observations.
+    pub value: Vec<f64>,
+    pub trace_id: Vec<TraceId>,
+    pub span_id: Vec<i64>,
+    pub parent_id: Vec<i64>,
+    pub body: Texts,
+    /// The attributes that vary too much to be in the stream.
+    pub attributes: Texts,
+    pub details: Texts,
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.time.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.time.is_empty()
+    }
+
+    /// The columns' size, without the streams.
+    pub fn bytes(&self) -> usize {
+        let integers = [
+            &self.time,
+            &self.duration,
+            &self.observed_after,
+            &self.start_time,
+            &self.span_id,
+            &self.parent_id,
+        ];
+        let texts = [&self.body, &self.attributes, &self.details];
+        integers.iter().map(|column| size_of_val(&column[..])).sum::<usize>()
+            + texts.iter().map(|column| 8 * column.len() + column.text_bytes()).sum::<usize>()
+            + size_of_val(&self.id[..])
+            + size_of_val(&self.stream[..])
+            + size_of_val(&self.value[..])
+            + size_of_val(&self.trace_id[..])
+    }
+
+    #[inline]
+    pub fn stream_of(&self, row: usize) -> &Arc<Stream> {
+        &self.streams[self.stream[row] as usize]
+    }
+
+    #[inline]
+    pub fn position(&self, row: usize) -> Position {
+        Position { time: self.time[row], id: self.id[row] }
+    }
+
+    /// How long a span lasted, for statistics.
+    #[inline]
+    pub fn elapsed(&self, row: usize) -> Nanos {
+        self.duration[row].max(0)
+    }
+
+    /// The stored form of the attributes that are not in the row's stream. Points have none.
+    #[inline]
+    pub fn own_attributes(&self, row: usize) -> &str {
+        if self.attributes.is_empty() { "" } else { self.attributes.get(row) }
+    }
+
+    pub fn attributes_of(&self, row: usize) -> Pairs {
+        self.stream_of(row).attributes_with(self.own_attributes(row))
+    }
+
+    pub fn body_of(&self, row: usize) -> Value {
+        match self.stream_of(row).descriptor.log.body {
+            BodyKind::Text => Value::Text(self.body.get(row).to_owned()),
+            BodyKind::Value => Value::parse(self.body.get(row)),
+            BodyKind::Absent => Value::Empty,
+        }
+    }
+
+    /// A log's body as searches see it.
+    #[inline]
+    pub fn body_text(&self, row: usize) -> Cow<'_, str> {
+        let stored = self.body.get(row);
+        // The stored form is plain JSON, but for its tags.
+        if self.stream_of(row).descriptor.log.body == BodyKind::Value && stored.contains("\"$") {
+            return Value::parse(stored).to_plain_json().into();
+        }
+        stored.into()
+    }
+
+    /// The given rows, in the given order.
+    pub fn take(&self, rows: &[u32]) -> Self {
+        let mut taken = Self { streams: self.streams.clone(), ..Self::default() };
+        taken.stream = rows.iter().map(|row| self.stream[*row as usize]).collect();
+        taken.extend_columns(self, rows);
+        taken
+    }
+
+    /// Joins batches that have the same columns, keeping only the streams that their rows use.
+    pub fn concat<'a>(batches: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut joined = Self::default();
+        let mut streams = Vec::new();
+        let mut indexes = HashMap::<&Stream, u32>::default();
+        for batch in batches {
+            let mut previous = None;
+            for &stream in &batch.stream {
+                let index = match previous {
+                    Some((same, index)) if same == stream => index,
+                    _ => {
+                        let stream = &batch.streams[stream as usize];
+                        *indexes.entry(stream).or_insert_with(|| {
+                            streams.push(stream.clone());
+                            streams.len() as u32 - 1
+                        })
+                    }
+                };
+                previous = Some((stream, index));
+                joined.stream.push(index);
+            }
+            joined.extend_columns(batch, &Vec::from_iter(0..batch.len() as u32));
+        }
+        joined.streams = Arc::new(streams);
+        joined
+    }
+
+    /// Copies `rows` of every column but `stream`.
+    fn extend_columns(&mut self, other: &Self, rows: &[u32]) {
+        fn copy<T: Copy>(into: &mut Vec<T>, from: &[T], rows: &[u32]) {
+            if !from.is_empty() {
+                into.extend(rows.iter().map(|row| from[*row as usize]));
+            }
+        }
+        fn copy_texts(into: &mut Texts, from: &Texts, rows: &[u32]) {
+            if !from.is_empty() {
+                into.extend(rows.iter().map(|row| from.get(*row as usize)));
+            }
+        }
+        copy(&mut self.id, &other.id, rows);
+        copy(&mut self.time, &other.time, rows);
+        copy(&mut self.duration, &other.duration, rows);
+        copy(&mut self.observed_after, &other.observed_after, rows);
+        copy(&mut self.start_time, &other.start_time, rows);
+        copy(&mut self.value, &other.value, rows);
+        copy(&mut self.trace_id, &other.trace_id, rows);
+        copy(&mut self.span_id, &other.span_id, rows);
+        copy(&mut self.parent_id, &other.parent_id, rows);
+        copy_texts(&mut self.body, &other.body, rows);
+        copy_texts(&mut self.attributes, &other.attributes, rows);
+        copy_texts(&mut self.details, &other.details, rows);
+    }
+}

@@ -1,0 +1,87 @@
+//! Finds the exceptions in spans and logs, and tells which are the same.
+
+use std::hash::Hasher;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::details::{self, SpanDetails};
+use super::value::Pairs;
+use super::{Batch, Position, Signal, TraceId, Value};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exception {
+    pub kind: String,
+    pub message: String,
+    pub stacktrace: String,
+    pub trace_id: TraceId,
+    /// Of its span or log.
+    pub position: Position,
+}
+
+impl Exception {
+    pub const EVENT_NAME: &str = "exception";
+    /// Either of these makes an event or a log an exception.
+    pub const KEYS: [&str; 2] = ["exception.type", "exception.message"];
+
+    pub fn in_row(signal: Signal, batch: &Batch, row: usize) -> Vec<Self> {
+        let from = |attributes: Pairs| {
+            let text = |key| attributes.get(key).map(|value| Value::to_text(value).into_owned());
+            let [kind, message] = Self::KEYS.map(text);
+            (kind.is_some() || message.is_some()).then(|| Self {
+                kind: kind.unwrap_or_default(),
+                message: message.unwrap_or_default(),
+                stacktrace: text("exception.stacktrace").unwrap_or_default(),
+                trace_id: batch.trace_id[row],
+                position: batch.position(row),
+            })
+        };
+        if signal == Signal::Logs {
+            return from(batch.attributes_of(row)).into_iter().collect();
+        }
+        let events = details::parse::<SpanDetails>(batch.details.get(row)).events.into_iter();
+        let named = events.filter(|event| event.name == Self::EVENT_NAME);
+        named.filter_map(|event| from(event.attributes.parse())).collect()
+    }
+
+    /// Equal for exceptions that differ only in numbers and addresses. Part of the format.
+    pub fn fingerprint(&self, service: &str) -> u64 {
+        let text = if self.stacktrace.is_empty() { &self.message } else { &self.stacktrace };
+        let mut hasher = Xxh3Default::new();
+        for part in [service.as_bytes(), self.kind.as_bytes(), &mask(text)] {
+            hasher.write(part);
+            // No UTF-8 text holds this byte.
+            hasher.write_u8(0xff);
+        }
+        hasher.finish()
+    }
+}
+
+/// Puts a `#` for each hexadecimal word that has a digit, and for each other run of digits.
+fn mask(text: &str) -> Vec<u8> {
+    let mut masked = Vec::with_capacity(text.len());
+    let same_word = |a: &u8, b: &u8| a.is_ascii_alphanumeric() == b.is_ascii_alphanumeric();
+    for word in text.as_bytes().chunk_by(same_word) {
+        if !word.iter().any(u8::is_ascii_digit) {
+            masked.extend_from_slice(word);
+        } else if word.strip_prefix(b"0x").unwrap_or(word).iter().all(u8::is_ascii_hexdigit) {
+            masked.push(b'#');
+        } else {
+            for run in word.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+                masked.extend_from_slice(if run[0].is_ascii_digit() { b"#" } else { run });
+            }
+        }
+    }
+    masked
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_addresses_are_masked() {
+        let masked = mask("at worker12.run(Cafe.java:41) 0xdeadbeef Foo@1b6d3586 10.0.0.7 é");
+        assert_eq!(masked, "at worker#.run(Cafe.java:#) # Foo@# #.#.#.# é".as_bytes());
+    }
+}

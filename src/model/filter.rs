@@ -1,0 +1,183 @@
+//! Which rows a query is about.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::text::Needle;
+use super::{AttributeFilter, Batch, Column, Columns, Facets, Nanos, Signal, Stream};
+use super::{TimeRange, TraceId};
+
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub signal: Signal,
+    pub range: TimeRange,
+    pub filter: Filter,
+}
+
+/// A condition on rows. Each leaf belongs to the signals that have what it names.
+#[derive(Clone, Debug)]
+pub enum Filter {
+    All(Vec<Filter>),
+    Not(Box<Filter>),
+
+    // Decided by a stream's facets.
+    Service(String),
+    Endpoint,
+    MinSeverity(u8),
+    Metrics(Arc<[String]>),
+
+    // Decided by the stream.
+    /// The span's own name, or its endpoint's.
+    SpanName(String),
+    Error,
+    HasException,
+    Recorded,
+
+    // May depend on the row.
+    Attribute(Arc<AttributeFilter>),
+    Duration(RangeInclusive<Nanos>),
+    BodyContains(Needle),
+    /// Sorted.
+    TraceIds(Arc<[TraceId]>),
+}
+
+impl Filter {
+    pub const ANYTHING: Self = Self::All(Vec::new());
+
+    pub fn trace_ids(ids: &[TraceId]) -> Self {
+        let mut ids = ids.to_vec();
+        ids.sort_unstable();
+        Self::TraceIds(ids.into())
+    }
+
+    pub fn and(self, other: impl Into<Option<Self>>) -> Self {
+        match (self, other.into()) {
+            (filter, None) => filter,
+            (Self::All(mut filters), Some(other)) => {
+                filters.push(other);
+                Self::All(filters)
+            }
+            (filter, Some(other)) => Self::All(vec![filter, other]),
+        }
+    }
+
+    /// The conditions that must each hold.
+    pub fn conjuncts(&self) -> Vec<&Self> {
+        match self {
+            Self::All(filters) => filters.iter().flat_map(Self::conjuncts).collect(),
+            filter => vec![filter],
+        }
+    }
+
+    /// The columns that it may look at, beside the stream.
+    pub fn columns(&self) -> Columns {
+        match self {
+            Self::All(filters) => filters.iter().fold(Columns::NONE, |all, f| all | f.columns()),
+            Self::Not(filter) => filter.columns(),
+            Self::Attribute(_) => Columns::of(&[Column::Attributes]),
+            Self::Duration(_) => Columns::of(&[Column::Duration]),
+            Self::BodyContains(_) => Columns::of(&[Column::Body]),
+            Self::TraceIds(_) => Columns::of(&[Column::TraceId]),
+            _ => Columns::NONE,
+        }
+    }
+
+    /// The answer for all rows that have `facets`, or `None` if it takes more to tell.
+    pub fn on_facets(&self, facets: &Facets) -> Option<bool> {
+        match self {
+            Self::All(filters) => {
+                let mut answer = Some(true);
+                for filter in filters {
+                    match filter.on_facets(facets) {
+                        Some(true) => {}
+                        Some(false) => return Some(false),
+                        None => answer = None,
+                    }
+                }
+                answer
+            }
+            Self::Not(filter) => filter.on_facets(facets).map(|holds| !holds),
+            Self::Service(service) => Some(*facets.service == **service),
+            Self::Endpoint => Some(facets.endpoint),
+            Self::MinSeverity(severity) => Some(facets.severity >= *severity),
+            Self::Metrics(names) => Some(names.iter().any(|name| **name == *facets.name)),
+            _ => None,
+        }
+    }
+
+    /// What is left to check on each of a stream's rows, or `None` if none of them can match.
+    pub fn for_stream(&self, stream: &Stream) -> Option<RowFilter<'_>> {
+        let holds = match self {
+            Self::All(filters) => {
+                let mut left = Vec::new();
+                for filter in filters {
+                    left.extend(filter.for_stream(stream)?.0);
+                }
+                return Some(RowFilter(left));
+            }
+            Self::Not(filter) => match filter.for_stream(stream) {
+                None => true,
+                Some(left) if left.is_trivial() => false,
+                Some(left) => return Some(RowFilter(vec![Check::Not(left)])),
+            },
+            Self::Service(_) | Self::Endpoint | Self::MinSeverity(_) | Self::Metrics(_) => {
+                self.on_facets(&stream.facets)?
+            }
+            Self::SpanName(name) => {
+                stream.descriptor.name == *name
+                    || stream.facets.endpoint && *stream.facets.name == **name
+            }
+            Self::Error => stream.error,
+            Self::HasException => stream.descriptor.has_exception,
+            Self::Recorded => stream.is_recorded(),
+            Self::Attribute(filter) => match filter.on_stream(stream) {
+                Some(holds) => holds,
+                None => return Some(RowFilter(vec![Check::Attribute(filter)])),
+            },
+            Self::Duration(range) => return Some(RowFilter(vec![Check::Duration(range)])),
+            Self::BodyContains(needle) => return Some(RowFilter(vec![Check::Body(needle)])),
+            Self::TraceIds(ids) => return Some(RowFilter(vec![Check::TraceIds(ids)])),
+        };
+        holds.then(RowFilter::default)
+    }
+}
+
+/// The part of a filter that a stream left open.
+#[derive(Debug, Default)]
+pub struct RowFilter<'a>(Vec<Check<'a>>);
+
+#[derive(Debug)]
+enum Check<'a> {
+    Not(RowFilter<'a>),
+    Attribute(&'a AttributeFilter),
+    Duration(&'a RangeInclusive<Nanos>),
+    Body(&'a Needle),
+    TraceIds(&'a [TraceId]),
+}
+
+impl RowFilter<'_> {
+    /// Whether every row passes.
+    pub fn is_trivial(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `batch` must have the filter's [`Filter::columns`].
+    #[inline]
+    pub fn matches(&self, batch: &Batch, row: usize) -> bool {
+        self.0.iter().all(|check| match check {
+            Check::Not(filter) => !filter.matches(batch, row),
+            Check::Attribute(filter) => filter.on_own(batch.own_attributes(row)),
+            Check::Duration(range) => range.contains(&batch.elapsed(row)),
+            Check::Body(needle) => needle.is_in(&batch.body_text(row)),
+            Check::TraceIds(ids) => ids.binary_search(&batch.trace_id[row]).is_ok(),
+        })
+    }
+}
+
+impl Selection {
+    pub fn matches(&self, batch: &Batch, row: usize) -> bool {
+        self.range.contains(batch.time[row])
+            && (self.filter.for_stream(batch.stream_of(row)))
+                .is_some_and(|filter| filter.matches(batch, row))
+    }
+}

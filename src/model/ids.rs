@@ -1,0 +1,67 @@
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+/// A trace's id. All zeros stands for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
+pub struct TraceId(pub [u8; 16]);
+
+impl TraceId {
+    /// The id in `bytes`, or none if they are not 16.
+    #[inline]
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.try_into().unwrap_or_default())
+    }
+
+    #[inline]
+    pub fn is_none(self) -> bool {
+        self == Self::default()
+    }
+
+    pub fn to_hex(self) -> Option<String> {
+        (!self.is_none()).then(|| hex::encode(self.0))
+    }
+}
+
+impl FromStr for TraceId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut id = Self::default();
+        match hex::decode_to_slice(text, &mut id.0) {
+            Ok(()) if !id.is_none() => Ok(id),
+            _ => Err("expected 32 hexadecimal digits, not all zeros"),
+        }
+    }
+}
+
+impl Serialize for TraceId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            self.to_hex().serialize(serializer)
+        } else {
+            self.0.serialize(serializer)
+        }
+    }
+}
+
+/// A span's id, as the big-endian integer that columns hold. Zero stands for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SpanId(pub i64);
+
+impl SpanId {
+    /// The id in `bytes`, or none if they are not 8.
+    #[inline]
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(i64::from_be_bytes(bytes.try_into().unwrap_or_default()))
+    }
+
+    #[inline]
+    pub fn is_none(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn to_hex(self) -> Option<String> {
+        (!self.is_none()).then(|| hex::encode(self.0.to_be_bytes()))
+    }
+}

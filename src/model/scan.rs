@@ -1,0 +1,55 @@
+//! Asking for rows in time order, a page at a time.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Columns, Nanos, RowId, Selection};
+
+/// A row's place in the order of time, then arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    pub time: Nanos,
+    pub id: RowId,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    /// Newest first.
+    #[default]
+    Backward,
+    Forward,
+}
+
+impl Direction {
+    /// Maps positions to ones that ascend in this direction. It is its own inverse.
+    #[inline]
+    pub fn rank(self, position: Position) -> Position {
+        match self {
+            Self::Forward => position,
+            Self::Backward => Position { time: !position.time, id: !position.id },
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub selection: Selection,
+    pub columns: Columns,
+    pub direction: Direction,
+    pub limit: usize,
+    /// Only rows beyond this, in the scan's direction.
+    pub after: Option<Position>,
+    /// Only rows with an id below this.
+    pub horizon: Option<RowId>,
+}
+
+#[derive(Debug)]
+pub struct Page {
+    /// In the scan's order.
+    pub rows: Batch,
+    /// The `after` for the next page, unless no row is left.
+    pub next: Option<Position>,
+    /// The `horizon` that keeps later pages to the rows that this one could see.
+    pub horizon: RowId,
+    /// The deadline ended the page early.
+    pub partial: bool,
+}

@@ -1,0 +1,120 @@
+//! Percentiles of durations, to within 1%, from counts that add up.
+
+use super::Nanos;
+
+/// Each doubling is cut into 2^6 equal buckets. A bucket is then at most 1/64 of its values wide,
+/// and its middle within 0.8% of any of them. Part of the format.
+const PRECISION_BITS: u32 = 6;
+
+#[derive(Clone, Debug, Default)]
+pub struct Sketch {
+    /// The bucket that `counts` starts at.
+    first: u16,
+    counts: Vec<u32>,
+    /// A bucket for each time that its count wrapped, so that `counts` can stay narrow.
+    carries: Vec<u16>,
+}
+
+impl Sketch {
+    #[inline]
+    pub fn bucket_of(duration: Nanos) -> u16 {
+        let duration = duration.max(0) as u64;
+        let shift = (duration | 1).ilog2().saturating_sub(PRECISION_BITS);
+        ((shift << PRECISION_BITS) + (duration >> shift) as u32) as u16
+    }
+
+    fn middle_of(bucket: u16) -> f64 {
+        let shift = (u32::from(bucket) >> PRECISION_BITS).saturating_sub(1);
+        let width = f64::from(shift).exp2();
+        f64::from(u32::from(bucket) - (shift << PRECISION_BITS)) * width + (width - 1.0) / 2.0
+    }
+
+    #[inline]
+    pub fn add(&mut self, bucket: u16, count: u32) {
+        if usize::from(bucket.wrapping_sub(self.first)) >= self.counts.len() {
+            self.make_room(bucket);
+        }
+        let slot = &mut self.counts[usize::from(bucket - self.first)];
+        let (sum, wrapped) = slot.overflowing_add(count);
+        *slot = sum;
+        if wrapped {
+            self.carries.push(bucket);
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self, bucket: u16) {
+        // In strides, so that a spreading distribution does not move the counts every time.
+        const STRIDE: u16 = 16;
+        let first = bucket - bucket % STRIDE;
+        if self.counts.is_empty() {
+            self.first = first;
+        } else if first < self.first {
+            self.counts.splice(..0, std::iter::repeat_n(0, usize::from(self.first - first)));
+            self.first = first;
+        }
+        let length = usize::from(first - self.first) + usize::from(STRIDE);
+        self.counts.resize(self.counts.len().max(length), 0);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.buckets().for_each(|(bucket, count)| self.add(bucket, count));
+        self.carries.extend(&other.carries);
+    }
+
+    /// The buckets that are not empty, in order, with their counts modulo 2^32.
+    pub fn buckets(&self) -> impl Iterator<Item = (u16, u32)> {
+        (self.first..).zip(self.counts.iter().copied()).filter(|(_, count)| *count > 0)
+    }
+
+    pub fn bytes(&self) -> usize {
+        4 * self.counts.capacity()
+    }
+
+    /// The nearest-rank percentile in nanoseconds, or NaN if the sketch is empty.
+    pub fn percentile(&self, percent: u8) -> f64 {
+        let counts = (self.first..).zip(&self.counts).map(|(bucket, count)| {
+            let carries = self.carries.iter().filter(|carry| **carry == bucket).count();
+            (bucket, u64::from(*count) + ((carries as u64) << 32))
+        });
+        let total: u64 = counts.clone().map(|(_, count)| count).sum();
+        let rank = (total * u64::from(percent)).div_ceil(100).max(1);
+        let mut seen = 0;
+        for (bucket, count) in counts {
+            seen += count;
+            if seen >= rank {
+                return Self::middle_of(bucket);
+            }
+        }
+        f64::NAN
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_duration_is_within_a_percent_of_its_buckets_middle() {
+        let powers = (0..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + (1 << bit) / 3]);
+        for duration in (0..1000).chain(powers).chain([Nanos::MAX]) {
+            let error = (Sketch::middle_of(Sketch::bucket_of(duration)) - duration as f64).abs();
+            assert!(error <= duration as f64 * 0.008, "{duration} is off by {error}");
+        }
+    }
+
+    #[test]
+    fn buckets_are_pinned() {
+        assert_eq!([0, 127, 128, 1_000_000, Nanos::MAX].map(Sketch::bucket_of), [0, 127, 128, 954, 3711]);
+    }
+
+    #[test]
+    fn counts_go_past_32_bits() {
+        let mut sketch = Sketch::default();
+        sketch.add(100, 1000);
+        sketch.add(5, u32::MAX);
+        sketch.add(5, 1);
+        sketch.merge(&sketch.clone());
+        assert_eq!((sketch.percentile(99), sketch.percentile(100)), (5.0, 100.0));
+    }
+}

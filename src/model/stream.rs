@@ -1,0 +1,351 @@
+//! What many rows have in common, stored once.
+//!
+//! A row is its own few columns plus a stream: its resource and scope, its operation, severity or
+//! metric, and the attributes that repeat. Most filters and groupings look at the stream alone, so
+//! they are worked out once per stream, not once per row.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::details::{self, Double, sparse};
+use super::value::Pairs;
+use super::{Accumulation, Attributes, Signal, Value, is_default};
+
+const ROUTE_KEY: &str = "http.route";
+/// Each by its current name, then its former one.
+const METHOD_KEYS: [&str; 2] = ["http.request.method", "http.method"];
+const STATUS_KEYS: [&str; 2] = ["http.response.status_code", "http.status_code"];
+
+/// The attributes that [`Stream::new`] derives from, which must therefore be in the stream.
+pub const STREAM_KEYS: [&str; 5] =
+    [ROUTE_KEY, METHOD_KEYS[0], METHOD_KEYS[1], STATUS_KEYS[0], STATUS_KEYS[1]];
+
+const SEVERITY_NAMES: [&str; 7] =
+    ["UNSPECIFIED", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
+pub const SEVERITY_MAX: u8 = 24;
+
+sparse! {
+    /// All of a source but its resource's attributes.
+    pub struct Scope {
+        pub name: String,
+        pub version: String,
+        pub attributes: Attributes,
+        pub dropped_attributes: u32,
+        pub schema_url: String,
+        pub resource: ResourceDetails,
+    }
+
+    pub struct ResourceDetails {
+        pub dropped_attributes: u32,
+        pub entities: Vec<Entity>,
+        pub schema_url: String,
+    }
+
+    pub struct Entity {
+        pub kind: String,
+        pub id_keys: Vec<String>,
+        pub description_keys: Vec<String>,
+        pub schema_url: String,
+    }
+
+    /// All of a stream but its source and attributes. Only its own signal's part is filled.
+    pub struct Descriptor {
+        /// The span's, the metric's, or the log's event name.
+        pub name: String,
+        pub flags: u32,
+        pub has_exception: bool,
+        pub span: SpanDescriptor,
+        pub log: LogDescriptor,
+        pub metric: MetricDescriptor,
+    }
+
+    pub struct SpanDescriptor {
+        pub kind: i32,
+        pub status: i32,
+        pub root: bool,
+    }
+
+    pub struct LogDescriptor {
+        pub severity_number: i32,
+        pub severity_text: String,
+        pub body: BodyKind,
+        /// Without it, the row's time is the observed time, or else the arrival.
+        pub has_time: bool,
+        pub has_observed_time: bool,
+    }
+
+    pub struct MetricDescriptor {
+        pub kind: MetricKind,
+        pub unit: String,
+        pub description: String,
+        pub metadata: Attributes,
+        pub temporality: i32,
+        pub monotonic: bool,
+        pub number: NumberKind,
+        pub bounds: Vec<Double>,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BodyKind {
+    #[default]
+    Text,
+    /// Any other value, in the stored form.
+    Value,
+    Absent,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum MetricKind {
+    ExponentialHistogram,
+    #[default]
+    Gauge,
+    Histogram,
+    Sum,
+    Summary,
+}
+
+impl MetricKind {
+    /// Whether a point describes many observations. Its `value` is then their count.
+    pub fn is_distribution(self) -> bool {
+        !matches!(self, Self::Gauge | Self::Sum)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NumberKind {
+    #[default]
+    Double,
+    Int,
+    Absent,
+}
+
+/// A resource and a scope.
+#[derive(Debug)]
+pub struct Source {
+    pub resource: Attributes,
+    pub resource_pairs: Pairs,
+    pub scope: Scope,
+    pub service: Arc<str>,
+    /// Tells sources apart as they were sent.
+    pub identity: u128,
+    /// Its share of a series' id.
+    canonical: u128,
+}
+
+impl Source {
+    pub fn new(resource: Attributes, scope: Scope) -> Self {
+        let resource_pairs = resource.parse();
+        let service = resource_pairs.get("service.name").map(Value::to_text).unwrap_or_default();
+        let service = if service.is_empty() { "unknown_service".into() } else { service.into() };
+        let identity = hash(&[resource.0.as_bytes(), details::to_stored(&scope).as_bytes()]);
+        let canonical = hash(&[
+            &hash_canonical(&resource_pairs),
+            scope.name.as_bytes(),
+            scope.version.as_bytes(),
+            &hash_canonical(&scope.attributes.parse()),
+        ]);
+        Self { resource, resource_pairs, scope, service, identity, canonical }
+    }
+
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + 4 * self.resource.0.len() + self.scope.attributes.0.len()
+    }
+}
+
+/// The derived values that pages filter and group by.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Facets {
+    pub service: Arc<str>,
+    /// The endpoint's or the metric's name. Empty for other spans, and for logs.
+    pub name: Arc<str>,
+    pub endpoint: bool,
+    pub severity: u8,
+    pub metric_kind: MetricKind,
+}
+
+#[derive(Debug)]
+pub struct Stream {
+    pub source: Arc<Source>,
+    pub descriptor: Descriptor,
+    /// Every attribute's key, in order. A `null` stands for the next of the row's own attributes.
+    pub attributes: Attributes,
+    pub facets: Facets,
+    /// Whether its spans failed.
+    pub error: bool,
+    /// Its points' series. Streams share one if they differ only in what does not identify it.
+    pub series: u64,
+    /// Tells streams apart as they were sent.
+    pub identity: u128,
+    /// About what it takes in memory, without its source.
+    pub bytes: usize,
+}
+
+impl Stream {
+    pub fn new(
+        signal: Signal,
+        source: Arc<Source>,
+        descriptor: Descriptor,
+        attributes: Attributes,
+    ) -> Self {
+        let stored = details::to_stored(&descriptor);
+        let parts = [&source.identity.to_le_bytes(), stored.as_bytes(), attributes.0.as_bytes()];
+        let mut stream = Self {
+            identity: hash(&parts),
+            bytes: size_of::<Self>() + stored.len() + attributes.0.len(),
+            facets: Facets { service: source.service.clone(), ..Facets::default() },
+            error: false,
+            series: 0,
+            source,
+            descriptor,
+            attributes,
+        };
+        match signal {
+            Signal::Traces => stream.derive_for_spans(),
+            Signal::Logs => stream.facets.severity = severity(&stream.descriptor.log),
+            Signal::Metrics => stream.derive_for_points(),
+        }
+        stream
+    }
+
+    fn derive_for_spans(&mut self) {
+        const SERVER: i32 = 2;
+        const CONSUMER: i32 = 5;
+        const STATUS_ERROR: i32 = 2;
+
+        let pairs = self.attributes.parse();
+        let text = |keys: &[&str]| {
+            let values = keys.iter().filter_map(|key| pairs.get(key));
+            values.map(Value::to_text).find(|text| !text.is_empty())
+        };
+        let span = &self.descriptor.span;
+        let http_status = text(&STATUS_KEYS).and_then(|status| status.parse::<f64>().ok());
+        self.error = span.status == STATUS_ERROR || http_status >= Some(500.0);
+        self.facets.endpoint = span.root || matches!(span.kind, SERVER | CONSUMER);
+        if self.facets.endpoint {
+            self.facets.name = match (text(&METHOD_KEYS), text(&[ROUTE_KEY])) {
+                (Some(method), Some(route)) => format!("{method} {route}").into(),
+                (None, Some(route)) => route.into(),
+                (_, None) => self.descriptor.name.as_str().into(),
+            };
+        }
+    }
+
+    fn derive_for_points(&mut self) {
+        let Descriptor { name, metric, .. } = &self.descriptor;
+        self.facets.name = name.as_str().into();
+        self.facets.metric_kind = metric.kind;
+        self.series = hash(&[
+            &self.source.canonical.to_le_bytes(),
+            name.as_bytes(),
+            metric.unit.as_bytes(),
+            &[metric.kind as u8, metric.temporality as u8, metric.monotonic.into()],
+            &hash_canonical(&self.attributes.parse()),
+        ]) as u64;
+    }
+
+    /// Whether its points carry values, and are not marks that a series has ended.
+    pub fn is_recorded(&self) -> bool {
+        const NO_RECORDED_VALUE: u32 = 1;
+        self.descriptor.flags & NO_RECORDED_VALUE == 0
+    }
+
+    pub fn accumulation(&self) -> Accumulation {
+        const DELTA: i32 = 1;
+        let metric = &self.descriptor.metric;
+        match metric.kind {
+            MetricKind::Gauge => Accumulation::Gauge,
+            _ if metric.temporality == DELTA => Accumulation::Delta,
+            MetricKind::Sum if !metric.monotonic => Accumulation::UpAndDown,
+            _ => Accumulation::Monotonic,
+        }
+    }
+
+    /// A row's attributes as they were sent, given the row's own.
+    pub fn attributes_with(&self, own: &str) -> Pairs {
+        let mut pairs = self.attributes.parse();
+        let gaps = pairs.0.iter_mut().filter(|(_, value)| *value == Value::Empty);
+        gaps.zip(Pairs::parse(own).0).for_each(|(gap, pair)| *gap = pair);
+        pairs
+    }
+}
+
+fn severity(log: &LogDescriptor) -> u8 {
+    match u8::try_from(log.severity_number) {
+        Ok(number @ 1..=SEVERITY_MAX) => number,
+        _ => severity_from_name(&log.severity_text).unwrap_or(0),
+    }
+}
+
+/// The number for OpenTelemetry's names, such as `info2`, and for those of common loggers.
+pub fn severity_from_name(name: &str) -> Option<u8> {
+    let name = name.trim().to_ascii_lowercase();
+    let (name, step) = match name.as_bytes() {
+        [.., digit @ b'2'..=b'4'] => (&name[..name.len() - 1], digit - b'1'),
+        _ => (name.as_str(), 0),
+    };
+    let number = match name {
+        "trace" | "finest" | "verbose" => 1,
+        "debug" | "fine" | "finer" => 5,
+        "info" | "information" | "informational" | "notice" => 9,
+        "warn" | "warning" => 13,
+        "error" | "err" | "severe" => 17,
+        "fatal" | "critical" | "crit" | "alert" | "emerg" | "emergency" | "panic" => 21,
+        _ => return None,
+    };
+    Some(number + step)
+}
+
+/// The name of the range of four that holds `severity`.
+pub fn severity_name(severity: u8) -> &'static str {
+    SEVERITY_NAMES[usize::from(severity.min(SEVERITY_MAX).div_ceil(4))]
+}
+
+/// Series' ids reach the disk, so this is part of the format.
+fn hash(parts: &[&[u8]]) -> u128 {
+    let mut hasher = Xxh3Default::new();
+    for part in parts {
+        hasher.update(&(part.len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hasher.digest128()
+}
+
+fn hash_canonical(pairs: &Pairs) -> [u8; 16] {
+    let mut canonical = Vec::new();
+    for (key, value) in pairs.canonical() {
+        let kind: u8 = match value {
+            Value::Text(_) => 0,
+            Value::Int(_) => 1,
+            Value::Double(_) => 2,
+            Value::Bytes(_) => 3,
+            _ => 4,
+        };
+        let pair = hash(&[key.as_bytes(), &[kind], value.to_text().as_bytes()]);
+        canonical.extend(pair.to_le_bytes());
+    }
+    hash(&[&canonical]).to_le_bytes()
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+}
+
+impl Eq for Stream {}
+
+impl Hash for Stream {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.identity.hash(hasher);
+    }
+}

@@ -1,0 +1,77 @@
+//! Times and durations, in nanoseconds.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use chrono::{DateTime, SecondsFormat};
+use serde::{Deserialize, Serialize, Serializer};
+
+/// A duration, or a time since the Unix epoch. Records' times lie in [`TimeRange::ALL`].
+pub type Nanos = i64;
+
+pub const MILLISECOND: Nanos = 1_000_000;
+pub const SECOND: Nanos = 1_000 * MILLISECOND;
+pub const MINUTE: Nanos = 60 * SECOND;
+pub const HOUR: Nanos = 60 * MINUTE;
+pub const DAY: Nanos = 24 * HOUR;
+
+pub fn now() -> Nanos {
+    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    elapsed.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
+/// The start of the epoch-aligned bucket that holds `time`.
+#[inline]
+pub fn floor(time: Nanos, step: Nanos) -> Nanos {
+    time - time.rem_euclid(step)
+}
+
+/// A time that serializes as RFC 3339 with nine decimals.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rfc3339(pub Nanos);
+
+impl Serialize for Rfc3339 {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let time = DateTime::from_timestamp_nanos(self.0);
+        serializer.serialize_str(&time.to_rfc3339_opts(SecondsFormat::Nanos, true))
+    }
+}
+
+/// The times from `from`, included, to `to`, excluded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimeRange {
+    pub from: Nanos,
+    pub to: Nanos,
+}
+
+impl TimeRange {
+    pub const ALL: Self = Self { from: 0, to: Nanos::MAX };
+
+    /// The range that holds `time` alone.
+    pub fn at(time: Nanos) -> Self {
+        Self { from: time, to: time.saturating_add(1) }
+    }
+
+    pub fn length(self) -> Nanos {
+        self.to.saturating_sub(self.from)
+    }
+
+    #[inline]
+    pub fn contains(self, time: Nanos) -> bool {
+        self.from <= time && time < self.to
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.from <= other.from && other.to <= self.to
+    }
+
+    /// The times in both, if there are any.
+    pub fn overlap(self, other: Self) -> Option<Self> {
+        let both = Self { from: self.from.max(other.from), to: self.to.min(other.to) };
+        (both.from < both.to).then_some(both)
+    }
+
+    /// The least range that covers both.
+    pub fn hull(self, other: Self) -> Self {
+        Self { from: self.from.min(other.from), to: self.to.max(other.to) }
+    }
+}
