@@ -59,8 +59,12 @@ impl Signal {
     pub fn columns(self) -> &'static [Column] {
         use Column::*;
         match self {
-            Self::Traces => &[Time, Stream, Duration, TraceId, SpanId, ParentId, Attributes, Details],
-            Self::Logs => &[Time, Stream, ObservedAfter, TraceId, SpanId, Body, Attributes, Details],
+            Self::Traces => {
+                &[Time, Stream, Duration, TraceId, SpanId, ParentId, Attributes, Details]
+            }
+            Self::Logs => {
+                &[Time, Stream, ObservedAfter, TraceId, SpanId, Body, Attributes, Details]
+            }
             Self::Metrics => &[Time, Stream, StartTime, Value, Details],
         }
     }
@@ -113,7 +117,7 @@ impl Batch {
         ];
         let texts = [&self.body, &self.attributes, &self.details];
         integers.iter().map(|column| size_of_val(&column[..])).sum::<usize>()
-            + texts.iter().map(|column| 8 * column.len() + column.text_bytes()).sum::<usize>()
+            + texts.iter().map(|column| column.bytes()).sum::<usize>()
             + size_of_val(&self.id[..])
             + size_of_val(&self.stream[..])
             + size_of_val(&self.value[..])
@@ -150,7 +154,7 @@ impl Batch {
         match self.stream_of(row).descriptor.log.body {
             BodyKind::Text => Value::Text(self.body.get(row).to_owned()),
             BodyKind::Value => Value::parse(self.body.get(row)),
-            BodyKind::Absent => Value::Empty,
+            BodyKind::Empty | BodyKind::Absent => Value::Empty,
         }
     }
 
@@ -167,62 +171,59 @@ impl Batch {
 
     /// The given rows, in the given order.
     pub fn take(&self, rows: &[u32]) -> Self {
-        let mut taken = Self { streams: self.streams.clone(), ..Self::default() };
-        taken.stream = rows.iter().map(|row| self.stream[*row as usize]).collect();
-        taken.extend_columns(self, rows);
-        taken
+        fn take<T: Copy>(column: &[T], rows: &[u32]) -> Vec<T> {
+            let rows = if column.is_empty() { &[] } else { rows };
+            rows.iter().map(|row| column[*row as usize]).collect()
+        }
+        Self {
+            streams: self.streams.clone(),
+            id: take(&self.id, rows),
+            time: take(&self.time, rows),
+            stream: take(&self.stream, rows),
+            duration: take(&self.duration, rows),
+            observed_after: take(&self.observed_after, rows),
+            start_time: take(&self.start_time, rows),
+            value: take(&self.value, rows),
+            trace_id: take(&self.trace_id, rows),
+            span_id: take(&self.span_id, rows),
+            parent_id: take(&self.parent_id, rows),
+            body: self.body.take(rows),
+            attributes: self.attributes.take(rows),
+            details: self.details.take(rows),
+        }
+    }
+
+    /// Adds the rows of `other`, with `index_of` mapping its stream indexes to this batch's.
+    pub fn append(&mut self, other: &Self, index_of: impl FnMut(u32) -> u32) {
+        self.stream.extend(other.stream.iter().copied().map(index_of));
+        self.id.extend_from_slice(&other.id);
+        self.time.extend_from_slice(&other.time);
+        self.duration.extend_from_slice(&other.duration);
+        self.observed_after.extend_from_slice(&other.observed_after);
+        self.start_time.extend_from_slice(&other.start_time);
+        self.value.extend_from_slice(&other.value);
+        self.trace_id.extend_from_slice(&other.trace_id);
+        self.span_id.extend_from_slice(&other.span_id);
+        self.parent_id.extend_from_slice(&other.parent_id);
+        self.body.append(&other.body);
+        self.attributes.append(&other.attributes);
+        self.details.append(&other.details);
     }
 
     /// Joins batches that have the same columns, keeping only the streams that their rows use.
     pub fn concat<'a>(batches: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut joined = Self::default();
         let mut streams = Vec::new();
-        let mut indexes = HashMap::<&Stream, u32>::default();
+        let mut indexes = HashMap::<u128, u32>::default();
         for batch in batches {
-            let mut previous = None;
-            for &stream in &batch.stream {
-                let index = match previous {
-                    Some((same, index)) if same == stream => index,
-                    _ => {
-                        let stream = &batch.streams[stream as usize];
-                        *indexes.entry(stream).or_insert_with(|| {
-                            streams.push(stream.clone());
-                            streams.len() as u32 - 1
-                        })
-                    }
-                };
-                previous = Some((stream, index));
-                joined.stream.push(index);
-            }
-            joined.extend_columns(batch, &Vec::from_iter(0..batch.len() as u32));
+            joined.append(batch, |stream| {
+                let stream = &batch.streams[stream as usize];
+                *indexes.entry(stream.identity).or_insert_with(|| {
+                    streams.push(stream.clone());
+                    streams.len() as u32 - 1
+                })
+            });
         }
-        joined.streams = Arc::new(streams);
-        joined
-    }
-
-    /// Copies `rows` of every column but `stream`.
-    fn extend_columns(&mut self, other: &Self, rows: &[u32]) {
-        fn copy<T: Copy>(into: &mut Vec<T>, from: &[T], rows: &[u32]) {
-            if !from.is_empty() {
-                into.extend(rows.iter().map(|row| from[*row as usize]));
-            }
-        }
-        fn copy_texts(into: &mut Texts, from: &Texts, rows: &[u32]) {
-            if !from.is_empty() {
-                into.extend(rows.iter().map(|row| from.get(*row as usize)));
-            }
-        }
-        copy(&mut self.id, &other.id, rows);
-        copy(&mut self.time, &other.time, rows);
-        copy(&mut self.duration, &other.duration, rows);
-        copy(&mut self.observed_after, &other.observed_after, rows);
-        copy(&mut self.start_time, &other.start_time, rows);
-        copy(&mut self.value, &other.value, rows);
-        copy(&mut self.trace_id, &other.trace_id, rows);
-        copy(&mut self.span_id, &other.span_id, rows);
-        copy(&mut self.parent_id, &other.parent_id, rows);
-        copy_texts(&mut self.body, &other.body, rows);
-        copy_texts(&mut self.attributes, &other.attributes, rows);
-        copy_texts(&mut self.details, &other.details, rows);
+        Self { streams: Arc::new(streams), ..joined }
     }
 }

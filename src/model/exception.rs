@@ -22,7 +22,12 @@ pub struct Exception {
 impl Exception {
     pub const EVENT_NAME: &str = "exception";
     /// Either of these makes an event or a log an exception.
-    pub const KEYS: [&str; 2] = ["exception.type", "exception.message"];
+    const KEYS: [&str; 2] = ["exception.type", "exception.message"];
+
+    #[inline]
+    pub fn is_key(key: &[u8]) -> bool {
+        Self::KEYS.iter().any(|known| known.as_bytes() == key)
+    }
 
     pub fn in_row(signal: Signal, batch: &Batch, row: usize) -> Vec<Self> {
         let from = |attributes: Pairs| {

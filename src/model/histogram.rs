@@ -35,7 +35,8 @@ impl Histogram {
     /// A point's buckets, if its metric is a histogram.
     pub fn of_point(metric: &MetricDescriptor, point: &PointDetails) -> Option<Self> {
         let side = |buckets: &Option<Buckets>| {
-            let counts = buckets.iter().flat_map(|b| (b.offset.into()..).zip(b.counts.iter().copied()));
+            let counts =
+                buckets.iter().flat_map(|b| (b.offset.into()..).zip(b.counts.iter().copied()));
             Counts(counts.filter(|(_, count)| *count > 0).collect())
         };
         match metric.kind {

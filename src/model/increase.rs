@@ -89,7 +89,8 @@ impl Sample {
             return whole_if(started_before);
         }
         let growth = self.minus(previous);
-        let fell = |growth: &Increase| accumulation == Accumulation::Monotonic && growth.amount < 0.0;
+        let fell =
+            |growth: &Increase| accumulation == Accumulation::Monotonic && growth.amount < 0.0;
         growth.filter(|growth| !fell(growth)).unwrap_or_else(|| self.total.clone())
     }
 

@@ -96,7 +96,8 @@ mod tests {
 
     #[test]
     fn every_duration_is_within_a_percent_of_its_buckets_middle() {
-        let powers = (0..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + (1 << bit) / 3]);
+        let powers =
+            (0..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + (1 << bit) / 3]);
         for duration in (0..1000).chain(powers).chain([Nanos::MAX]) {
             let error = (Sketch::middle_of(Sketch::bucket_of(duration)) - duration as f64).abs();
             assert!(error <= duration as f64 * 0.008, "{duration} is off by {error}");
@@ -105,7 +106,10 @@ mod tests {
 
     #[test]
     fn buckets_are_pinned() {
-        assert_eq!([0, 127, 128, 1_000_000, Nanos::MAX].map(Sketch::bucket_of), [0, 127, 128, 954, 3711]);
+        assert_eq!(
+            [0, 127, 128, 1_000_000, Nanos::MAX].map(Sketch::bucket_of),
+            [0, 127, 128, 954, 3711]
+        );
     }
 
     #[test]

@@ -4,7 +4,6 @@
 //! metric, and the attributes that repeat. Most filters and groupings look at the stream alone, so
 //! they are worked out once per stream, not once per row.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -26,6 +25,9 @@ pub const STREAM_KEYS: [&str; 5] =
 const SEVERITY_NAMES: [&str; 7] =
     ["UNSPECIFIED", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
 pub const SEVERITY_MAX: u8 = 24;
+
+/// The flag of a point that marks the end of its series.
+pub const NO_RECORDED_VALUE: u32 = 1;
 
 sparse! {
     /// All of a source but its resource's attributes.
@@ -96,6 +98,7 @@ pub enum BodyKind {
     Text,
     /// Any other value, in the stored form.
     Value,
+    Empty,
     Absent,
 }
 
@@ -123,9 +126,9 @@ impl MetricKind {
 #[serde(rename_all = "snake_case")]
 pub enum NumberKind {
     #[default]
+    Absent,
     Double,
     Int,
-    Absent,
 }
 
 /// A resource and a scope.
@@ -255,7 +258,6 @@ impl Stream {
 
     /// Whether its points carry values, and are not marks that a series has ended.
     pub fn is_recorded(&self) -> bool {
-        const NO_RECORDED_VALUE: u32 = 1;
         self.descriptor.flags & NO_RECORDED_VALUE == 0
     }
 
@@ -334,18 +336,4 @@ fn hash_canonical(pairs: &Pairs) -> [u8; 16] {
         canonical.extend(pair.to_le_bytes());
     }
     hash(&[&canonical]).to_le_bytes()
-}
-
-impl PartialEq for Stream {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity == other.identity
-    }
-}
-
-impl Eq for Stream {}
-
-impl Hash for Stream {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.identity.hash(hasher);
-    }
 }

@@ -20,9 +20,13 @@ impl Texts {
         self.ends.is_empty()
     }
 
-    /// The strings' total length.
-    pub fn text_bytes(&self) -> usize {
-        self.joined.len()
+    /// All the strings, and where each ends.
+    pub fn parts(&self) -> (&str, &[usize]) {
+        (&self.joined, &self.ends)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.joined.len() + size_of_val(&self.ends[..])
     }
 
     #[inline]
@@ -39,6 +43,20 @@ impl Texts {
     pub fn push(&mut self, text: &str) {
         self.joined.push_str(text);
         self.ends.push(self.joined.len());
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        self.ends.extend(other.ends.iter().map(|end| self.joined.len() + end));
+        self.joined.push_str(&other.joined);
+    }
+
+    /// The given rows, or none if the column is empty.
+    pub fn take(&self, rows: &[u32]) -> Self {
+        match (self.is_empty(), self.joined.is_empty()) {
+            (true, _) => Self::default(),
+            (_, true) => Self { joined: String::new(), ends: vec![0; rows.len()] },
+            _ => rows.iter().map(|row| self.get(*row as usize)).collect(),
+        }
     }
 }
 

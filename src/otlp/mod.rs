@@ -1,10 +1,15 @@
 //! OTLP's protobuf and JSON, to batches and back.
 
+mod decode;
 pub mod detect;
+mod encode;
 pub mod json;
 pub mod records;
 mod schema;
 mod wire;
+
+pub use decode::{Decoded, Decoder};
+pub use encode::encode;
 
 /// How deep arrays and maps may nest in one value. Readers recurse, so this bounds their stacks.
 pub const VALUE_DEPTH_MAX: usize = 64;
@@ -18,4 +23,6 @@ pub enum DecodeError {
     Json(String),
     #[error("a value is nested more than {VALUE_DEPTH_MAX} deep; flatten it")]
     TooDeep,
+    #[error("there is no memory for the decoded request")]
+    NoRoom,
 }

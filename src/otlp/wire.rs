@@ -101,6 +101,39 @@ impl<'a> Fields<'a> {
         Ok(bytes)
     }
 
+    /// The bytes of a value of any wire type, without a length.
+    pub fn value(&mut self, tag: Tag) -> Result<&'a [u8]> {
+        if tag & 7 == LENGTH {
+            return self.bytes();
+        }
+        let before = self.0;
+        self.skip(tag)?;
+        Ok(&before[..before.len() - self.0.len()])
+    }
+
+    /// The values of the repeated message or string that has `wanted`, up to the first error.
+    #[inline]
+    pub fn each(mut self, wanted: Tag) -> impl Iterator<Item = Result<&'a [u8]>> {
+        std::iter::from_fn(move || {
+            let next = self.find(wanted).transpose();
+            if let Some(Err(_)) = next {
+                self.0 = &[];
+            }
+            next
+        })
+    }
+
+    #[inline(always)]
+    fn find(&mut self, wanted: Tag) -> Result<Option<&'a [u8]>> {
+        while let Some(tag) = self.tag()? {
+            if tag == wanted {
+                return self.bytes().map(Some);
+            }
+            self.skip(tag)?;
+        }
+        Ok(None)
+    }
+
     pub fn skip(&mut self, tag: Tag) -> Result<()> {
         match tag & 7 {
             _ if tag >> 3 == 0 => Err(DecodeError::Protobuf("a field has the number 0")),
