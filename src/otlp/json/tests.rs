@@ -184,7 +184,9 @@ fn damaged_strings_are_repaired_and_counted() {
 #[test]
 fn nothing_is_an_empty_request() {
     for json in ["", " \r\n", "{}", "\u{feff}{}", r#"{"resourceLogs":[{}]}"#] {
-        assert_eq!(to_protobuf(Signal::Traces, json.as_bytes()).unwrap().protobuf, b"");
+        let transcoded = to_protobuf(Signal::Traces, json.as_bytes()).unwrap();
+        assert_eq!(transcoded.protobuf, b"");
+        assert_eq!(transcoded.unknown_fields, json.contains("resourceLogs"));
     }
     assert_eq!(written(Signal::Traces, b""), "{}");
 }
