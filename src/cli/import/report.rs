@@ -6,7 +6,6 @@ use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::documents::Request;
 use crate::cli::Failure;
 use crate::model::{PerSignal, Signal};
 
@@ -59,27 +58,7 @@ impl Report {
         self.print(format_args!("warning: {}: {warning}", self.file));
     }
 
-    /// Accounts for a batch that the server took, but for `rejected` of its records.
-    pub fn stored(&mut self, requests: &[Request], rejected: u64, message: &str) {
-        let (Some(first), Some(last)) = (requests.first(), requests.last()) else { return };
-        let records: u64 = requests.iter().map(|request| request.records).sum();
-        self.stored[first.signal] += records.saturating_sub(rejected);
-        match requests {
-            _ if rejected == 0 && message.is_empty() => {}
-            _ if rejected == 0 => self.warn(message),
-            [request] => self.rejected(request, rejected, message),
-            _ => {
-                let places = format!("{} to {}", first.place, last.place);
-                self.rejected_at(places, first.signal, rejected, message);
-            }
-        }
-    }
-
-    pub fn rejected(&mut self, request: &Request, records: u64, reason: &str) {
-        self.rejected_at(request.place, request.signal, records, reason);
-    }
-
-    fn rejected_at(&mut self, place: impl Display, signal: Signal, records: u64, reason: &str) {
+    pub fn reject(&mut self, place: impl Display, signal: Signal, records: u64, reason: &str) {
         self.rejected += records;
         let records = counted(records, signal.rows_name());
         self.print(format_args!("{}: {place}: {records} rejected: {reason}", self.file));

@@ -2,12 +2,12 @@
 
 use std::mem;
 
-use super::documents::{Documents, Request};
+use super::documents::{Documents, Place, Request};
 use super::post::Answer;
 use super::report::Report;
 use crate::cli::Failure;
 use crate::model::{PerSignal, Signal};
-use crate::otlp::records;
+use crate::otlp::{Decoder, records};
 
 /// Each batch waits for a sync at the server. At this size that wait is a small part of the whole.
 const BATCH_BYTES: usize = 2 << 20;
@@ -77,13 +77,13 @@ impl<P: FnMut(Signal, &[u8], &Report) -> Result<Answer, Failure>> Sender<P> {
         }
         match (answer, requests) {
             (Answer::Stored { rejected, message }, _) => {
-                report.stored(requests, rejected, &message)
+                account(requests, rejected, &message, report)
             }
             (Answer::TooLarge(_), [request]) if request.records > 1 => {
                 self.send_halves(request, report)?;
             }
             (Answer::TooLarge(reason) | Answer::Invalid(reason), [request]) => {
-                report.rejected(request, request.records, &reason);
+                report.reject(request.place, request.signal, request.records, &reason);
             }
             // Nothing was stored, so halving finds the document at fault and repeats no record.
             (Answer::TooLarge(_) | Answer::Invalid(_), _) => {
@@ -105,4 +105,43 @@ impl<P: FnMut(Signal, &[u8], &Report) -> Result<Answer, Failure>> Sender<P> {
         }
         Ok(())
     }
+}
+
+/// Reports a batch that the server stored, but for `rejected` of its records.
+fn account(requests: &[Request], rejected: u64, message: &str, report: &mut Report) {
+    let (Some(first), Some(last)) = (requests.first(), requests.last()) else { return };
+    let signal = first.signal;
+    let records: u64 = requests.iter().map(|request| request.records).sum();
+    report.stored[signal] += records.saturating_sub(rejected);
+    if rejected == 0 {
+        if !message.is_empty() {
+            report.warn(message);
+        }
+    } else if first.place == last.place {
+        report.reject(first.place, signal, rejected, message);
+    } else if let Some(rejections) = locate(signal, requests, rejected) {
+        for (place, reason, records) in rejections {
+            report.reject(place, signal, records, reason);
+        }
+    } else {
+        report.reject(format!("{} to {}", first.place, last.place), signal, rejected, message);
+    }
+}
+
+/// Finds the documents that a batch's rejected records are in. The server gives only their number,
+/// and asking it again would store the others twice, so this asks our own copy of its decoder.
+/// `None` if that counts differently, as it may for another version.
+pub(super) fn locate(
+    signal: Signal,
+    requests: &[Request],
+    rejected: u64,
+) -> Option<Vec<(Place, &'static str, u64)>> {
+    let mut decoder = Decoder::new(signal, BATCH_BYTES);
+    let mut rejections = Vec::new();
+    for Request { place, protobuf, .. } in requests {
+        let reasons = decoder.decode(protobuf, 0, &mut |_| true).ok()?.rejected;
+        rejections.extend(reasons.into_iter().map(|(reason, records)| (*place, reason, records)));
+    }
+    let found: u64 = rejections.iter().map(|(_, _, records)| records).sum();
+    (found == rejected).then_some(rejections)
 }

@@ -4,11 +4,11 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::DOCUMENT_BYTES_MAX;
-use super::documents::Documents;
+use super::documents::{Documents, Place};
 use super::input::Input;
 use super::post::Answer;
 use super::report::Report;
-use super::sender::Sender;
+use super::sender::{Sender, locate};
 use crate::model::{PerSignal, Signal};
 use crate::otlp::{json, records};
 
@@ -235,4 +235,16 @@ fn a_document_too_large_for_the_server_is_divided() {
     bodies[40] = &long;
     let (report, stored) = import(&logs(&bodies), 200);
     assert_eq!((stored.iter().sum(), report.stored.logs, report.rejected), (99, 99, 1));
+}
+
+#[test]
+fn rejected_records_are_traced_to_their_line() {
+    let timeless = SPAN.replace(r#""startTimeUnixNano":"1""#, r#""kind":1"#);
+    let documents = documents([SPAN, &timeless, SPAN].join("\n"));
+    let requests = Vec::from_iter(documents.flat_map(|document| document.unwrap().requests));
+    assert!(matches!(
+        locate(Signal::Traces, &requests, 1).as_deref(),
+        Some([(Place::Line(2), _, 1)])
+    ));
+    assert_eq!(locate(Signal::Traces, &requests, 2), None);
 }
