@@ -3,6 +3,10 @@
 //! **This library is internal.** It serves the binary and its tests, and changes without notice.
 //! What stays stable is the command line, the HTTP routes and the stored data.
 
+pub mod api;
 pub mod cli;
+pub mod ingest;
 pub mod model;
 pub mod otlp;
+pub mod query;
+pub mod storage;

@@ -3,6 +3,8 @@
 mod client;
 mod export;
 mod import;
+mod memory;
+mod serve;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -11,14 +13,18 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the server (the default)
+    Serve(serve::Args),
     /// Send OTLP files to a server
     ///
     /// A file may hold JSON documents of any signals, one per line or pretty-printed; a protobuf
@@ -44,7 +50,9 @@ impl Failure {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = Cli::parse();
+    let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
+        Command::Serve(args) => serve::run(&args),
         Command::Import(args) => import::run(args),
         Command::Export(args) => export::run(args),
     };

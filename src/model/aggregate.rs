@@ -24,7 +24,8 @@ pub enum Measure {
     Count,
     /// Of spans: `errors`, `sum` and `sketch`.
     Durations,
-    /// Of spans or logs: `exception`. It counts exceptions, not rows, and groups by fingerprint.
+    /// Of spans or logs: `exception`, but only without a step. It counts exceptions, not rows, and
+    /// groups by fingerprint.
     Exceptions,
     /// Of points that have a recorded value: `sum`, `min`, `max` and `last`.
     Values,

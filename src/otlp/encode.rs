@@ -10,6 +10,7 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1 as trace;
 use prost::Message;
 
+use super::{DecodeError, json};
 use crate::model::details::{self, Hex, LogDetails, PointDetails, SpanDetails};
 use crate::model::value::Pairs;
 use crate::model::{
@@ -56,6 +57,13 @@ pub fn encode(signal: Signal, batch: &Batch) -> Vec<u8> {
             resource_metrics.scope_metrics.metrics = metric_list
         ),
     }
+}
+
+/// The same as one line of OTLP/JSON.
+pub fn encode_json(signal: Signal, batch: &Batch) -> Result<Vec<u8>, DecodeError> {
+    let mut line = Vec::new();
+    json::from_protobuf(signal, &encode(signal, batch), &mut line)?;
+    Ok(line)
 }
 
 /// Groups in the order of first appearance.

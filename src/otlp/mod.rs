@@ -9,7 +9,7 @@ mod schema;
 mod wire;
 
 pub use decode::{Decoded, Decoder};
-pub use encode::encode;
+pub use encode::{encode, encode_json};
 
 /// How deep arrays and maps may nest in one value. Readers recurse, so this bounds their stacks.
 pub const VALUE_DEPTH_MAX: usize = 64;

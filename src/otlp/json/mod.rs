@@ -25,8 +25,8 @@ pub struct Transcoded {
     pub protobuf: Vec<u8>,
     /// Strings in which U+FFFD now stands for invalid UTF-8 or half a surrogate pair.
     pub repaired_strings: u64,
-    /// Keys were skipped. They leave no trace in the protobuf, so the decoder cannot tell.
-    pub unknown_fields: bool,
+    /// The first key that was skipped, which often explains a request without records.
+    pub unknown_key: Option<String>,
 }
 
 /// A JSON document that may hold any signals.
@@ -49,7 +49,7 @@ pub fn to_protobuf(signal: Signal, json: &[u8]) -> Result<Transcoded, DecodeErro
     Ok(Transcoded {
         protobuf: std::mem::take(&mut document.requests[signal]),
         repaired_strings: document.repaired_strings,
-        unknown_fields: document.unknown_key.is_some(),
+        unknown_key: document.unknown_key,
     })
 }
 

@@ -186,7 +186,7 @@ fn nothing_is_an_empty_request() {
     for json in ["", " \r\n", "{}", "\u{feff}{}", r#"{"resourceLogs":[{}]}"#] {
         let transcoded = to_protobuf(Signal::Traces, json.as_bytes()).unwrap();
         assert_eq!(transcoded.protobuf, b"");
-        assert_eq!(transcoded.unknown_fields, json.contains("resourceLogs"));
+        assert_eq!(transcoded.unknown_key.is_some(), json.contains("resourceLogs"));
     }
     assert_eq!(written(Signal::Traces, b""), "{}");
 }

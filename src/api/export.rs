@@ -1,0 +1,88 @@
+//! Streams a signal as OTLP JSON Lines.
+
+use std::error::Error;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http_body_util::channel::{Channel, Sender};
+use tokio::runtime::Handle;
+
+use super::params::Fallback;
+use super::{ApiError, CancelOnDrop, Params};
+use crate::model::{Batch, Deadline, Selection, Signal};
+use crate::otlp;
+use crate::storage::StorageEngine;
+
+/// Lines stay small enough for any receiver's request limit, unless one record is not.
+const LINE_ROWS_MAX: usize = 1000;
+const LINE_BYTES_MAX: usize = 1 << 20;
+/// A client that stops reading would hold a thread, and keep replaced partitions on disk.
+const STALL_MAX: Duration = Duration::from_secs(300);
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+pub fn export(
+    engine: Arc<dyn StorageEngine>,
+    signal: Signal,
+    mut params: Params,
+) -> Result<Response, ApiError> {
+    let selection = params.subject(Fallback::AllTime)?.of(signal);
+    params.finish()?;
+    let (mut sender, lines) = Channel::<Bytes, Failure>::new(2);
+    let cancel = CancelOnDrop(Deadline::never());
+    let deadline = cancel.0.clone();
+    tokio::task::spawn_blocking(move || {
+        if let Err(failure) = send_all(&*engine, &selection, &deadline, &mut sender) {
+            if deadline.check().is_ok() {
+                tracing::warn!("an export was broken off: {failure}");
+            }
+            sender.abort(failure);
+        }
+    });
+    // The body owns the guard, so the export ends when the client leaves.
+    let lines = http_body_util::BodyExt::map_frame(lines, move |frame| (frame, &cancel).0);
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::new(lines)).into_response())
+}
+
+fn send_all(
+    engine: &dyn StorageEngine,
+    selection: &Selection,
+    deadline: &Deadline,
+    sender: &mut Sender<Bytes, Failure>,
+) -> Result<(), Failure> {
+    let mut send = |line: Batch| -> Result<(), Failure> {
+        let mut json = otlp::encode_json(selection.signal, &line)?;
+        json.push(b'\n');
+        let sent = async { tokio::time::timeout(STALL_MAX, sender.send_data(json.into())).await };
+        Ok(Handle::current().block_on(sent)??)
+    };
+    let mut outcome = Ok(());
+    engine.dump(selection, deadline, &mut |batch| {
+        outcome = lines(&batch).try_for_each(&mut send);
+        if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    outcome
+}
+
+fn lines(batch: &Batch) -> impl Iterator<Item = Batch> {
+    let mut rows = 0..batch.len() as u32;
+    std::iter::from_fn(move || {
+        let (mut line, mut bytes) = (Vec::new(), 0);
+        while line.len() < LINE_ROWS_MAX
+            && bytes < LINE_BYTES_MAX
+            && let Some(row) = rows.next()
+        {
+            let texts = [&batch.body, &batch.attributes, &batch.details];
+            let texts = texts.iter().filter(|column| !column.is_empty());
+            bytes += texts.map(|column| column.get(row as usize).len()).sum::<usize>();
+            bytes += batch.stream_of(row as usize).attributes.0.len();
+            line.push(row);
+        }
+        (!line.is_empty()).then(|| batch.take(&line))
+    })
+}

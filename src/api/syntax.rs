@@ -1,0 +1,87 @@
+//! How parameters spell times, durations, severities and conditions.
+
+use std::sync::Arc;
+
+use chrono::DateTime;
+
+use crate::model::time::SECOND;
+use crate::model::{AttributeFilter, Comparison, Filter, Nanos, SEVERITY_MAX, severity_from_name};
+
+type Result<T> = std::result::Result<T, &'static str>;
+
+/// A time outside those that records can have becomes the nearest of them.
+pub fn time(text: &str, now: Nanos) -> Result<Nanos> {
+    const EXPECTED: &str = "expected RFC 3339, Unix seconds, `now` or the like of `now-15m`";
+    let nanos = match text.strip_prefix("now") {
+        Some("") => Some(now.into()),
+        // A `+` that was not escaped arrives as a space.
+        Some(shift) => match shift.split_at_checked(1) {
+            Some(("-", by)) => duration(by).ok().map(|by| i128::from(now) - i128::from(by)),
+            Some(("+" | " ", by)) => duration(by).ok().map(|by| i128::from(now) + i128::from(by)),
+            _ => None,
+        },
+        None => {
+            seconds(text).or_else(|| rfc3339(text)).or_else(|| rfc3339(&text.replace(' ', "+")))
+        }
+    };
+    Ok(nanos.ok_or(EXPECTED)?.clamp(0, Nanos::MAX.into()) as Nanos)
+}
+
+fn rfc3339(text: &str) -> Option<i128> {
+    let time = DateTime::parse_from_rfc3339(text).ok()?;
+    Some(
+        i128::from(time.timestamp()) * i128::from(SECOND)
+            + i128::from(time.timestamp_subsec_nanos()),
+    )
+}
+
+/// A decimal number of seconds, exactly: a double would lose the nanoseconds.
+fn seconds(text: &str) -> Option<i128> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
+    let digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    if !digits(whole) || !digits(fraction) {
+        return None;
+    }
+    let nanos: i128 = format!("{fraction:0<9.9}").parse().ok()?;
+    Some(i128::from(whole.parse::<u64>().ok()?) * i128::from(SECOND) + nanos)
+}
+
+pub fn duration(text: &str) -> Result<Nanos> {
+    let duration = humantime::parse_duration(text).ok();
+    let nanos = duration.and_then(|duration| duration.as_nanos().try_into().ok());
+    nanos.ok_or("expected a duration with its unit, such as 250ms, 5m or 1h")
+}
+
+pub fn severity(text: &str) -> Result<u8> {
+    let number = text.parse().ok().filter(|number| *number <= SEVERITY_MAX);
+    number.or_else(|| severity_from_name(text)).ok_or("expected 0 to 24, or a name such as warn")
+}
+
+pub fn attribute_filter(text: &str) -> Result<Filter> {
+    const OPERATORS: [(&str, Comparison); 6] = [
+        ("!=", Comparison::Equal),
+        (">=", Comparison::GreaterOrEqual),
+        ("<=", Comparison::LessOrEqual),
+        ("=", Comparison::Equal),
+        (">", Comparison::Greater),
+        ("<", Comparison::Less),
+    ];
+    let operator_of = |rest: &str| OPERATORS.into_iter().find(|(sign, _)| rest.starts_with(sign));
+    let (key, rest) = match text.strip_prefix('"') {
+        Some(quoted) => quoted.split_once('"').ok_or("the key's quote is not closed")?,
+        None => {
+            let mut starts = text.char_indices().map(|(index, _)| index);
+            let end = starts.find(|index| operator_of(&text[*index..]).is_some());
+            Some(text.split_at(end.unwrap_or(text.len())))
+                .filter(|(key, _)| !key.is_empty())
+                .ok_or("expected a key, alone or followed by an operator and a value")?
+        }
+    };
+    let (sign, comparison) = match operator_of(rest) {
+        None if rest.is_empty() => ("", Comparison::Exists),
+        operator => operator.ok_or("expected =, !=, >, >=, < or <= after the key")?,
+    };
+    let filter = AttributeFilter::new(key, comparison, &rest[sign.len()..]);
+    let filter = Filter::Attribute(Arc::new(filter.ok_or(">, >=, < and <= need a number")?));
+    Ok(if sign == "!=" { Filter::Not(Box::new(filter)) } else { filter })
+}

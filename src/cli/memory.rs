@@ -1,0 +1,61 @@
+//! Finds how much memory the process may use, and shares it out.
+
+use std::fs;
+use std::path::Path;
+
+const LIMIT_DEFAULT_MAX: usize = 2 << 30;
+/// Below this, the binary and one request of a usual size do not fit.
+pub const LIMIT_MIN: usize = 128 << 20;
+
+/// Shares of `--memory-limit`. They come to more than the whole, as no load fills them all at once.
+pub struct Budget {
+    pub gate: usize,
+    /// Up to three per signal are open: two that wait to be sealed, and the head.
+    pub partition: usize,
+    pub database: usize,
+    pub cache: usize,
+    pub query: usize,
+    /// For all of one signal's decoders.
+    pub decoders: usize,
+}
+
+impl Budget {
+    pub fn of(limit: usize) -> Self {
+        Self {
+            gate: limit / 4,
+            partition: limit / 32,
+            database: limit / 2,
+            cache: limit / 16,
+            query: limit / 4,
+            decoders: limit / 32,
+        }
+    }
+}
+
+/// Half of what the cgroup or the host has, within bounds.
+pub fn default_limit() -> usize {
+    let available = cgroup_limits().chain(host_memory()).min();
+    available.map_or(LIMIT_DEFAULT_MAX, |bytes| (bytes / 2).clamp(LIMIT_MIN, LIMIT_DEFAULT_MAX))
+}
+
+/// The limits of this process's cgroup and of those above it, in either version's layout.
+fn cgroup_limits() -> impl Iterator<Item = usize> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let mut files = Vec::new();
+    for line in memberships.lines() {
+        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
+            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
+            _ => continue,
+        };
+        let groups = Path::new(group.trim_start_matches('/')).ancestors();
+        files.extend(groups.map(|group| Path::new(root).join(group).join(file)));
+    }
+    files.into_iter().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
+}
+
+fn host_memory() -> Option<usize> {
+    let info = fs::read_to_string("/proc/meminfo").ok()?;
+    let total = info.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+    total.trim().strip_suffix(" kB")?.parse::<usize>().ok()?.checked_mul(1024)
+}

@@ -1,0 +1,111 @@
+//! What ingest has seen since the start, so that `status` can say why data is missing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::model::time::{self, DAY, MINUTE, Rfc3339, SECOND};
+use crate::model::{Batch, Nanos, PerSignal, Signal, TimeRange};
+
+const REFUSALS_MAX: usize = 50;
+const SKEWED_SERVICES_MAX: usize = 100;
+const MESSAGE_CHARS_MAX: usize = 500;
+/// Backfills are normal, so far more is forgiven behind the clock than ahead of it.
+const AHEAD_MAX: Nanos = 10 * MINUTE;
+const BEHIND_MAX: Nanos = 365 * DAY;
+/// A flood of bad requests must not become a flood of log lines.
+const LOG_INTERVAL: Nanos = SECOND;
+
+#[derive(Default)]
+pub struct Activity(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    report: ActivityReport,
+    last_logged: Nanos,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct ActivityReport {
+    ingest: Counts,
+    /// Newest first.
+    refusals: VecDeque<Note>,
+    skewed_services: VecDeque<Skew>,
+}
+
+#[derive(Clone, Default, Serialize)]
+struct Counts {
+    accepted: PerSignal<u64>,
+    rejected: PerSignal<u64>,
+    repaired_strings: u64,
+}
+
+#[derive(Clone, Serialize)]
+struct Note {
+    time: Rfc3339,
+    signal: Option<Signal>,
+    reason: &'static str,
+    message: String,
+    count: u64,
+}
+
+#[derive(Clone, Serialize)]
+struct Skew {
+    service: Arc<str>,
+    skew_seconds: i64,
+    last_seen: Rfc3339,
+}
+
+impl Activity {
+    pub fn report(&self) -> ActivityReport {
+        self.0.lock().report.clone()
+    }
+
+    pub fn count(&self, signal: Signal, accepted: u64, rejected: u64, repaired_strings: u64) {
+        let counts = &mut self.0.lock().report.ingest;
+        counts.accepted[signal] += accepted;
+        counts.rejected[signal] += rejected;
+        counts.repaired_strings += repaired_strings;
+    }
+
+    pub fn note(&self, signal: Option<Signal>, reason: &'static str, message: &str, count: u64) {
+        let (now, message) =
+            (time::now(), String::from_iter(message.chars().take(MESSAGE_CHARS_MAX)));
+        let mut state = self.0.lock();
+        let notes = &mut state.report.refusals;
+        let same = notes.iter().position(|note| note.signal == signal && note.message == message);
+        let earlier = same.and_then(|index| notes.remove(index));
+        let count = count + earlier.as_ref().map_or(0, |note| note.count);
+        notes.push_front(Note {
+            time: Rfc3339(now),
+            signal,
+            reason,
+            message: message.clone(),
+            count,
+        });
+        notes.truncate(REFUSALS_MAX);
+        if earlier.is_none() && now.abs_diff(state.last_logged) >= LOG_INTERVAL as u64 {
+            state.last_logged = now;
+            drop(state);
+            tracing::warn!(reason, "telemetry was not stored: {}", message.escape_debug());
+        }
+    }
+
+    /// Flags the services whose rows' times are implausible.
+    pub fn check_clocks(&self, batch: &Batch) {
+        let now = time::now();
+        let plausible = TimeRange { from: now - BEHIND_MAX, to: now.saturating_add(AHEAD_MAX) };
+        let rows = (0..batch.len()).filter(|row| !plausible.contains(batch.time[*row]));
+        let skews: BTreeMap<_, _> =
+            rows.map(|row| (&batch.stream_of(row).facets.service, batch.time[row] - now)).collect();
+        for (service, skew) in skews.into_iter().take(SKEWED_SERVICES_MAX) {
+            let skewed = &mut self.0.lock().report.skewed_services;
+            skewed.retain(|skew| skew.service != *service);
+            let (service, last_seen) = (service.clone(), Rfc3339(now));
+            skewed.push_front(Skew { service, skew_seconds: skew / SECOND, last_seen });
+            skewed.truncate(SKEWED_SERVICES_MAX);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Admission: bounds the requests in progress, and their memory.
+//!
+//! A request waits, for a bounded time, for a slot and an estimate of its memory. Later it may grow,
+//! but then it never waits: two half-read requests would otherwise wait on each other.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Serialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{Limits, Refusal};
+
+/// Each one that waits holds a connection and little else.
+const WAITING_MAX: usize = 4096;
+const KIB: usize = 1024;
+
+pub struct Gate {
+    concurrency: usize,
+    wait: Duration,
+    slots: Arc<Semaphore>,
+    /// In KiB, and half of `bytes_limit`, so that those who are in have room to grow.
+    estimates: Arc<Semaphore>,
+    bytes_limit: usize,
+    bytes: AtomicUsize,
+    waiting: AtomicUsize,
+    admitted: AtomicU64,
+    refused: AtomicU64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GateReport {
+    concurrency: usize,
+    in_flight: usize,
+    waiting: usize,
+    bytes_limit: usize,
+    bytes_in_flight: usize,
+    admitted: u64,
+    refused: u64,
+}
+
+/// A request's share of the gate, given back when it is dropped.
+pub struct Permit {
+    gate: Arc<Gate>,
+    slot: Option<OwnedSemaphorePermit>,
+    estimate: Option<OwnedSemaphorePermit>,
+    bytes: usize,
+}
+
+impl Gate {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            concurrency: limits.concurrency,
+            wait: limits.wait,
+            slots: Arc::new(Semaphore::new(limits.concurrency)),
+            estimates: Arc::new(Semaphore::new(limits.gate_bytes / 2 / KIB)),
+            bytes_limit: limits.gate_bytes,
+            bytes: AtomicUsize::new(0),
+            waiting: AtomicUsize::new(0),
+            admitted: AtomicU64::new(0),
+            refused: AtomicU64::new(0),
+        }
+    }
+
+    pub async fn enter(self: &Arc<Self>, estimate: usize) -> Result<Permit, Refusal> {
+        let estimate = estimate.min(self.bytes_limit / 2).min(u32::MAX as usize);
+        let mut permit = Permit { gate: self.clone(), slot: None, estimate: None, bytes: 0 };
+        let shares = self.wait_for(async {
+            let slot = self.slots.clone().acquire_owned().await?;
+            Ok((slot, self.estimates.clone().acquire_many_owned((estimate / KIB) as u32).await?))
+        });
+        let (slot, share) = shares.await?;
+        (permit.slot, permit.estimate) = (Some(slot), Some(share));
+        permit.grow_to(estimate)?;
+        self.admitted.fetch_add(1, Relaxed);
+        Ok(permit)
+    }
+
+    async fn wait_for<T>(
+        &self,
+        shares: impl Future<Output = Result<T, tokio::sync::AcquireError>>,
+    ) -> Result<T, Refusal> {
+        struct InLine<'a>(&'a AtomicUsize);
+        impl Drop for InLine<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        let ahead = self.waiting.fetch_add(1, Relaxed);
+        let _in_line = InLine(&self.waiting);
+        // Even with no time to wait, it gets one look.
+        let wait = if ahead < WAITING_MAX { self.wait } else { Duration::ZERO };
+        match tokio::time::timeout(wait, tokio::task::unconstrained(shares)).await {
+            Ok(shares) => shares.map_err(|_closed| Refusal::Stopping),
+            Err(_) => Err(self.refuse("no turn came within --ingest-wait")),
+        }
+    }
+
+    fn refuse(&self, why: &'static str) -> Refusal {
+        self.refused.fetch_add(1, Relaxed);
+        Refusal::Overloaded(why)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.slots.is_closed()
+    }
+
+    pub fn close(&self) {
+        self.slots.close();
+        self.estimates.close();
+    }
+
+    pub fn report(&self) -> GateReport {
+        GateReport {
+            concurrency: self.concurrency,
+            in_flight: self.concurrency - self.slots.available_permits(),
+            waiting: self.waiting.load(Relaxed),
+            bytes_limit: self.bytes_limit,
+            bytes_in_flight: self.bytes.load(Relaxed),
+            admitted: self.admitted.load(Relaxed),
+            refused: self.refused.load(Relaxed),
+        }
+    }
+}
+
+impl Permit {
+    /// Makes sure of `bytes`, at once or not at all.
+    pub fn grow_to(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let (gate, more) = (&self.gate, bytes.saturating_sub(self.bytes));
+        if bytes > gate.bytes_limit {
+            return Err(Refusal::TooLargeForMemory(ByteSize(gate.bytes_limit as u64)));
+        }
+        let add = |used: usize| Some(used + more).filter(|used| *used <= gate.bytes_limit);
+        if more > 0 && gate.bytes.fetch_update(Relaxed, Relaxed, add).is_err() {
+            return Err(gate.refuse("ingest's share of --memory-limit is in use"));
+        }
+        self.bytes += more;
+        Ok(())
+    }
+
+    /// Holds exactly `bytes` from now on.
+    pub fn resize(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.grow_to(bytes)?;
+        self.gate.bytes.fetch_sub(std::mem::replace(&mut self.bytes, bytes) - bytes, Relaxed);
+        if let Some(estimate) = &mut self.estimate {
+            drop(estimate.split(estimate.num_permits().saturating_sub(bytes / KIB)));
+        }
+        Ok(())
+    }
+
+    /// Lets others in while a slow sender's body arrives. It keeps only the `bytes` that it has.
+    pub fn step_aside(&mut self, bytes: usize) -> Result<(), Refusal> {
+        (self.slot, self.estimate) = (None, None);
+        self.resize(bytes)
+    }
+
+    pub async fn step_back_in(&mut self) -> Result<(), Refusal> {
+        if self.slot.is_none() {
+            self.slot = Some(self.gate.wait_for(self.gate.slots.clone().acquire_owned()).await?);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.gate.bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}

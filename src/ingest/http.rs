@@ -1,0 +1,116 @@
+//! The OTLP/HTTP receiver.
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
+use prost::Message;
+use serde_json::json;
+
+use super::body::{Compression, Framing};
+use super::refusal::{RETRY_AFTER, excerpt};
+use super::{Encoding, Ingest, Packaging, Receipt, Refusal, grpc};
+use crate::model::Signal;
+
+const PROTOBUF: &str = "application/x-protobuf";
+const JSON: &str = "application/json";
+
+/// Takes every request that is not for another route, so that a misdirected sender is told what to
+/// change in words that it can read.
+pub async fn handle(ingest: &Arc<Ingest>, request: Request) -> Response {
+    if grpc::is_grpc(request.headers()) {
+        let refusal =
+            Refusal::WrongPath("this port is for OTLP/HTTP; send gRPC to --grpc-addr".into());
+        return grpc::respond(ingest.receive(None, Err(refusal), request.into_body()).await);
+    }
+    let path = request.uri().path();
+    let signal = path.strip_prefix("/v1/").and_then(|name| name.parse().ok()).ok_or_else(|| {
+        Refusal::WrongPath(format!(
+            "nothing is served at {}; send to /v1/traces, /v1/logs or /v1/metrics. An SDK adds \
+             that to OTEL_EXPORTER_OTLP_ENDPOINT, but not to a signal's own endpoint",
+            excerpt(path.as_bytes())
+        ))
+    });
+    receive(ingest, signal, request).await
+}
+
+pub(super) async fn receive(
+    ingest: &Arc<Ingest>,
+    signal: Result<Signal, Refusal>,
+    request: Request,
+) -> Response {
+    let (head, body) = request.into_parts();
+    let encoding = encoding(&head.headers);
+    let reply_in = *encoding.as_ref().unwrap_or(&Encoding::Json);
+    let known_signal = signal.as_ref().ok().copied();
+    let packaging = signal.and_then(|signal| {
+        if head.method != Method::POST {
+            return Err(Refusal::WrongMethod);
+        }
+        let compression = Compression::from_header(head.headers.get(header::CONTENT_ENCODING))?;
+        Ok(Packaging { signal, encoding: encoding?, compression, framing: Framing::Bare })
+    });
+    // A browser that asks for an icon is no sender in trouble.
+    let outcome = match packaging {
+        Err(refusal) if head.method.is_safe() => Err(refusal),
+        packaging => ingest.receive(known_signal, packaging, body).await,
+    };
+    match outcome {
+        Ok(receipt) => stored(reply_in, known_signal, receipt),
+        Err(refusal) => refused(reply_in, &refusal),
+    }
+}
+
+fn encoding(headers: &HeaderMap) -> Result<Encoding, Refusal> {
+    let value = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    let media_type = value.split(|byte| *byte == b';').next().unwrap_or_default();
+    match str::from_utf8(&media_type.trim_ascii().to_ascii_lowercase()) {
+        Ok(PROTOBUF | "application/protobuf") => Ok(Encoding::Protobuf),
+        Ok(JSON) => Ok(Encoding::Json),
+        _ => Err(Refusal::UnsupportedMedia(format!(
+            "the Content-Type {} is not supported; use {PROTOBUF} or {JSON}",
+            excerpt(value)
+        ))),
+    }
+}
+
+fn stored(encoding: Encoding, signal: Option<Signal>, receipt: Receipt) -> Response {
+    let json = receipt.as_ref().map_or(json!({}), |partial| {
+        let counter = match signal {
+            Some(Signal::Logs) => "rejectedLogRecords",
+            Some(Signal::Metrics) => "rejectedDataPoints",
+            _ => "rejectedSpans",
+        };
+        let rejected = partial.rejected_spans.to_string();
+        json!({"partialSuccess": {counter: rejected, "errorMessage": partial.error_message}})
+    });
+    reply(StatusCode::OK, encoding, &ExportTraceServiceResponse { partial_success: receipt }, &json)
+}
+
+fn refused(encoding: Encoding, refusal: &Refusal) -> Response {
+    let (code, message) = (refusal.grpc_code() as i32, refusal.to_string());
+    let json = json!({"code": code, "message": message});
+    let status = tonic_types::Status { code, message, details: Vec::new() };
+    let mut response = reply(refusal.http_status(), encoding, &status, &json);
+    if refusal.is_retryable() {
+        response.headers_mut().insert(header::RETRY_AFTER, RETRY_AFTER.as_secs().into());
+    } else if matches!(refusal, Refusal::WrongMethod) {
+        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"));
+    }
+    response
+}
+
+fn reply(
+    status: StatusCode,
+    encoding: Encoding,
+    protobuf: &impl Message,
+    json: &serde_json::Value,
+) -> Response {
+    let (content_type, body) = match encoding {
+        Encoding::Protobuf => (PROTOBUF, protobuf.encode_to_vec()),
+        Encoding::Json => (JSON, json.to_string().into_bytes()),
+    };
+    (status, [(header::CONTENT_TYPE, content_type)], body).into_response()
+}

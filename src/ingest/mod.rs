@@ -1,0 +1,208 @@
+//! A request's way in: through the gate, into columns, and to its signal's writer.
+
+mod activity;
+mod body;
+mod gate;
+pub mod grpc;
+pub mod http;
+mod refusal;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTracePartialSuccess;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, oneshot};
+
+pub use self::activity::{Activity, ActivityReport};
+use self::body::{Compression, Framing};
+pub use self::gate::GateReport;
+use self::gate::{Gate, Permit};
+pub use self::refusal::Refusal;
+use self::writer::{Job, Writer};
+use crate::model::{PerSignal, Signal, time};
+use crate::otlp::{DecodeError, Decoded, Decoder, json};
+use crate::storage::StorageEngine;
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// Requests past the gate at once.
+    pub concurrency: usize,
+    /// How long a request may wait at the gate.
+    pub wait: Duration,
+    /// For all requests past the gate, in whatever form they are.
+    pub gate_bytes: usize,
+    /// For one request, once inflated.
+    pub request_bytes: usize,
+    /// For one commit. A larger request goes by itself.
+    pub group_bytes: usize,
+    /// For the streams that one decoder remembers.
+    pub decoder_cache_bytes: usize,
+    /// Requests that are decoded at once.
+    pub threads: usize,
+}
+
+pub struct Ingest {
+    limits: Limits,
+    gate: Arc<Gate>,
+    decoding: Arc<Semaphore>,
+    idle_decoders: PerSignal<Mutex<Vec<Decoder>>>,
+    writers: PerSignal<Writer>,
+    activity: Activity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Encoding {
+    Protobuf,
+    Json,
+}
+
+/// How to get from a request's body to OTLP.
+#[derive(Clone, Copy)]
+struct Packaging {
+    signal: Signal,
+    encoding: Encoding,
+    compression: Compression,
+    framing: Framing,
+}
+
+/// What to tell the sender of a request that was stored, if not simply that. The three signals'
+/// replies are alike on the wire, so one type serves.
+type Receipt = Option<ExportTracePartialSuccess>;
+
+impl Ingest {
+    pub fn start(engine: &Arc<dyn StorageEngine>, limits: Limits) -> std::io::Result<Self> {
+        let writer = |signal| Writer::start(engine.clone(), signal, limits.group_bytes);
+        Ok(Self {
+            gate: Arc::new(Gate::new(&limits)),
+            decoding: Arc::new(Semaphore::new(limits.threads)),
+            idle_decoders: PerSignal::default(),
+            writers: PerSignal::try_from_fn(writer)?,
+            activity: Activity::default(),
+            limits,
+        })
+    }
+
+    pub fn gate(&self) -> GateReport {
+        self.gate.report()
+    }
+
+    pub fn activity(&self) -> ActivityReport {
+        self.activity.report()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.gate.is_open()
+    }
+
+    /// Refuses the requests that wait at the gate, and all later ones.
+    pub fn close_gate(&self) {
+        self.gate.close();
+    }
+
+    /// Returns once all that was queued is written.
+    pub fn stop_writers(&self) {
+        self.writers.iter().for_each(Writer::stop);
+    }
+
+    /// Stores one request, or notes why not. `packaging` is what its transport made of its headers.
+    async fn receive(
+        self: &Arc<Self>,
+        signal: Option<Signal>,
+        packaging: Result<Packaging, Refusal>,
+        mut body: Body,
+    ) -> Result<Receipt, Refusal> {
+        let outcome = match packaging {
+            Ok(packaging) => self.store(packaging, &mut body).await,
+            Err(refusal) => Err(refusal),
+        };
+        if let Err(refusal) = &outcome {
+            self.activity.note(signal, refusal.reason(), &refusal.to_string(), 1);
+            tokio::spawn(body::discard(body));
+        }
+        outcome
+    }
+
+    async fn store(
+        self: &Arc<Self>,
+        packaging: Packaging,
+        body: &mut Body,
+    ) -> Result<Receipt, Refusal> {
+        let (bytes, permit) = body::admit(&self.gate, &self.limits, packaging, body).await?;
+        let turn = self.decoding.clone().acquire_owned().await.map_err(|_| Refusal::Stopping)?;
+        let (stored, written) = oneshot::channel();
+        let this = self.clone();
+        // The permit goes with the data, so it is held even if the client leaves.
+        let decoding = tokio::task::spawn_blocking(move || {
+            let (mut permit, _turn) = (permit, turn);
+            let (decoded, unknown) = this.decode(packaging, bytes, &mut permit)?;
+            let Decoded { batch, rejected, repaired_strings, .. } = decoded;
+            let rows = batch.len() as u64;
+            this.activity.check_clocks(&batch);
+            this.writers[packaging.signal].submit(Job { batch, permit, stored });
+            Ok::<_, Refusal>((rows, rejected, repaired_strings, unknown))
+        });
+        let (rows, rejected, repaired, unknown) = decoding.await.map_err(|_| Refusal::Bug)??;
+        written.await.map_err(|_| Refusal::Stopping)?.map_err(Refusal::Storage)?;
+
+        let signal = packaging.signal;
+        let rejected_rows = rejected.values().sum::<u64>();
+        self.activity.count(signal, rows, rejected_rows, repaired);
+        let mut messages = Vec::new();
+        for (reason, count) in rejected {
+            self.activity.note(Some(signal), "invalid_record", reason, count);
+            messages.push(format!("{count} rejected: {reason}"));
+        }
+        if let Some(unknown) = unknown.filter(|_| rows + rejected_rows == 0) {
+            let message = format!(
+                "nothing was stored: the request has no {}, but has {unknown}; \
+                 check the path and the sender's OTLP version",
+                signal.rows_name()
+            );
+            self.activity.note(Some(signal), "no_records", &message, 1);
+            messages.push(message);
+        }
+        let (rejected_spans, error_message) = (rejected_rows as i64, messages.join(". "));
+        Ok((!messages.is_empty())
+            .then_some(ExportTracePartialSuccess { rejected_spans, error_message }))
+    }
+
+    /// Also describes what the request holds that OTLP does not define, if it holds any.
+    fn decode(
+        &self,
+        Packaging { signal, encoding, compression, framing }: Packaging,
+        bytes: Vec<u8>,
+        permit: &mut Permit,
+    ) -> Result<(Decoded, Option<String>), Refusal> {
+        let (mut bytes, mut start) =
+            body::unpack(bytes, compression, framing, &self.limits, permit)?;
+        let (mut repaired_strings, mut unknown) = (0, None);
+        if encoding == Encoding::Json {
+            permit.resize(2 * bytes.len())?;
+            let transcoded = json::to_protobuf(signal, &bytes[start..])?;
+            (bytes, start, repaired_strings) =
+                (transcoded.protobuf, 0, transcoded.repaired_strings);
+            unknown = transcoded.unknown_key.map(|key| format!("the key {key:?}"));
+        }
+
+        let idle = self.idle_decoders[signal].lock().pop();
+        let mut decoder =
+            idle.unwrap_or_else(|| Decoder::new(signal, self.limits.decoder_cache_bytes));
+        let (mut room, mut decoded_bytes) = (Ok(()), 0);
+        let decoded = decoder.decode(&bytes[start..], time::now(), &mut |size| {
+            (room, decoded_bytes) = (permit.grow_to(bytes.len() + size), size);
+            room.is_ok()
+        });
+        self.idle_decoders[signal].lock().push(decoder);
+        let mut decoded = decoded.map_err(|error| match (error, room) {
+            (DecodeError::NoRoom, Err(refusal)) => refusal,
+            (error, _) => error.into(),
+        })?;
+        permit.resize(decoded_bytes)?;
+        decoded.repaired_strings += repaired_strings;
+        let unknown = unknown.or(decoded.unknown_fields.then(|| "unknown fields".to_owned()));
+        Ok((decoded, unknown))
+    }
+}

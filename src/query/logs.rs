@@ -1,0 +1,120 @@
+//! Log search, and the chart of log volume.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::chart::{self, Points};
+use super::paging::{Cursor, Paging};
+use super::{Queries, QueryError, Result, Subject};
+use crate::model::time::{MILLISECOND, Rfc3339};
+use crate::model::value::Pairs;
+use crate::model::{
+    Aggregation, Batch, Columns, Dimension, Direction, Filter, Measure, Nanos, Scan, Selection,
+    Signal, SpanId, Stopped, TraceId, Value, severity_name,
+};
+use crate::storage::ReadError;
+
+#[derive(Serialize)]
+pub struct Logs {
+    total: u64,
+    total_exact: bool,
+    logs: Vec<Log>,
+    next_cursor: Option<String>,
+    partial: bool,
+}
+
+#[derive(Serialize)]
+struct Log {
+    time: Rfc3339,
+    service: Arc<str>,
+    severity_number: u8,
+    severity_text: String,
+    body: Value,
+    attributes: BTreeMap<String, Value>,
+    resource: BTreeMap<String, Value>,
+    trace_id: TraceId,
+    span_id: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct LogVolume {
+    step_ms: i64,
+    series: Vec<Series>,
+}
+
+#[derive(Serialize)]
+struct Series {
+    severity: &'static str,
+    points: Points,
+}
+
+impl Queries<'_> {
+    pub fn logs(&self, subject: &Subject, direction: Direction, paging: &Paging) -> Result<Logs> {
+        let Paging { limit, cursor } = *paging;
+        let (selection, (after, horizon)) = (subject.of(Signal::Logs), cursor.after.unzip());
+        let scan = Scan { selection, columns: Columns::ALL, direction, limit, after, horizon };
+        let page = self.engine.scan(&scan, self.deadline)?;
+
+        let offset = cursor.offset.saturating_add(page.rows.len() as u64);
+        let total = match (page.next, after) {
+            (None, _) => Some(offset),
+            (Some(_), None) => self.count_if_cheap(scan.selection)?,
+            (Some(_), Some(_)) => cursor.total,
+        };
+        let next = |after| Cursor { offset, after: Some((after, page.horizon)), total, ..cursor };
+        Ok(Logs {
+            total: total.unwrap_or(offset),
+            total_exact: total.is_some(),
+            logs: (0..page.rows.len()).map(|row| log(&page.rows, row)).collect(),
+            next_cursor: page.next.map(|after| next(after).encode()),
+            partial: page.partial,
+        })
+    }
+
+    /// Counting matches of text or attributes would read them all, where a page stops early.
+    fn count_if_cheap(&self, selection: Selection) -> Result<Option<u64>> {
+        let cheap = |filter: &&Filter| {
+            matches!(filter, Filter::Service(_) | Filter::MinSeverity(_) | Filter::TraceIds(_))
+        };
+        if !selection.filter.conjuncts().iter().all(cheap) {
+            return Ok(None);
+        }
+        match self.aggregate(&Aggregation::new(selection, Measure::Count)) {
+            Ok(all) => Ok(Some(all.values().flatten().map(|(_, cell)| cell.count).sum())),
+            // The page is still worth having.
+            Err(QueryError::Read(ReadError::Stopped(Stopped::TimedOut))) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn log_volume(&self, subject: &Subject, step: Nanos) -> Result<LogVolume> {
+        let aggregation = Aggregation::new(subject.of(Signal::Logs), Measure::Count);
+        let groups = self.aggregate(&aggregation.by([Dimension::Severity]).every(step))?;
+        let named =
+            groups.iter().map(|(group, buckets)| (severity_name(group.facets.severity), buckets));
+        let named: Vec<_> = named.collect();
+        let series = named.chunk_by(|a, b| a.0 == b.0).map(|alike| Series {
+            severity: alike[0].0,
+            points: chart::counts(&chart::pool(alike.iter().map(|(_, buckets)| *buckets))),
+        });
+        Ok(LogVolume { step_ms: step / MILLISECOND, series: series.collect() })
+    }
+}
+
+fn log(batch: &Batch, row: usize) -> Log {
+    let stream = batch.stream_of(row);
+    let map = |pairs: Pairs| pairs.0.into_iter().collect();
+    Log {
+        time: Rfc3339(batch.time[row]),
+        service: stream.facets.service.clone(),
+        severity_number: stream.facets.severity,
+        severity_text: stream.descriptor.log.severity_text.clone(),
+        body: batch.body_of(row),
+        attributes: map(batch.attributes_of(row)),
+        resource: map(stream.source.resource_pairs.clone()),
+        trace_id: batch.trace_id[row],
+        span_id: SpanId(batch.span_id[row]).to_hex(),
+    }
+}

@@ -1,0 +1,215 @@
+//! The list of metrics, and their charts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::chart::{self, Buckets, Points};
+use super::paging::{Listing, Paging};
+use super::{Queries, QueryError, Result, Subject};
+use crate::model::text::Needle;
+use crate::model::time::MILLISECOND;
+use crate::model::{
+    Aggregate, Aggregation, Cell, Dimension, Filter, Group, Measure, MetricKind, Nanos, Signal,
+};
+
+/// The one `by` that is not an attribute's key.
+const BY_SERVICE: &str = "service";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Agg {
+    #[default]
+    Avg,
+    Min,
+    Max,
+    Sum,
+    Count,
+    Last,
+    Increase,
+    Rate,
+    P50,
+    P90,
+    P95,
+    P99,
+}
+
+#[derive(Serialize)]
+pub struct Metrics {
+    metrics: Vec<Metric>,
+    #[serde(flatten)]
+    listing: Listing,
+}
+
+#[derive(Serialize)]
+struct Metric {
+    name: String,
+    r#type: MetricKind,
+    unit: String,
+    description: String,
+    series: u64,
+}
+
+#[derive(Serialize)]
+pub struct MetricChart {
+    step_ms: i64,
+    series: Vec<Series>,
+}
+
+#[derive(Serialize)]
+struct Series {
+    name: Arc<str>,
+    labels: BTreeMap<String, String>,
+    points: Points,
+}
+
+/// A chart's lines, by metric and then the values of `by`.
+struct Lines<'a, T> {
+    by: &'a [String],
+    lines: BTreeMap<(Arc<str>, Vec<String>), Buckets<T>>,
+}
+
+impl<'a, T: Default> Lines<'a, T> {
+    fn new(by: &'a [String]) -> Self {
+        Self { by, lines: BTreeMap::new() }
+    }
+
+    /// Folds in the cells of the groups whose kind of metric is `wanted`.
+    fn add(
+        mut self,
+        groups: &Aggregate,
+        wanted: impl Fn(MetricKind) -> bool,
+        add: impl Fn(&mut T, &Cell),
+    ) -> Self {
+        for (Group { facets, labels, .. }, cells) in groups {
+            if wanted(facets.metric_kind) {
+                let mut attributes = labels.iter().cloned();
+                let values = self.by.iter().filter_map(|key| match key.as_str() {
+                    BY_SERVICE => Some(facets.service.to_string()),
+                    _ => attributes.next(),
+                });
+                let line = self.lines.entry((facets.name.clone(), values.collect())).or_default();
+                cells.iter().for_each(|(start, cell)| add(line.entry(*start).or_default(), cell));
+            }
+        }
+        self
+    }
+
+    fn into_series(self, value: impl Fn(&T) -> f64) -> Vec<Series> {
+        let series = self.lines.into_iter().map(|((name, values), buckets)| Series {
+            name,
+            labels: self.by.iter().cloned().zip(values).collect(),
+            points: chart::points(&buckets, &value),
+        });
+        series.collect()
+    }
+}
+
+impl Queries<'_> {
+    pub fn metrics(
+        &self,
+        subject: &Subject,
+        search: Option<&Needle>,
+        paging: &Paging,
+    ) -> Result<Metrics> {
+        let streams = self.engine.series(&subject.of(Signal::Metrics), self.deadline)?;
+        let mut found = BTreeMap::<_, (&str, u64)>::new();
+        for descriptor in streams.iter().map(|stream| &stream.descriptor) {
+            let (name, metric) = (&descriptor.name, &descriptor.metric);
+            if search.is_none_or(|text| text.is_in(name)) {
+                let (description, series) =
+                    found.entry((name, metric.kind, &metric.unit)).or_default();
+                *description = (*description).max(&metric.description);
+                *series += 1;
+            }
+        }
+        let metrics = found.into_iter().map(|((name, kind, unit), (description, series))| Metric {
+            name: name.clone(),
+            r#type: kind,
+            unit: unit.clone(),
+            description: description.to_owned(),
+            series,
+        });
+        let mut metrics = metrics.collect();
+        Ok(Metrics { listing: paging.cut(&mut metrics), metrics })
+    }
+
+    pub fn metric_chart(
+        &self,
+        subject: &Subject,
+        names: &[String],
+        agg: Agg,
+        by: &[String],
+        step: Nanos,
+    ) -> Result<MetricChart> {
+        let measure = |names: &[String], measure| {
+            let mut dimensions = vec![Dimension::Name];
+            dimensions.extend((agg == Agg::Last).then_some(Dimension::Series));
+            dimensions.extend(by.iter().map(|key| match key.as_str() {
+                BY_SERVICE => Dimension::Service,
+                _ => Dimension::Attribute(key.clone()),
+            }));
+            let selection = subject.clone().and(Filter::Metrics(names.into())).of(Signal::Metrics);
+            self.aggregate(&Aggregation::new(selection, measure).by(dimensions).every(step))
+        };
+        let merged = |groups: &Aggregate| Lines::new(by).add(groups, |_| true, Cell::merge);
+        let values = || measure(names, Measure::Values);
+        let increases = || measure(names, Measure::Increase);
+        let quantile = |quantile| quantiles(by, &increases()?, quantile);
+
+        let series = match agg {
+            Agg::Count => merged(&values()?).into_series(|cell| cell.count as f64),
+            Agg::Min => merged(&values()?).into_series(|cell| cell.min),
+            Agg::Max => merged(&values()?).into_series(|cell| cell.max),
+            Agg::Sum => sums(by, &values()?, measure)?.into_series(|(sum, _)| *sum),
+            Agg::Avg => sums(by, &values()?, measure)?.into_series(|(sum, count)| sum / count),
+            Agg::Last => (Lines::new(by))
+                .add(&values()?, |_| true, |sum: &mut f64, cell| *sum += cell.last.1)
+                .into_series(|sum| *sum),
+            Agg::Increase => merged(&increases()?).into_series(|cell| cell.increase.amount),
+            Agg::Rate => merged(&increases()?)
+                .into_series(|cell| chart::per_second(cell.increase.amount, step)),
+            Agg::P50 => quantile(0.5)?,
+            Agg::P90 => quantile(0.9)?,
+            Agg::P95 => quantile(0.95)?,
+            Agg::P99 => quantile(0.99)?,
+        };
+        Ok(MetricChart { step_ms: step / MILLISECOND, series })
+    }
+}
+
+/// Sums and counts: of the points' values, or for a distribution of what was observed.
+fn sums<'a>(
+    by: &'a [String],
+    values: &Aggregate,
+    measure: impl Fn(&[String], Measure) -> Result<Aggregate>,
+) -> Result<Lines<'a, (f64, f64)>> {
+    let is_number = |kind: MetricKind| !kind.is_distribution();
+    let lines = Lines::new(by).add(values, is_number, |(sum, count): &mut (f64, f64), cell| {
+        (*sum, *count) = (*sum + cell.sum, *count + cell.count as f64);
+    });
+    let groups = values.keys().filter(|group| group.facets.metric_kind.is_distribution());
+    let names = std::collections::BTreeSet::from_iter(groups.map(|g| g.facets.name.to_string()));
+    if names.is_empty() {
+        return Ok(lines);
+    }
+    let increases = measure(&Vec::from_iter(names), Measure::Increase)?;
+    Ok(lines.add(&increases, MetricKind::is_distribution, |(sum, count), cell| {
+        (*sum, *count) = (*sum + cell.increase.observed_sum, *count + cell.increase.amount);
+    }))
+}
+
+fn quantiles(by: &[String], increases: &Aggregate, quantile: f64) -> Result<Vec<Series>> {
+    let has_buckets =
+        |kind| matches!(kind, MetricKind::Histogram | MetricKind::ExponentialHistogram);
+    let lines = Lines::new(by).add(increases, has_buckets, Cell::merge);
+    let charted = |name: &str| lines.lines.keys().any(|(charted, _)| **charted == *name);
+    let mut others = increases.keys().filter(|group| !has_buckets(group.facets.metric_kind));
+    if let Some(group) = others.find(|group| !charted(&group.facets.name)) {
+        return Err(QueryError::NotAHistogram(group.facets.name.to_string()));
+    }
+    Ok(lines.into_series(|cell| {
+        cell.increase.histogram.as_ref().map_or(f64::NAN, |histogram| histogram.quantile(quantile))
+    }))
+}

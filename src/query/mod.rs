@@ -1,0 +1,56 @@
+//! Turns the storage engine's answers into pages. Each answer serializes as its route's body.
+
+mod chart;
+mod endpoints;
+mod exceptions;
+mod logs;
+mod metrics;
+mod paging;
+mod services;
+mod traces;
+
+pub use self::chart::default_step;
+pub use self::endpoints::{EndpointMetric, EndpointOrder};
+pub use self::metrics::Agg;
+pub use self::paging::{Cursor, Paging};
+use crate::model::{Aggregate, Aggregation, Deadline, Filter, Selection, Signal, TimeRange};
+use crate::storage::{ReadError, StorageEngine};
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("{0:?} is not a histogram, so it has no percentiles")]
+    NotAHistogram(String),
+}
+
+type Result<T> = std::result::Result<T, QueryError>;
+
+/// The queries of one request.
+pub struct Queries<'a> {
+    pub engine: &'a dyn StorageEngine,
+    pub deadline: &'a Deadline,
+}
+
+/// The rows that a request asks about, before a signal is chosen.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub range: TimeRange,
+    pub filter: Filter,
+}
+
+impl Subject {
+    pub fn and(self, filter: impl Into<Option<Filter>>) -> Self {
+        Self { filter: self.filter.and(filter), ..self }
+    }
+
+    pub fn of(&self, signal: Signal) -> Selection {
+        Selection { signal, range: self.range, filter: self.filter.clone() }
+    }
+}
+
+impl Queries<'_> {
+    fn aggregate(&self, aggregation: &Aggregation) -> Result<Aggregate> {
+        Ok(self.engine.aggregate(aggregation, self.deadline)?)
+    }
+}

@@ -1,0 +1,121 @@
+//! The pages that span all signals: the list of services, and the overview.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::chart::{self, Buckets, Points};
+use super::paging::{Listing, Paging};
+use super::{Queries, Result, Subject};
+use crate::model::time::{MILLISECOND, Rfc3339};
+use crate::model::{Aggregation, Cell, Dimension, Filter, Measure, Nanos, PerSignal, Signal};
+
+#[derive(Serialize)]
+pub struct Services {
+    services: Vec<Service>,
+    #[serde(flatten)]
+    listing: Listing,
+}
+
+#[derive(Serialize)]
+struct Service {
+    name: Arc<str>,
+    spans: u64,
+    errors: u64,
+    p95_ms: f64,
+    logs: u64,
+    points: u64,
+    last_seen: Rfc3339,
+}
+
+#[derive(Serialize)]
+pub struct Overview {
+    step_ms: i64,
+    totals: Figures<u64, f64>,
+    series: Figures<Points, Points>,
+}
+
+#[derive(Serialize)]
+struct Figures<Count, Ratio> {
+    requests: Count,
+    request_rate: Ratio,
+    errors: Count,
+    error_rate: Ratio,
+    p50_ms: Ratio,
+    p95_ms: Ratio,
+    p99_ms: Ratio,
+    exceptions: Count,
+    logs: Count,
+}
+
+impl Queries<'_> {
+    pub fn services(&self, subject: &Subject, paging: &Paging) -> Result<Services> {
+        let mut cells = BTreeMap::<Arc<str>, PerSignal<Cell>>::new();
+        for signal in Signal::ALL {
+            let measure =
+                if signal == Signal::Traces { Measure::Durations } else { Measure::Count };
+            let aggregation =
+                Aggregation::new(subject.of(signal), measure).by([Dimension::Service]);
+            for (group, buckets) in self.aggregate(&aggregation)? {
+                cells.entry(group.facets.service).or_default()[signal] = buckets.values().sum();
+            }
+        }
+        let service = |(name, cells): (_, PerSignal<Cell>)| Service {
+            name,
+            spans: cells.spans.count,
+            errors: cells.spans.errors,
+            p95_ms: chart::percentile_ms(&cells.spans, 95),
+            logs: cells.logs.count,
+            points: cells.points.count,
+            last_seen: Rfc3339(cells.iter().fold(0, |last, cell| cell.last_time.max(last))),
+        };
+        let mut services = cells.into_iter().map(service).collect();
+        Ok(Services { listing: paging.cut(&mut services), services })
+    }
+
+    pub fn overview(&self, subject: &Subject, step: Nanos) -> Result<Overview> {
+        let buckets = |subject: &Subject, signal, measure| -> Result<Buckets> {
+            let aggregation = Aggregation::new(subject.of(signal), measure).every(step);
+            Ok(chart::pool(self.aggregate(&aggregation)?.values()))
+        };
+        let endpoints = subject.clone().and(Filter::Endpoint);
+        let requests = buckets(&endpoints, Signal::Traces, Measure::Durations)?;
+        let logs = buckets(subject, Signal::Logs, Measure::Count)?;
+        let exceptions = chart::pool(&[
+            buckets(subject, Signal::Traces, Measure::Exceptions)?,
+            buckets(subject, Signal::Logs, Measure::Exceptions)?,
+        ]);
+
+        let error_rate = |cell: &Cell| cell.errors as f64 / cell.count as f64;
+        let count = |buckets: &Buckets| buckets.values().map(|cell| cell.count).sum();
+        let all: Cell = requests.values().sum();
+        let totals = Figures {
+            requests: all.count,
+            request_rate: chart::per_second(all.count as f64, subject.range.length()),
+            errors: all.errors,
+            error_rate: error_rate(&all),
+            p50_ms: chart::percentile_ms(&all, 50),
+            p95_ms: chart::percentile_ms(&all, 95),
+            p99_ms: chart::percentile_ms(&all, 99),
+            exceptions: count(&exceptions),
+            logs: count(&logs),
+        };
+        let percentile =
+            |percent| chart::points(&requests, |cell| chart::percentile_ms(cell, percent));
+        let series = Figures {
+            requests: chart::counts(&requests),
+            request_rate: chart::points(&requests, |cell| {
+                chart::per_second(cell.count as f64, step)
+            }),
+            errors: chart::points(&requests, |cell| cell.errors as f64),
+            error_rate: chart::points(&requests, error_rate),
+            p50_ms: percentile(50),
+            p95_ms: percentile(95),
+            p99_ms: percentile(99),
+            exceptions: chart::counts(&exceptions),
+            logs: chart::counts(&logs),
+        };
+        Ok(Overview { step_ms: step / MILLISECOND, totals, series })
+    }
+}

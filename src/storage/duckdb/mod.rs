@@ -1,0 +1,108 @@
+//! DuckDB as a partition's database: the head is an attached file, and a sealed table is Parquet.
+//!
+//! The main database is in memory and holds nothing, because a failed write invalidates only an
+//! attached file, where it would take down a main one.
+
+mod read;
+mod write;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use duckdb::{Config, Connection};
+use parking_lot::Mutex;
+
+use self::read::SealedReader;
+use self::write::AttachedWriter;
+use super::partitioned::database::{Database, Reader, Table, Writer};
+use super::{Fault, Options};
+
+pub struct DuckDb {
+    pool: Arc<Pool>,
+    version: String,
+}
+
+/// The one instance, and the connections to it that readers share.
+struct Pool {
+    root: Mutex<Connection>,
+    idle: Mutex<Vec<Connection>>,
+}
+
+impl DuckDb {
+    pub fn new(options: &Options, scratch: &Path) -> Result<Self, Fault> {
+        let settings = [
+            // Each call runs on its caller's thread. Queries and sealing bring their own.
+            ("threads", "1"),
+            ("memory_limit", &format!("{}B", options.database_bytes)),
+            ("temp_directory", utf8(&scratch.join("spill"))?),
+            ("autoinstall_known_extensions", "false"),
+            ("autoload_known_extensions", "false"),
+            ("allow_community_extensions", "false"),
+            // A checkpoint stalls a commit for up to a second, and sealing makes it pointless.
+            ("checkpoint_threshold", "1TB"),
+            ("enable_external_file_cache", "false"),
+            // Trace ids come back as 16 bytes, not as text.
+            ("arrow_lossless_conversion", "true"),
+        ]
+        .into_iter()
+        .try_fold(Config::default(), |config, (key, value)| config.with(key, value))?;
+        let root = Connection::open_in_memory_with_flags(settings)?;
+        root.execute_batch("PRAGMA disable_checkpoint_on_shutdown")?;
+        let version = root.version()?.trim_start_matches('v').to_owned();
+        Ok(Self {
+            pool: Arc::new(Pool { root: Mutex::new(root), idle: Mutex::default() }),
+            version,
+        })
+    }
+}
+
+impl Pool {
+    fn connect(&self) -> Result<Connection, Fault> {
+        Ok(self.root.lock().try_clone()?)
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, Fault> {
+        let idle = self.idle.lock().pop();
+        let connection = idle.map_or_else(|| self.connect(), Ok)?;
+        let result = work(&connection)?;
+        self.idle.lock().push(connection);
+        Ok(result)
+    }
+}
+
+impl Database for DuckDb {
+    fn version(&self) -> String {
+        self.version.clone()
+    }
+
+    fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
+        let file = dir.join("head.duckdb");
+        Ok(Box::new(AttachedWriter::open(&self.pool, Some(&file), tables)?))
+    }
+
+    fn open_scratch(&self, _: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
+        Ok(Box::new(AttachedWriter::open(&self.pool, None, tables)?))
+    }
+
+    fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader> {
+        Arc::new(SealedReader { pool: self.pool.clone(), dir: dir.to_owned() })
+    }
+}
+
+fn utf8(path: &Path) -> Result<&str, Fault> {
+    path.to_str().ok_or_else(|| Fault::new("DuckDB needs a path that is valid UTF-8"))
+}
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+fn parquet_file(dir: &Path, table: &Table) -> Result<String, Fault> {
+    Ok(format!("{}/{}.parquet", utf8(dir)?, table.name))
+}
+
+impl From<duckdb::Error> for Fault {
+    fn from(error: duckdb::Error) -> Self {
+        Self::new(error)
+    }
+}

@@ -1,0 +1,123 @@
+//! Where telemetry is kept: the [`StorageEngine`] contract, and the engines that meet it.
+
+mod attributes;
+#[cfg(feature = "duckdb")]
+mod duckdb;
+mod options;
+mod partitioned;
+mod sqlite;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+pub use self::options::{Durability, EngineKind, OpenError, Options, open};
+use crate::model::{
+    Aggregate, Aggregation, Batch, Deadline, Page, PerSignal, Scan, Selection, Signal, Stopped,
+    Stream, TraceId,
+};
+
+/// A store of spans, logs and points.
+///
+/// Every method blocks, and may be called from many threads at once. Each read works on one
+/// snapshot: it sees every write that returned before it began, and no part of any write without
+/// the rest. Reads never wait for writes, and return soon after their deadline stops them. What
+/// matches nothing gives an empty answer, not an error.
+pub trait StorageEngine: Send + Sync {
+    /// Stores all of `batches` or none. `Ok` means that they are visible, and as durable as the
+    /// engine was opened to be. Rows get ascending ids, in the order given.
+    fn write(&self, signal: Signal, batches: &[Batch]) -> Result<(), WriteError>;
+
+    /// One page of rows, in order of time and then id.
+    ///
+    /// A deadline that passes after some progress gives a partial page, from which paging goes on
+    /// with nothing lost. The ids of spans and logs never change; those of points may.
+    fn scan(&self, scan: &Scan, deadline: &Deadline) -> Result<Page, ReadError>;
+
+    /// Hands every selected row, whole, to `sink`, in bounded batches and no promised order.
+    fn dump(
+        &self,
+        selection: &Selection,
+        deadline: &Deadline,
+        sink: &mut dyn FnMut(Batch) -> ControlFlow<()>,
+    ) -> Result<(), ReadError>;
+
+    /// Exact counts and mergeable measures. It is whole or it fails.
+    fn aggregate(
+        &self,
+        aggregation: &Aggregation,
+        deadline: &Deadline,
+    ) -> Result<Aggregate, ReadError>;
+
+    /// Every span of these traces, whenever it happened, with any repeats.
+    fn traces(&self, ids: &[TraceId], deadline: &Deadline) -> Result<Batch, ReadError>;
+
+    /// A stream for each series that has a selected point.
+    fn series(
+        &self,
+        selection: &Selection,
+        deadline: &Deadline,
+    ) -> Result<Vec<Arc<Stream>>, ReadError>;
+
+    /// The attribute keys of the newest selected rows, or their values for `key`, commonest first
+    /// and each with its count.
+    fn attributes(
+        &self,
+        selection: &Selection,
+        key: Option<&str>,
+        deadline: &Deadline,
+    ) -> Result<Vec<(String, u64)>, ReadError> {
+        attributes::tally(|scan| self.scan(scan, deadline), selection, key)
+    }
+
+    fn status(&self) -> Status;
+
+    /// Finishes background work, so that the next start is quick. No write may follow. Whatever
+    /// was written is safe with or without it.
+    fn close(&self) -> Result<(), Fault>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub engine: &'static str,
+    pub engine_version: String,
+    pub durability: Durability,
+    pub rows: PerSignal<u64>,
+    pub disk_bytes: u64,
+    /// No background work is waiting.
+    pub settled: bool,
+}
+
+/// A failure of the disk or the database, in words for the operator.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Fault(pub String);
+
+impl Fault {
+    pub fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum WriteError {
+    /// Nothing was stored, and the cause may lie in one of the batches: try them one at a time.
+    #[error("the database refused the write: {0}")]
+    Refused(Fault),
+    /// The engine cannot write now. The batches may turn out to be stored, but only all together.
+    #[error("the database cannot write now: {0}")]
+    Unavailable(#[from] Fault),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Stopped(#[from] Stopped),
+    #[error(
+        "the answer needs over {} of memory; narrow the range or the filters, lengthen the step, \
+         or raise --memory-limit",
+        bytesize::ByteSize(*.limit as u64)
+    )]
+    TooLarge { limit: usize },
+    #[error("cannot read the stored data: {0}")]
+    Fault(#[from] Fault),
+}

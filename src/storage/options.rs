@@ -1,0 +1,99 @@
+//! Chooses, configures and opens an engine.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::partitioned::{DataDir, Partitioned};
+use super::sqlite::Sqlite;
+use super::{Fault, StorageEngine};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineKind {
+    Sqlite,
+    Duckdb,
+}
+
+impl EngineKind {
+    const DEFAULT: Self = if cfg!(feature = "duckdb") { Self::Duckdb } else { Self::Sqlite };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sqlite => "sqlite",
+            Self::Duckdb => "duckdb",
+        }
+    }
+}
+
+/// What an acknowledged write survives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Durability {
+    /// A power cut
+    Full,
+    /// A kill of the process, but perhaps not a power cut
+    Process,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub data_dir: PathBuf,
+    /// Without it, the directory's engine, or the default for a new one.
+    pub engine: Option<EngineKind>,
+    pub durability: Durability,
+    /// The size of a partition's columns in memory, at which it is sealed.
+    pub partition_bytes: usize,
+    /// For the database's own buffers, which hold the open partitions.
+    pub database_bytes: usize,
+    /// For what is kept of sealed partitions between queries.
+    pub cache_bytes: usize,
+    /// For one query's working set.
+    pub query_bytes: usize,
+    /// How many threads one query may use.
+    pub threads: usize,
+}
+
+/// Each message follows the directory's path.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("is in use by another server; stop that one, or choose another --data-dir")]
+    Locked,
+    #[error("cannot be written ({0}); mend its permissions, or choose another --data-dir")]
+    Unwritable(std::io::Error),
+    #[error("holds other files and no Cliffless data; choose an empty or new --data-dir")]
+    Foreign,
+    #[error(
+        "holds {stored} data, not {asked}; pass --engine {stored}, or choose another --data-dir",
+        stored = .stored.name(),
+        asked = .asked.name()
+    )]
+    WrongEngine { stored: EngineKind, asked: EngineKind },
+    #[error("has format {stored}, and this version reads format {known}; upgrade Cliffless")]
+    NewerFormat { stored: u32, known: u32 },
+    #[error("needs DuckDB, which this build leaves out; build with default features")]
+    NotBuilt,
+    #[error("cannot be opened: {0}")]
+    Fault(#[from] Fault),
+}
+
+/// Opens or creates the store, and recovers from any crash.
+pub fn open(options: &Options) -> Result<Arc<dyn StorageEngine>, OpenError> {
+    let dir = DataDir::lock(&options.data_dir)?;
+    let kind = match (dir.engine()?, options.engine) {
+        (Some(stored), Some(asked)) if stored != asked => {
+            return Err(OpenError::WrongEngine { stored, asked });
+        }
+        (stored, asked) => stored.or(asked).unwrap_or(EngineKind::DEFAULT),
+    };
+    let database: Box<dyn super::partitioned::Database> = match kind {
+        EngineKind::Sqlite => Box::new(Sqlite::new(options)),
+        #[cfg(feature = "duckdb")]
+        EngineKind::Duckdb => Box::new(super::duckdb::DuckDb::new(options, &dir.scratch())?),
+        #[cfg(not(feature = "duckdb"))]
+        EngineKind::Duckdb => return Err(OpenError::NotBuilt),
+    };
+    dir.claim_for(kind)?;
+    Ok(Arc::new(Partitioned::open(dir, kind, database, options)?))
+}

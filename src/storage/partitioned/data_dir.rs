@@ -1,0 +1,93 @@
+//! The data directory's lock and its format marker.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::files::{self, At};
+use crate::model::Signal;
+use crate::storage::{EngineKind, Fault, OpenError};
+
+const FORMAT: u32 = 1;
+const FORMAT_FILE: &str = "format.json";
+const LOCK_FILE: &str = "lock";
+
+#[derive(Serialize, Deserialize)]
+struct Marker<Engine> {
+    format: u32,
+    engine: Engine,
+}
+
+/// A data directory that this process alone may use, until it is dropped.
+pub struct DataDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl DataDir {
+    pub fn lock(path: &Path) -> Result<Self, OpenError> {
+        fs::create_dir_all(path).map_err(OpenError::Unwritable)?;
+        let path = path.canonicalize().map_err(OpenError::Unwritable)?;
+        // A volume's root may hold `lost+found`, and a first start may have been cut short.
+        let ours = |entry: &PathBuf| {
+            let name = entry.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with('.') || [LOCK_FILE, "format.tmp", "lost+found"].contains(&&*name)
+        };
+        if !path.join(FORMAT_FILE).exists() && !files::list(&path)?.iter().all(ours) {
+            return Err(OpenError::Foreign);
+        }
+        let mut options = File::options();
+        let lock = options.create(true).append(true).open(path.join(LOCK_FILE));
+        let lock = lock.map_err(OpenError::Unwritable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(OpenError::Locked),
+            Err(TryLockError::Error(cause)) => Err(OpenError::Unwritable(cause)),
+        }
+    }
+
+    /// The engine whose data it holds, unless it is new.
+    pub fn engine(&self) -> Result<Option<EngineKind>, OpenError> {
+        let path = self.path.join(FORMAT_FILE);
+        let text = match fs::read(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+            text => text.at(&path)?,
+        };
+        // A newer format may name an engine that this version does not know.
+        let marker: Marker<serde_json::Value> = serde_json::from_slice(&text).at(&path)?;
+        if marker.format > FORMAT {
+            return Err(OpenError::NewerFormat { stored: marker.format, known: FORMAT });
+        }
+        Ok(Some(serde_json::from_value(marker.engine).at(&path)?))
+    }
+
+    /// Marks a new directory as `engine`'s, and makes sure of its subdirectories.
+    pub fn claim_for(&self, engine: EngineKind) -> Result<(), Fault> {
+        let path = self.path.join(FORMAT_FILE);
+        if !path.exists() {
+            let temporary = path.with_extension("tmp");
+            let marker = serde_json::to_string(&Marker { format: FORMAT, engine }).at(&path)?;
+            fs::write(&temporary, marker + "\n").at(&temporary)?;
+            files::sync(&temporary)?;
+            files::commit_rename(&temporary, &path)?;
+            files::sync_parent(&self.path)?;
+        }
+        files::create_empty(&self.scratch())?;
+        for dir in Signal::ALL.map(|signal| self.of(signal)) {
+            fs::create_dir_all(&dir).at(&dir)?;
+        }
+        files::sync(&self.path)
+    }
+
+    /// Where a signal's partitions are.
+    pub fn of(&self, signal: Signal) -> PathBuf {
+        self.path.join(signal.name())
+    }
+
+    /// For what no one needs after a restart, which empties it.
+    pub fn scratch(&self) -> PathBuf {
+        self.path.join("scratch")
+    }
+}

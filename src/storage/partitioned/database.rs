@@ -1,0 +1,187 @@
+//! The little that an embedded database must do: append to tables, freeze them, and read them by
+//! position. It knows nothing of telemetry.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::model::{Texts, TimeRange, TraceId};
+use crate::storage::Fault;
+
+pub trait Database: Send + Sync {
+    fn version(&self) -> String;
+
+    /// Opens the tables in `dir` for durable commits, creating them if they are not there.
+    fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault>;
+
+    /// Creates tables that are only filled and sealed, and so need not survive a crash.
+    fn open_scratch(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault>;
+
+    /// Must be cheap, and hold nothing open: there may be thousands.
+    fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader>;
+}
+
+pub trait Writer: Send {
+    /// Appends to several tables in one transaction.
+    fn commit(&mut self, appends: &[Append]) -> Result<(), CommitError>;
+
+    /// Starts again from what the files hold, after a commit in doubt. Readers carry on.
+    fn reopen(&mut self) -> Result<(), Fault>;
+
+    fn count(&mut self, table: &Table) -> Result<u32, Fault>;
+
+    /// Sees every commit that has returned, and outlives the writer.
+    fn reader(&self) -> Arc<dyn Reader>;
+
+    /// Puts the tables in `dir`, as [`Database::open_sealed`] reads them. The caller syncs.
+    fn seal(&mut self, dir: &Path) -> Result<(), Fault>;
+}
+
+pub trait Reader: Send + Sync {
+    fn read(&self, read: &Read) -> Result<Rows, Fault>;
+}
+
+pub enum CommitError {
+    RolledBack(Fault),
+    /// The commit may or may not be on disk.
+    InDoubt(Fault),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Table {
+    pub name: &'static str,
+    pub fields: &'static [Field],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub name: &'static str,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A position in another table.
+    Index,
+    Integer,
+    Double,
+    /// Stored as NULL where there is none.
+    TraceId,
+    /// Stored as NULL where it is empty, which `json` functions pass over.
+    Text,
+}
+
+/// A column to write.
+#[derive(Clone, Copy)]
+pub enum Slice<'a> {
+    Indexes(&'a [u32]),
+    Integers(&'a [i64]),
+    Doubles(&'a [f64]),
+    TraceIds(&'a [TraceId]),
+    Texts(&'a Texts),
+}
+
+/// A column that was read.
+#[derive(Debug)]
+pub enum Values {
+    Indexes(Vec<u32>),
+    Integers(Vec<i64>),
+    Doubles(Vec<f64>),
+    TraceIds(Vec<TraceId>),
+    Texts(Texts),
+}
+
+pub struct Append<'a> {
+    pub table: &'a Table,
+    pub rows: usize,
+    /// One for each of the table's fields.
+    pub columns: Vec<Slice<'a>>,
+}
+
+/// Rows by their position: the number of rows appended before them.
+pub struct Read<'a> {
+    pub table: &'a Table,
+    pub fields: Vec<Field>,
+    pub positions: Range<u32>,
+    pub conditions: Vec<Condition<'a>>,
+}
+
+/// Spares the database from handing over rows that would be dropped.
+pub enum Condition<'a> {
+    Within(Field, TimeRange),
+    AmongIndexes(Field, &'a [u32]),
+    AmongTraceIds(Field, &'a [TraceId]),
+}
+
+/// In order of position.
+pub struct Rows {
+    pub positions: Vec<u32>,
+    pub columns: Vec<Values>,
+}
+
+/// What the databases spell differently.
+pub struct Dialect<'a> {
+    pub from: &'a str,
+    /// A column that counts the rows from `first_position`.
+    pub position: &'a str,
+    pub first_position: u32,
+    /// What goes around a trace id's hexadecimal digits.
+    pub trace_id: [&'a str; 2],
+}
+
+impl Table {
+    pub fn create_sql(&self, schema: &str, type_of: fn(Kind) -> &'static str) -> String {
+        let fields =
+            self.fields.iter().map(|field| format!("{} {}", field.name, type_of(field.kind)));
+        let fields = fields.collect::<Vec<_>>().join(", ");
+        format!("CREATE TABLE IF NOT EXISTS {schema}.{} ({fields});", self.name)
+    }
+}
+
+impl Read<'_> {
+    /// Selects the position and then the fields. No user's text reaches it: only numbers and ids.
+    pub fn sql(&self, dialect: &Dialect) -> String {
+        let Dialect { from, position, first_position, trace_id: [before, after] } = dialect;
+        let fields: String = self.fields.iter().flat_map(|field| [", ", field.name]).collect();
+        let [start, end] = [self.positions.start, self.positions.end].map(|p| p + first_position);
+        let mut sql = format!(
+            "SELECT {position}{fields} FROM {from} WHERE {position} >= {start} AND {position} < {end}"
+        );
+        for condition in &self.conditions {
+            // Writing to a string cannot fail.
+            let _ = match condition {
+                Condition::Within(Field { name, .. }, TimeRange { from, to }) => {
+                    write!(sql, " AND {name} >= {from} AND {name} < {to}")
+                }
+                Condition::AmongIndexes(Field { name, .. }, indexes) => {
+                    let list = indexes.iter().map(u32::to_string);
+                    write!(sql, " AND {name} IN ({})", list.collect::<Vec<_>>().join(","))
+                }
+                Condition::AmongTraceIds(Field { name, .. }, ids) => {
+                    let list = ids.iter().map(|id| format!("{before}{}{after}", hex::encode(id.0)));
+                    write!(sql, " AND {name} IN ({})", list.collect::<Vec<_>>().join(","))
+                }
+            };
+        }
+        sql
+    }
+
+    /// Empty columns for the answer.
+    pub fn no_rows(&self) -> Rows {
+        let empty = |field: &Field| match field.kind {
+            Kind::Index => Values::Indexes(Vec::new()),
+            Kind::Integer => Values::Integers(Vec::new()),
+            Kind::Double => Values::Doubles(Vec::new()),
+            Kind::TraceId => Values::TraceIds(Vec::new()),
+            Kind::Text => Values::Texts(Texts::default()),
+        };
+        Rows { positions: Vec::new(), columns: self.fields.iter().map(empty).collect() }
+    }
+}
+
+impl From<CommitError> for Fault {
+    fn from((CommitError::RolledBack(fault) | CommitError::InDoubt(fault)): CommitError) -> Self {
+        fault
+    }
+}

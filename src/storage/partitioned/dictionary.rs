@@ -1,0 +1,45 @@
+//! Numbers a partition's sources and streams as they first appear.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::tables::Entries;
+use crate::model::Stream;
+
+#[derive(Default)]
+pub struct Dictionary {
+    pub streams: Arc<Vec<Arc<Stream>>>,
+    /// About what the streams and their sources take in memory.
+    pub bytes: usize,
+    stream_ids: HashMap<u128, u32>,
+    source_ids: HashMap<u128, u32>,
+}
+
+impl Dictionary {
+    /// Numbers `streams` in order, which gives a stored partition's numbers back.
+    pub fn of(streams: &[Arc<Stream>], entries: &mut Entries) -> Self {
+        let mut dictionary = Self::default();
+        for stream in streams {
+            dictionary.id_of(stream, entries);
+        }
+        dictionary
+    }
+
+    /// The stream's id. What is new is added to `entries`, which the caller must store.
+    pub fn id_of(&mut self, stream: &Arc<Stream>, entries: &mut Entries) -> u32 {
+        *self.stream_ids.entry(stream.identity).or_insert_with(|| {
+            let next_source = self.source_ids.len() as u32;
+            let source = *self.source_ids.entry(stream.source.identity).or_insert_with(|| {
+                entries.push_source(next_source, &stream.source);
+                self.bytes += stream.source.bytes();
+                next_source
+            });
+            let id = self.streams.len() as u32;
+            entries.push_stream(id, source, stream);
+            self.bytes += stream.bytes;
+            Arc::make_mut(&mut self.streams).push(stream.clone());
+            id
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! File operations whose failures name the file, and the steps that make a change durable.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::storage::Fault;
+
+pub trait At<T> {
+    fn at(self, path: &Path) -> Result<T, Fault>;
+}
+
+impl<T, E: std::fmt::Display> At<T> for Result<T, E> {
+    fn at(self, path: &Path) -> Result<T, Fault> {
+        self.map_err(|cause| Fault(format!("{}: {cause}", path.display())))
+    }
+}
+
+pub fn list(dir: &Path) -> Result<Vec<PathBuf>, Fault> {
+    let entries = fs::read_dir(dir).at(dir)?;
+    entries.map(|entry| Ok(entry.at(dir)?.path())).collect()
+}
+
+/// Syncs a file's contents, or a directory's names.
+pub fn sync(path: &Path) -> Result<(), Fault> {
+    File::open(path).and_then(|file| file.sync_all()).at(path)
+}
+
+/// Syncs the files in `dir`, then `dir`.
+pub fn sync_all_in(dir: &Path) -> Result<(), Fault> {
+    list(dir)?.iter().try_for_each(|file| sync(file))?;
+    sync(dir)
+}
+
+pub fn sync_parent(path: &Path) -> Result<(), Fault> {
+    path.parent().map_or(Ok(()), sync)
+}
+
+/// Gives `from`, which must be synced, its final name for good.
+pub fn commit_rename(from: &Path, to: &Path) -> Result<(), Fault> {
+    fs::rename(from, to).at(to)?;
+    sync_parent(to)
+}
+
+/// Makes `dir` an empty directory, whatever an earlier failure left there.
+pub fn create_empty(dir: &Path) -> Result<(), Fault> {
+    remove(dir)?;
+    fs::create_dir(dir).at(dir)
+}
+
+pub fn remove(dir: &Path) -> Result<(), Fault> {
+    match fs::remove_dir_all(dir) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.at(dir),
+    }
+}
+
+/// The size of the files in `dir`. One that vanishes meanwhile counts for nothing.
+pub fn size_of_all_in(dir: &Path) -> u64 {
+    let files = list(dir).unwrap_or_default();
+    files.iter().flat_map(fs::metadata).map(|metadata| metadata.len()).sum()
+}

@@ -1,0 +1,152 @@
+//! The partition that takes a signal's writes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::database::{CommitError, Writer};
+use super::dictionary::Dictionary;
+use super::files::{self, At};
+use super::partition::{Directory, Manifest, Partition, State};
+use super::tables::{self, Commit, Entries};
+use super::{Context, zones};
+use crate::model::{Batch, Nanos, RowId, Signal};
+use crate::storage::{Fault, WriteError};
+
+/// Written once a head's empty tables are on disk. A head without it never took a row.
+const READY_FILE: &str = "ready";
+
+pub struct Head {
+    /// Before `partition`, so that the files are closed before they are deleted.
+    pub writer: Box<dyn Writer>,
+    /// As of the last commit.
+    pub partition: Partition,
+    dictionary: Dictionary,
+    /// A commit failed, so the files may hold more, and `dictionary` other, than `partition`.
+    stale: bool,
+}
+
+impl Head {
+    pub fn create(context: &Context, signal: Signal, first_row: RowId) -> Result<Self, Fault> {
+        let dir = context.dir.of(signal).join(format!("head-{first_row:020}"));
+        files::create_empty(&dir)?;
+        let head = Self::open(context, signal, dir.clone(), first_row)?;
+        files::sync_all_in(&dir)?;
+        fs::write(dir.join(READY_FILE), "").at(&dir)?;
+        files::sync(&dir)?;
+        files::sync_parent(&dir)?;
+        Ok(head)
+    }
+
+    /// The first row of the head in `dir`, if `dir` is named as one.
+    pub fn first_row_of(dir: &Path) -> Option<RowId> {
+        dir.file_name()?.to_str()?.strip_prefix("head-")?.parse().ok()
+    }
+
+    pub fn is_ready(dir: &Path) -> bool {
+        dir.join(READY_FILE).exists()
+    }
+
+    pub fn open(
+        context: &Context,
+        signal: Signal,
+        dir: PathBuf,
+        first_row: RowId,
+    ) -> Result<Self, Fault> {
+        let writer = context.database.open_head(&dir, tables::all(signal)).at(&dir)?;
+        let partition = Partition {
+            signal,
+            manifest: Manifest { first_row, block_rows: context.block_rows, ..Manifest::default() },
+            state: State::Open { streams: Arc::default(), zones: Arc::default() },
+            reader: writer.reader(),
+            dir: Directory::new(dir),
+        };
+        let mut head = Self { writer, partition, dictionary: Dictionary::default(), stale: false };
+        head.load()?;
+        Ok(head)
+    }
+
+    /// Rebuilds all that is in memory from the tables.
+    fn load(&mut self) -> Result<(), Fault> {
+        let Partition { signal, reader, manifest, .. } = &self.partition;
+        let rows = self.writer.count(tables::rows(*signal))?;
+        let mut empty = Manifest { rows: 0, bytes: 0, times: Default::default(), ..*manifest };
+        let mut streams = Vec::new();
+        if rows > 0 {
+            streams = tables::read_streams(&**reader, *signal)?;
+            let commits = tables::read_commits(&**reader)?;
+            empty.first_arrival = commits.first().map_or(0, |commit| commit.arrival);
+            empty.last_arrival = commits.last().map_or(0, |commit| commit.arrival);
+        }
+        let dictionary = Dictionary::of(&streams, &mut Entries::default());
+        let state = State::Open { streams: dictionary.streams.clone(), zones: Arc::default() };
+        let mut loaded = Partition { manifest: empty, state, ..self.partition.clone() };
+        let mut stored = loaded.clone();
+        stored.manifest.rows = rows;
+        stored.read_all(|batch| absorb(&mut loaded, &batch))?;
+        loaded.manifest.bytes += dictionary.bytes;
+        (self.partition, self.dictionary, self.stale) = (loaded, dictionary, false);
+        Ok(())
+    }
+
+    /// Finds out what a failed commit left on disk, if that is still unknown.
+    pub fn refresh(&mut self) -> Result<(), Fault> {
+        if self.stale {
+            self.writer.reopen()?;
+            self.load()?;
+        }
+        Ok(())
+    }
+
+    pub fn append(&mut self, batches: &[Batch], arrival: Nanos) -> Result<(), WriteError> {
+        self.refresh()?;
+        let (signal, first_row) = (self.partition.signal, self.partition.manifest.row_ids().end);
+        let dictionary_bytes = self.dictionary.bytes;
+        let mut entries = Entries::default();
+        entries.push_commit(Commit { first_row, arrival });
+        let mut rows = Batch::default();
+        for batch in batches {
+            let ids =
+                batch.streams.iter().map(|stream| self.dictionary.id_of(stream, &mut entries));
+            let ids: Vec<u32> = ids.collect();
+            rows.append(batch, |stream| ids[stream as usize]);
+        }
+        rows.streams = self.dictionary.streams.clone();
+
+        match self.writer.commit(&entries.with_rows(signal, &rows)) {
+            Ok(()) => {}
+            Err(CommitError::RolledBack(fault)) => {
+                if let State::Open { streams, .. } = &self.partition.state {
+                    self.dictionary = Dictionary::of(streams, &mut Entries::default());
+                }
+                return Err(WriteError::Refused(fault));
+            }
+            Err(CommitError::InDoubt(fault)) => {
+                self.stale = true;
+                self.refresh()?;
+                let landed = self.partition.manifest.row_ids().end > first_row;
+                return if landed { Ok(()) } else { Err(fault.into()) };
+            }
+        }
+        let manifest = &mut self.partition.manifest;
+        if manifest.rows == 0 {
+            manifest.first_arrival = arrival;
+        }
+        manifest.last_arrival = arrival;
+        manifest.bytes += self.dictionary.bytes - dictionary_bytes;
+        absorb(&mut self.partition, &rows);
+        Ok(())
+    }
+}
+
+/// Makes committed rows part of an open partition.
+fn absorb(partition: &mut Partition, rows: &Batch) {
+    let Partition { manifest, state, .. } = partition;
+    if let State::Open { streams, zones } = state {
+        *streams = rows.streams.clone();
+        zones::extend(Arc::make_mut(zones), manifest.block_rows, manifest.rows, rows);
+    }
+    manifest.times.add_times(&rows.time);
+    manifest.rows += rows.len() as u32;
+    manifest.bytes += rows.bytes() - size_of_val(&rows.id[..]);
+}

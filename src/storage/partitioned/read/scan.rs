@@ -1,0 +1,235 @@
+//! Finds the first rows in time order, reading only the blocks that could hold them.
+//!
+//! Partitions and blocks wait in one queue, by the best position that each could hold. A row is
+//! settled once nothing in the queue could come before it. Positions here are ranks: they ascend in
+//! the scan's direction.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::ops::Range;
+
+use super::reading::Reading;
+use super::{Query, Result};
+use crate::model::{Batch, Direction, Page, Position, RowId, Scan, Selection, Stopped, TimeRange};
+use crate::storage::ReadError;
+use crate::storage::partitioned::partition::Partition;
+
+/// A wave starts at one entry of the queue and doubles up to this, so that a common match reads
+/// little and a rare one gets long reads on every core.
+const WAVE_MAX: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    best: Position,
+    partition: usize,
+    /// Without it, the partition is yet to be planned.
+    block: Option<u32>,
+}
+
+struct Search<'a> {
+    scan: &'a Scan,
+    selection: &'a Selection,
+    horizon: RowId,
+    partitions: Vec<&'a Partition>,
+    /// With the number of their blocks that are still queued.
+    readings: BTreeMap<usize, (Reading<'a>, usize)>,
+    queue: BinaryHeap<Reverse<Entry>>,
+    /// The best rows so far, in order: a page, and one more to tell whether another follows.
+    rows: Batch,
+}
+
+impl Query<'_> {
+    pub fn scan(&self, scan: &Scan) -> Result<Page> {
+        let range = match (scan.after, scan.direction) {
+            (None, _) => TimeRange::ALL,
+            (Some(after), Direction::Forward) => TimeRange { from: after.time, ..TimeRange::ALL },
+            (Some(after), Direction::Backward) => {
+                TimeRange { from: 0, ..TimeRange::at(after.time) }
+            }
+        };
+        let range = range.overlap(scan.selection.range).unwrap_or(TimeRange { from: 0, to: 0 });
+        let selection = Selection { range, ..scan.selection.clone() };
+        let mut search = Search::new(self, scan, &selection);
+
+        // The waves run to a later deadline, so that the timeout itself falls between two of them.
+        let grace = self.deadline.with_grace();
+        let patient = Query { deadline: &grace, snapshot: self.snapshot.clone(), ..*self };
+        let start = search.frontier();
+        let mut size = 1;
+        while !search.is_done() {
+            let outcome = match self.deadline.check() {
+                Err(stopped) if search.has_passed(start) => Err(stopped.into()),
+                _ => search.wave(&patient, size),
+            };
+            match outcome {
+                Err(ReadError::Stopped(Stopped::TimedOut)) if search.has_passed(start) => {
+                    return Ok(search.into_page(true));
+                }
+                outcome => outcome?,
+            }
+            size = WAVE_MAX.min(2 * size);
+        }
+        Ok(search.into_page(false))
+    }
+}
+
+impl<'a> Search<'a> {
+    fn new(query: &'a Query, scan: &'a Scan, selection: &'a Selection) -> Self {
+        let horizon = query.snapshot.end().min(scan.horizon.unwrap_or(RowId::MAX));
+        let mut partitions = query.partitions_in(selection.range);
+        partitions.retain(|partition| partition.manifest.first_row < horizon);
+        let entry = |(partition, Partition { manifest, .. }): (usize, &Partition)| {
+            let times = manifest.times.hull_within(selection.range)?;
+            let best = best_rank(scan.direction, times, manifest.row_ids());
+            Some(Reverse(Entry { best, partition, block: None }))
+        };
+        let queue = partitions.iter().copied().enumerate().filter_map(entry).collect();
+        let (readings, rows) = Default::default();
+        Self { scan, selection, horizon, partitions, readings, queue, rows }
+    }
+
+    /// Every row before this has been seen.
+    fn frontier(&self) -> Option<Position> {
+        self.queue.peek().map(|entry| entry.0.best)
+    }
+
+    /// Whether a page that ended here would take its reader beyond where this one began.
+    fn has_passed(&self, start: Option<Position>) -> bool {
+        let after = self.scan.after.map(|after| self.scan.direction.rank(after));
+        self.frontier() > start && self.frontier().map(just_before) > after
+    }
+
+    /// No row after this is needed.
+    fn cutoff(&self) -> Option<Position> {
+        let last = (self.rows.len() > self.scan.limit).then_some(self.scan.limit)?;
+        Some(self.scan.direction.rank(self.rows.position(last)))
+    }
+
+    fn is_done(&self) -> bool {
+        self.frontier().is_none_or(|frontier| self.cutoff().is_some_and(|cutoff| cutoff < frontier))
+    }
+
+    /// Works off up to `size` entries. On an error the search is as it was.
+    fn wave(&mut self, query: &Query, size: usize) -> Result<()> {
+        let mut entries = Vec::new();
+        while entries.len() < size && !self.is_done() {
+            // Planning comes first, as it may queue better blocks than those behind it.
+            let planning = |entry: Option<&Entry>| entry.map(|entry| entry.block.is_none());
+            let next = planning(self.queue.peek().map(|entry| &entry.0));
+            if planning(entries.first()) == Some(true) && next == Some(false) {
+                break;
+            }
+            entries.extend(self.queue.pop().map(|entry| entry.0));
+        }
+        let outcome = self.read(query, &entries).and_then(|found| {
+            let planned = self.plan(query, &entries)?;
+            Ok((found, planned))
+        });
+        let (found, planned) =
+            outcome.inspect_err(|_| self.queue.extend(entries.iter().copied().map(Reverse)))?;
+
+        planned.into_iter().for_each(|(partition, reading)| self.enqueue(partition, reading));
+        for entry in entries.iter().filter(|entry| entry.block.is_some()) {
+            self.readings.entry(entry.partition).and_modify(|(_, queued)| *queued -= 1);
+        }
+        self.readings.retain(|_, (_, queued)| *queued > 0);
+        if !found.is_empty() {
+            self.rows = self.best_of(&Batch::concat(found.iter().chain([&self.rows])));
+        }
+        query.check_size(self.rows.bytes())
+    }
+
+    fn plan(&self, query: &Query, entries: &[Entry]) -> Result<Vec<(usize, Reading<'a>)>> {
+        let unplanned: Vec<_> = entries.iter().filter(|entry| entry.block.is_none()).collect();
+        let planned = query.fold(&unplanned, Vec::new, |planned, entry| {
+            let reading = Reading::plan(self.partitions[entry.partition], self.selection)?;
+            planned.extend(reading.map(|reading| (entry.partition, reading)));
+            Ok(())
+        })?;
+        Ok(planned.into_iter().flatten().collect())
+    }
+
+    fn enqueue(&mut self, partition: usize, reading: Reading<'a>) {
+        let manifest = &reading.partition.manifest;
+        self.queue.extend(reading.blocks.iter().map(|block| {
+            let positions = manifest.positions_of(block.index..block.index + 1);
+            let id = |position| manifest.first_row + RowId::from(position);
+            let best =
+                best_rank(self.scan.direction, block.times, id(positions.start)..id(positions.end));
+            Reverse(Entry { best, partition, block: Some(block.index) })
+        }));
+        let queued = reading.blocks.len();
+        self.readings.insert(partition, (reading, queued));
+    }
+
+    fn read(&self, query: &Query, entries: &[Entry]) -> Result<Vec<Batch>> {
+        let mut blocks = Vec::from_iter(entries.iter().flat_map(|e| Some((e.partition, e.block?))));
+        blocks.sort_unstable();
+        let mut runs = Vec::new();
+        for blocks in blocks.chunk_by(|a, b| a.0 == b.0) {
+            let (reading, _) = &self.readings[&blocks[0].0];
+            let joined = reading.runs(blocks.iter().map(|(_, block)| *block));
+            runs.extend(joined.into_iter().map(|run| (reading, run)));
+        }
+        let mut range = self.selection.range;
+        match (self.cutoff().map(|rank| self.scan.direction.rank(rank).time), self.scan.direction) {
+            (Some(time), Direction::Backward) => range.from = time,
+            (Some(time), Direction::Forward) => range.to = time + 1,
+            (None, _) => {}
+        }
+        let found = query.fold(&runs, Vec::new, |found, (reading, run)| {
+            // All batches need the same columns, whether or not their filter looks at them.
+            let columns = self.scan.columns | self.selection.filter.columns();
+            let batch = reading.read(run.clone(), columns, range)?;
+            found.extend(Some(self.best_of(&batch)).filter(|batch| !batch.is_empty()));
+            Ok(())
+        })?;
+        Ok(found.concat())
+    }
+
+    fn best_of(&self, batch: &Batch) -> Batch {
+        let Scan { direction, after, limit, .. } = *self.scan;
+        let after = after.map(|after| direction.rank(after));
+        let rank = |row: &u32| direction.rank(batch.position(*row as usize));
+        let unseen = |row: &u32| batch.id[*row as usize] < self.horizon && Some(rank(row)) > after;
+        let mut rows: Vec<u32> = (0..batch.len() as u32).filter(unseen).collect();
+        if rows.len() > limit + 1 {
+            rows.select_nth_unstable_by_key(limit, rank);
+            rows.truncate(limit + 1);
+        }
+        rows.sort_unstable_by_key(rank);
+        batch.take(&rows)
+    }
+
+    fn into_page(self, partial: bool) -> Page {
+        let Scan { direction, limit, .. } = *self.scan;
+        let frontier = self.frontier();
+        let settled = |row: &u32| {
+            frontier
+                .is_none_or(|frontier| direction.rank(self.rows.position(*row as usize)) < frontier)
+        };
+        let mut rows: Vec<u32> = (0..self.rows.len() as u32).take_while(settled).collect();
+        let next = if rows.len() > limit {
+            rows.truncate(limit);
+            limit.checked_sub(1).map(|last| self.rows.position(last))
+        } else {
+            frontier.map(|frontier| direction.rank(just_before(frontier)))
+        };
+        Page { rows: self.rows.take(&rows), next, horizon: self.horizon, partial }
+    }
+}
+
+/// The least rank of any row with a time in `times` and an id in `ids`.
+fn best_rank(direction: Direction, times: TimeRange, ids: Range<RowId>) -> Position {
+    direction.rank(match direction {
+        Direction::Forward => Position { time: times.from, id: ids.start },
+        Direction::Backward => Position { time: times.to - 1, id: ids.end - 1 },
+    })
+}
+
+fn just_before(rank: Position) -> Position {
+    match rank.id.checked_sub(1) {
+        Some(id) => Position { id, ..rank },
+        None => Position { time: rank.time - 1, id: RowId::MAX },
+    }
+}

@@ -1,0 +1,189 @@
+//! Adds rows up into an aggregation's cells.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::model::details::{self, PointDetails};
+use crate::model::{
+    Aggregate, Aggregation, Batch, Cell, Column, Columns, Exception, Group, Measure, Nanos, Sketch,
+    Stream, TimeRange,
+};
+
+pub struct Tally<'a> {
+    aggregation: &'a Aggregation,
+    group_ids: HashMap<Group, u32>,
+    /// By group and bucket.
+    cell_ids: HashMap<(u32, Nanos), u32>,
+    cells: Vec<Cell>,
+    /// The streams that `slots` is for.
+    streams: Arc<Vec<Arc<Stream>>>,
+    slots: Vec<Slot>,
+    /// The size when it was last measured, and the additions since.
+    measured: (usize, usize),
+}
+
+/// Where a stream's last row went, which is nearly always where its next one goes.
+#[derive(Clone, Copy)]
+struct Slot {
+    group: Option<u32>,
+    bucket: TimeRange,
+    cell: u32,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(aggregation: &'a Aggregation) -> Self {
+        let (group_ids, cell_ids, cells, streams, slots, measured) = Default::default();
+        Self { aggregation, group_ids, cell_ids, cells, streams, slots, measured }
+    }
+
+    /// The columns that `measure` reads.
+    pub fn columns(measure: Measure) -> Columns {
+        Columns::of(match measure {
+            Measure::Count => &[],
+            Measure::Durations => &[Column::Duration],
+            Measure::Exceptions => &[Column::TraceId, Column::Attributes, Column::Details],
+            Measure::Values => &[Column::Value, Column::Details],
+            Measure::Increase => &[Column::Value, Column::StartTime, Column::Details],
+        })
+    }
+
+    /// Adds every row of `batch`. Increases need more than the row, so they only count here.
+    pub fn add(&mut self, batch: &Batch) {
+        match self.aggregation.measure {
+            Measure::Count | Measure::Increase => self.add_each(batch, |_, _| {}),
+            Measure::Durations => self.add_each(batch, |cell, row| {
+                let elapsed = batch.elapsed(row);
+                cell.errors += u64::from(batch.stream_of(row).error);
+                cell.sum += elapsed as f64;
+                cell.sketch.add(Sketch::bucket_of(elapsed), 1);
+            }),
+            Measure::Values => self.add_each(batch, |cell, row| add_value(cell, batch, row)),
+            Measure::Exceptions => (0..batch.len()).for_each(|row| self.add_exceptions(batch, row)),
+        }
+    }
+
+    #[inline]
+    fn add_each(&mut self, batch: &Batch, measure: impl Fn(&mut Cell, usize)) {
+        self.look_at(batch);
+        self.measured.1 += batch.len();
+        for (row, (&time, &stream)) in batch.time.iter().zip(&batch.stream).enumerate() {
+            if !self.slots[stream as usize].bucket.contains(time) {
+                self.move_slot(stream, time);
+            }
+            let cell = &mut self.cells[self.slots[stream as usize].cell as usize];
+            measure(cell, row);
+            cell.count_at(time);
+        }
+    }
+
+    fn add_exceptions(&mut self, batch: &Batch, row: usize) {
+        let stream = batch.stream_of(row);
+        for exception in Exception::in_row(self.aggregation.selection.signal, batch, row) {
+            let id = exception.fingerprint(&stream.facets.service);
+            let group = self.group_id(Group { id, ..self.aggregation.group_of(stream) });
+            let stepped = self.aggregation.step.is_some();
+            let cell = self.cell(group, batch.time[row]);
+            cell.count_at(batch.time[row]);
+            if !stepped {
+                cell.offer_exception(&exception);
+            }
+        }
+    }
+
+    fn look_at(&mut self, batch: &Batch) {
+        if !Arc::ptr_eq(&self.streams, &batch.streams) {
+            self.streams = batch.streams.clone();
+            let unused = Slot { group: None, bucket: TimeRange { from: 0, to: 0 }, cell: 0 };
+            self.slots = vec![unused; self.streams.len()];
+        }
+    }
+
+    fn move_slot(&mut self, stream: u32, time: Nanos) {
+        let group = self.group_of_stream(stream);
+        let from = self.aggregation.bucket_of(time);
+        let to = from.saturating_add(self.aggregation.step.unwrap_or(Nanos::MAX));
+        let cell = self.cell_id(group, from);
+        self.slots[stream as usize] =
+            Slot { group: Some(group), bucket: TimeRange { from, to }, cell };
+    }
+
+    fn group_of_stream(&mut self, stream: u32) -> u32 {
+        let known = self.slots[stream as usize].group;
+        let group = known.unwrap_or_else(|| {
+            self.group_id(self.aggregation.group_of(&self.streams[stream as usize]))
+        });
+        *self.slots[stream as usize].group.insert(group)
+    }
+
+    pub fn group_of_row(&mut self, batch: &Batch, row: usize) -> u32 {
+        self.look_at(batch);
+        self.group_of_stream(batch.stream[row])
+    }
+
+    fn group_id(&mut self, group: Group) -> u32 {
+        let next = self.group_ids.len() as u32;
+        *self.group_ids.entry(group).or_insert(next)
+    }
+
+    fn cell_id(&mut self, group: u32, bucket: Nanos) -> u32 {
+        *self.cell_ids.entry((group, bucket)).or_insert_with(|| {
+            self.cells.push(Cell::default());
+            self.cells.len() as u32 - 1
+        })
+    }
+
+    /// The group's cell for `time`, which the caller must not leave empty.
+    pub fn cell(&mut self, group: u32, time: Nanos) -> &mut Cell {
+        self.measured.1 += 1;
+        let id = self.cell_id(group, self.aggregation.bucket_of(time));
+        &mut self.cells[id as usize]
+    }
+
+    /// About what it takes in memory. Measuring visits every cell, so it is done only once there
+    /// has been as much other work.
+    pub fn bytes(&mut self) -> usize {
+        if self.measured.1 >= self.cells.len() / 4 {
+            let labels = |group: &Group| group.labels.iter().map(|l| l.len() + 32).sum::<usize>();
+            let groups = self.group_ids.keys().map(|group| 2 * size_of::<Group>() + labels(group));
+            let cells = self.cells.iter().map(|cell| cell.bytes() + 32);
+            self.measured = (groups.chain(cells).sum(), 0);
+        }
+        self.measured.0
+    }
+
+    pub fn merge_into(self, aggregate: &mut Aggregate) {
+        let mut by_group = vec![Vec::new(); self.group_ids.len()];
+        let mut cells = self.cells;
+        for ((group, bucket), id) in self.cell_ids {
+            by_group[group as usize].push((bucket, id));
+        }
+        for (group, id) in self.group_ids {
+            let buckets = &by_group[id as usize];
+            if buckets.is_empty() {
+                continue;
+            }
+            let merged = aggregate.entry(group).or_default();
+            for (bucket, id) in buckets {
+                let cell = std::mem::take(&mut cells[*id as usize]);
+                merged.entry(*bucket).and_modify(|merged| merged.merge(&cell)).or_insert(cell);
+            }
+        }
+    }
+}
+
+#[inline]
+fn add_value(cell: &mut Cell, batch: &Batch, row: usize) {
+    let value = batch.value[row];
+    let (mut min, mut max) = (value, value);
+    if batch.stream_of(row).facets.metric_kind.is_distribution() {
+        let point: PointDetails = details::parse(batch.details.get(row));
+        [min, max] = [point.min, point.max].map(|extreme| extreme.map_or(f64::NAN, |e| e.0));
+    }
+    cell.sum += value;
+    cell.min = cell.min.min(min);
+    cell.max = cell.max.max(max);
+    if (batch.time[row], batch.id[row]) >= (cell.last_time, cell.last.0) {
+        cell.last = (batch.id[row], value);
+    }
+}

@@ -1,0 +1,97 @@
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags};
+
+use crate::model::TraceId;
+use crate::storage::Fault;
+use crate::storage::partitioned::database::{Dialect, Read, Reader, Rows, Values};
+
+const READ_ONLY: OpenFlags = OpenFlags::SQLITE_OPEN_READ_ONLY
+    .union(OpenFlags::SQLITE_OPEN_NO_MUTEX)
+    .union(OpenFlags::SQLITE_OPEN_URI);
+
+/// Reads beside the writer, on a pool of connections of its own.
+pub struct HeadReader {
+    path: PathBuf,
+    idle: Mutex<Vec<Connection>>,
+}
+
+impl HeadReader {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, idle: Mutex::default() }
+    }
+}
+
+impl Reader for HeadReader {
+    fn read(&self, read: &Read) -> Result<Rows, Fault> {
+        let idle = self.idle.lock().pop();
+        let connection = idle.map_or_else(|| connect(&self.path), Ok)?;
+        let rows = select(&connection, read)?;
+        self.idle.lock().push(connection);
+        Ok(rows)
+    }
+}
+
+/// Connects for each read, which costs far less than the read and leaves no file open.
+pub struct SealedReader {
+    uri: String,
+}
+
+impl SealedReader {
+    pub fn new(path: &Path) -> Self {
+        let mut uri = String::from("file:");
+        for byte in path.as_os_str().as_bytes() {
+            // Writing to a string cannot fail.
+            let _ = match byte {
+                b'/' | b'0'..=b'9' | b'a'..=b'z' => uri.write_char(char::from(*byte)),
+                _ => write!(uri, "%{byte:02x}"),
+            };
+        }
+        // An immutable file needs no locks, and no log beside it.
+        Self { uri: uri + "?immutable=1" }
+    }
+}
+
+impl Reader for SealedReader {
+    fn read(&self, read: &Read) -> Result<Rows, Fault> {
+        select(&connect(Path::new(&self.uri))?, read)
+    }
+}
+
+fn connect(path: &Path) -> Result<Connection, Fault> {
+    let connection = Connection::open_with_flags(path, READ_ONLY)?;
+    // Reads run through pages once; the system's cache is the one that serves them.
+    connection.execute_batch("PRAGMA cache_size = 16")?;
+    Ok(connection)
+}
+
+fn select(connection: &Connection, read: &Read) -> Result<Rows, Fault> {
+    let from = read.table.name;
+    let dialect = Dialect { from, position: "rowid", first_position: 1, trace_id: ["x'", "'"] };
+    let mut statement = connection.prepare(&read.sql(&dialect))?;
+    let mut results = statement.raw_query();
+    let mut rows = read.no_rows();
+    while let Some(result) = results.next()? {
+        rows.positions.push(result.get::<_, u32>(0)?.saturating_sub(1));
+        for (index, column) in (1..).zip(&mut rows.columns) {
+            match (column, result.get_ref(index)?) {
+                (Values::Indexes(indexes), ValueRef::Integer(index)) => indexes.push(index as u32),
+                (Values::Integers(integers), ValueRef::Integer(integer)) => integers.push(integer),
+                (Values::Doubles(doubles), ValueRef::Real(double)) => doubles.push(double),
+                (Values::Doubles(doubles), ValueRef::Null) => doubles.push(f64::NAN),
+                (Values::TraceIds(ids), ValueRef::Blob(id)) => ids.push(TraceId::from_bytes(id)),
+                (Values::TraceIds(ids), ValueRef::Null) => ids.push(TraceId::default()),
+                (Values::Texts(texts), ValueRef::Text(text)) => {
+                    texts.push(str::from_utf8(text).map_err(Fault::new)?);
+                }
+                (Values::Texts(texts), ValueRef::Null) => texts.push(""),
+                _ => return Err(Fault(format!("a value in `{from}` has the wrong type"))),
+            }
+        }
+    }
+    Ok(rows)
+}
