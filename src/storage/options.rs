@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::partitioned::{DataDir, Partitioned};
+use super::partitioned::{DataDir, Database, Partitioned};
 use super::sqlite::Sqlite;
 use super::{Fault, StorageEngine};
 
@@ -87,13 +87,22 @@ pub fn open(options: &Options) -> Result<Arc<dyn StorageEngine>, OpenError> {
         }
         (stored, asked) => stored.or(asked).unwrap_or(EngineKind::DEFAULT),
     };
-    let database: Box<dyn super::partitioned::Database> = match kind {
-        EngineKind::Sqlite => Box::new(Sqlite::new(options)),
-        #[cfg(feature = "duckdb")]
-        EngineKind::Duckdb => Box::new(super::duckdb::DuckDb::new(options, &dir.scratch())?),
-        #[cfg(not(feature = "duckdb"))]
-        EngineKind::Duckdb => return Err(OpenError::NotBuilt),
-    };
+    let database = database(kind, options, &dir)?;
     dir.claim_for(kind)?;
     Ok(Arc::new(Partitioned::open(dir, kind, database, options)?))
+}
+
+#[cfg_attr(not(feature = "duckdb"), expect(unused_variables))]
+pub(super) fn database(
+    kind: EngineKind,
+    options: &Options,
+    dir: &DataDir,
+) -> Result<Box<dyn Database>, OpenError> {
+    match kind {
+        EngineKind::Sqlite => Ok(Box::new(Sqlite::new(options))),
+        #[cfg(feature = "duckdb")]
+        EngineKind::Duckdb => Ok(Box::new(super::duckdb::DuckDb::new(options, &dir.scratch())?)),
+        #[cfg(not(feature = "duckdb"))]
+        EngineKind::Duckdb => Err(OpenError::NotBuilt),
+    }
 }

@@ -34,7 +34,7 @@ impl DuckDb {
             // Each call runs on its caller's thread. Queries and sealing bring their own.
             ("threads", "1"),
             ("memory_limit", &format!("{}B", options.database_bytes)),
-            ("temp_directory", utf8(&scratch.join("spill"))?),
+            ("temp_directory", path_text(&scratch.join("spill"))?),
             ("autoinstall_known_extensions", "false"),
             ("autoload_known_extensions", "false"),
             ("allow_community_extensions", "false"),
@@ -89,8 +89,10 @@ impl Database for DuckDb {
     }
 }
 
-fn utf8(path: &Path) -> Result<&str, Fault> {
-    path.to_str().ok_or_else(|| Fault::new("DuckDB needs a path that is valid UTF-8"))
+/// DuckDB takes a `?` for the start of a URL's query, and would put a file's log somewhere else.
+fn path_text(path: &Path) -> Result<&str, Fault> {
+    let text = path.to_str().filter(|text| !text.contains('?'));
+    text.ok_or_else(|| Fault::new("DuckDB needs a path in UTF-8 without a `?`; choose another"))
 }
 
 fn quote(text: &str) -> String {
@@ -98,7 +100,7 @@ fn quote(text: &str) -> String {
 }
 
 fn parquet_file(dir: &Path, table: &Table) -> Result<String, Fault> {
-    Ok(format!("{}/{}.parquet", utf8(dir)?, table.name))
+    Ok(format!("{}/{}.parquet", path_text(dir)?, table.name))
 }
 
 impl From<duckdb::Error> for Fault {

@@ -28,7 +28,7 @@ impl Reader for SealedReader {
     fn read(&self, read: &Read) -> Result<Rows, Fault> {
         // The path is taken as a pattern, in which brackets make a character plain.
         let file = parquet_file(&self.dir, read.table)?.replace('[', "[[]");
-        let file = quote(&file.replace('*', "[*]").replace('?', "[?]"));
+        let file = quote(&file.replace('*', "[*]"));
         let from = format!("read_parquet({file}, hive_partitioning = false)");
         self.pool.with(|connection| select(connection, &from, "file_row_number", read))
     }

@@ -13,7 +13,7 @@ use duckdb::arrow::datatypes::{Field, Schema};
 use duckdb::arrow::error::ArrowError;
 use parking_lot::RwLock;
 
-use super::{Pool, parquet_file, quote, utf8};
+use super::{Pool, parquet_file, path_text, quote};
 use crate::storage::Fault;
 use crate::storage::partitioned::BLOCK_ROWS_MAX;
 use crate::storage::partitioned::database::{
@@ -73,7 +73,7 @@ impl AttachedWriter {
         let attach_sql = match file {
             // Pinned, so that a newer library does not write what this one cannot read.
             Some(file) => {
-                format!("ATTACH {} AS {name} (STORAGE_VERSION 'v2.0.0')", quote(utf8(file)?))
+                format!("ATTACH {} AS {name} (STORAGE_VERSION 'v2.0.0')", quote(path_text(file)?))
             }
             None => format!("ATTACH ':memory:' AS {name}"),
         };

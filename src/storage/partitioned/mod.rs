@@ -18,6 +18,8 @@ mod read;
 mod seal;
 mod sidecar;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod worker;
 mod zones;
 

@@ -1,0 +1,116 @@
+use parking_lot::Mutex;
+
+use super::*;
+use crate::storage::partitioned::database::{Append, CommitError, Reader, Table, Writer};
+use crate::storage::{Fault, WriteError};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mishap {
+    RolledBack,
+    Lost,
+    LandedUnnoticed,
+    CannotReopen,
+    CannotSeal,
+}
+
+/// Each happens once, at its next chance.
+type Plan = Arc<Mutex<Vec<Mishap>>>;
+
+struct Faulty<T>(T, Plan);
+
+impl<T> Faulty<T> {
+    fn strikes(&self, mishap: Mishap) -> Result<(), Fault> {
+        let mut plan = self.1.lock();
+        let Some(index) = plan.iter().position(|planned| *planned == mishap) else { return Ok(()) };
+        plan.remove(index);
+        Err(Fault::new("planned"))
+    }
+}
+
+impl Database for Faulty<Box<dyn Database>> {
+    fn version(&self) -> String {
+        self.0.version()
+    }
+
+    fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
+        Ok(Box::new(Faulty(self.0.open_head(dir, tables)?, self.1.clone())))
+    }
+
+    fn open_scratch(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
+        self.0.open_scratch(dir, tables)
+    }
+
+    fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader> {
+        self.0.open_sealed(dir)
+    }
+}
+
+impl Writer for Faulty<Box<dyn Writer>> {
+    fn commit(&mut self, appends: &[Append]) -> Result<(), CommitError> {
+        self.strikes(Mishap::RolledBack).map_err(CommitError::RolledBack)?;
+        self.strikes(Mishap::Lost).map_err(CommitError::InDoubt)?;
+        self.0.commit(appends)?;
+        self.strikes(Mishap::LandedUnnoticed).map_err(CommitError::InDoubt)
+    }
+
+    fn reopen(&mut self) -> Result<(), Fault> {
+        self.strikes(Mishap::CannotReopen).and_then(|()| self.0.reopen())
+    }
+
+    fn count(&mut self, table: &Table) -> Result<u32, Fault> {
+        self.0.count(table)
+    }
+
+    fn reader(&self) -> Arc<dyn Reader> {
+        self.0.reader()
+    }
+
+    fn seal(&mut self, dir: &Path) -> Result<(), Fault> {
+        self.0.seal(dir).and_then(|()| self.strikes(Mishap::CannotSeal))
+    }
+}
+
+/// Writes a, b and c, with `mishaps` planned from b on. Checks b's outcome, and what is stored then
+/// and after a restart.
+fn check(mishaps: &[Mishap], outcome: fn(&Result<(), WriteError>) -> bool, expected: &[&str]) {
+    for &kind in ENGINES {
+        let (dir, plan) = (tempfile::tempdir().unwrap(), Plan::default());
+        let engine =
+            open_with(kind, dir.path(), 1 << 20, |real| Box::new(Faulty(real, plan.clone())));
+        engine.write(Signal::Logs, &logs("a", [1])).unwrap();
+        plan.lock().extend(mishaps);
+        assert!(outcome(&engine.write(Signal::Logs, &logs("b", [2]))), "{kind:?}");
+        engine.write(Signal::Logs, &logs("c", [3])).unwrap();
+        assert_eq!(stored(&engine), expected, "{kind:?}");
+        assert_eq!(engine.close().is_err(), mishaps.contains(&Mishap::CannotSeal));
+        assert!(plan.lock().is_empty());
+        drop(engine);
+        assert_eq!(stored(&open(kind, dir.path(), 1 << 20)), expected, "{kind:?}");
+    }
+}
+
+#[test]
+fn a_rolled_back_write_leaves_no_trace_in_the_dictionary() {
+    check(&[Mishap::RolledBack], |b| matches!(b, Err(WriteError::Refused(_))), &["a1", "c3"]);
+}
+
+#[test]
+fn a_commit_in_doubt_that_was_lost_fails() {
+    check(&[Mishap::Lost], |b| matches!(b, Err(WriteError::Unavailable(_))), &["a1", "c3"]);
+}
+
+#[test]
+fn a_commit_in_doubt_that_landed_succeeds() {
+    check(&[Mishap::LandedUnnoticed], Result::is_ok, &["a1", "b2", "c3"]);
+}
+
+#[test]
+fn a_doubt_that_cannot_be_settled_at_once_is_settled_before_the_next_write() {
+    let mishaps = [Mishap::LandedUnnoticed, Mishap::CannotReopen];
+    check(&mishaps, |b| matches!(b, Err(WriteError::Unavailable(_))), &["a1", "b2", "c3"]);
+}
+
+#[test]
+fn a_failed_seal_loses_nothing() {
+    check(&[Mishap::CannotSeal], Result::is_ok, &["a1", "b2", "c3"]);
+}

@@ -1,0 +1,80 @@
+//! What no client can cause on purpose, through the trait and on each engine: failed commits, crashes
+//! between two steps, and deadlines at a known point.
+
+mod deadlines;
+mod faults;
+mod recovery;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{DataDir, Database, Partitioned};
+use crate::model::{
+    Attributes, Batch, Columns, Deadline, Descriptor, Direction, Filter, Nanos, Scan, Selection,
+    Signal, Source, Stream, TimeRange, TraceId,
+};
+use crate::storage::{Durability, EngineKind, Options, StorageEngine, options};
+
+const ENGINES: &[EngineKind] = &[
+    EngineKind::Sqlite,
+    #[cfg(feature = "duckdb")]
+    EngineKind::Duckdb,
+];
+
+fn open_with(
+    kind: EngineKind,
+    path: &Path,
+    partition_bytes: usize,
+    wrap: impl FnOnce(Box<dyn Database>) -> Box<dyn Database>,
+) -> Partitioned {
+    let options = Options {
+        data_dir: path.to_owned(),
+        engine: Some(kind),
+        durability: Durability::Full,
+        partition_bytes,
+        database_bytes: 256 << 20,
+        cache_bytes: 1 << 20,
+        query_bytes: 16 << 20,
+        threads: 2,
+    };
+    let dir = DataDir::lock(path).unwrap();
+    let database = wrap(options::database(kind, &options, &dir).unwrap());
+    dir.claim_for(kind).unwrap();
+    Partitioned::open(dir, kind, database, &options).unwrap()
+}
+
+fn open(kind: EngineKind, path: &Path, partition_bytes: usize) -> Partitioned {
+    open_with(kind, path, partition_bytes, |database| database)
+}
+
+/// Logs at `times`, in a stream named `name`.
+fn logs(name: &str, times: impl IntoIterator<Item = Nanos>) -> [Batch; 1] {
+    let source = Arc::new(Source::new(Attributes::default(), Default::default()));
+    let descriptor = Descriptor { name: name.into(), ..Descriptor::default() };
+    let stream = Stream::new(Signal::Logs, source, descriptor, Attributes::default());
+    let mut batch = Batch { streams: Arc::new(vec![Arc::new(stream)]), ..Batch::default() };
+    for time in times {
+        batch.time.push(time);
+        batch.stream.push(0);
+        batch.observed_after.push(0);
+        batch.trace_id.push(TraceId::default());
+        batch.span_id.push(0);
+        for texts in [&mut batch.body, &mut batch.attributes, &mut batch.details] {
+            texts.push("");
+        }
+    }
+    [batch]
+}
+
+fn all_logs(direction: Direction, limit: usize) -> Scan {
+    let selection =
+        Selection { signal: Signal::Logs, range: TimeRange::ALL, filter: Filter::ANYTHING };
+    Scan { selection, columns: Columns::ALL, direction, limit, after: None, horizon: None }
+}
+
+/// Each log as its stream's name and its time, oldest first.
+fn stored(engine: &Partitioned) -> Vec<String> {
+    let rows = engine.scan(&all_logs(Direction::Forward, 1000), &Deadline::never()).unwrap().rows;
+    let show = |row| format!("{}{}", rows.stream_of(row).descriptor.name, rows.time[row]);
+    (0..rows.len()).map(show).collect()
+}
