@@ -136,10 +136,10 @@ impl Search {
         let ids: Vec<_> = upcoming.iter().filter(unknown).take(wanted).copied().collect();
 
         let spans = queries.engine.traces(&ids, &queries.deadline.with_grace())?;
-        let mut rows = Vec::from_iter(0..spans.len());
+        let mut rows = Vec::from_iter((0..spans.len()).filter(|row| spans.id[*row] < horizon));
         rows.sort_by_key(|row| (spans.trace_id[*row], spans.position(*row)));
         for rows in rows.chunk_by(|a, b| spans.trace_id[*a] == spans.trace_id[*b]) {
-            let place = place(&spans, rows, &self.scan.selection, horizon);
+            let place = place(&spans, rows, &self.scan.selection);
             self.pending.insert(spans.trace_id[rows[0]], (place, describe(&spans, rows)));
         }
         Ok(())
@@ -147,9 +147,8 @@ impl Search {
 }
 
 /// The first of `rows` that the search can meet.
-fn place(spans: &Batch, rows: &[usize], selection: &Selection, horizon: RowId) -> Option<Position> {
-    let met = |row: &&usize| spans.id[**row] < horizon && selection.matches(spans, **row);
-    rows.iter().find(met).map(|row| spans.position(*row))
+fn place(spans: &Batch, rows: &[usize], selection: &Selection) -> Option<Position> {
+    rows.iter().find(|row| selection.matches(spans, **row)).map(|row| spans.position(*row))
 }
 
 /// `rows` are one trace's spans, in order.
