@@ -1,0 +1,130 @@
+//! More work than the server can take: it says so, stays responsive and loses nothing it accepted.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use crate::harness::*;
+use crate::otlp::build::*;
+use crate::otlp::*;
+
+conformance!(
+    two_hundred_senders_see_only_success_or_overload,
+    a_full_gate_refuses_both_transports_with_advice_to_retry,
+    health_and_queries_do_not_wait_behind_a_full_gate,
+    a_stalled_sender_does_not_hold_the_gate_shut,
+);
+
+fn two_hundred_senders_see_only_success_or_overload(engine: Engine) {
+    const SENDERS: usize = 200;
+    const LOGS: usize = 2_000;
+    let mut server = Server::with_flags(engine, "--ingest-concurrency 2 --ingest-wait 200ms");
+    let (client, body) = (Client::clone(&server), bulk_logs("flood", LOGS).to_protobuf());
+    let start = Barrier::new(SENDERS);
+    let send = |sender| {
+        let transport = if sender % 4 == 0 { Transport::Grpc } else { Transport::Protobuf };
+        start.wait();
+        client.send_bytes(transport, Signal::Logs, Compression::Plain, &body).status
+    };
+    let statuses: Vec<_> = thread::scope(|scope| {
+        let senders: Vec<_> = (0..SENDERS).map(|n| scope.spawn(move || send(n))).collect();
+        senders.into_iter().map(|sender| sender.join().unwrap()).collect()
+    });
+
+    let count = |wanted| statuses.iter().filter(|&&status| status == wanted).count();
+    let (stored, refused) = (count(200), count(503));
+    assert!(stored > 0 && stored + refused == SENDERS, "{statuses:?}");
+    fields!(concurrency: 2, in_flight: 0, waiting: 0, bytes_in_flight: 0, refused: refused)
+        .assert(&server.get("status")["gate"]);
+    assert_eq!(server.rows(Signal::Logs), stored * LOGS);
+    server.crash_and_restart();
+    assert_eq!(server.get(Query::first_day("logs"))["total"], stored * LOGS);
+}
+
+/// Keeps a few senders busy for as long as `work` runs.
+fn under_load(server: &Server, work: impl FnOnce()) {
+    struct SetOnDrop<'a>(&'a AtomicBool);
+    impl Drop for SetOnDrop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    let (client, body) = (Client::clone(server), bulk_logs("load", 1_000).to_protobuf());
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let _stop_senders = SetOnDrop(&is_done);
+        for _ in 0..3 {
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    client.send_bytes(Transport::Protobuf, Signal::Logs, Compression::Plain, &body);
+                }
+            });
+        }
+        work();
+    });
+}
+
+fn a_full_gate_refuses_both_transports_with_advice_to_retry(engine: Engine) {
+    let server = Server::with_flags(engine, "--ingest-concurrency 1 --ingest-wait 0s");
+    let request = Request::of(&records([span(1)]));
+    let mut stored = 0;
+    under_load(&server, || {
+        for transport in Transport::ALL {
+            // Reading a 503 asserts that it carries `Retry-After` or `RetryInfo`.
+            let refusal = eventually("the gate refuses", || {
+                let reply = server.send(transport, &request);
+                stored += usize::from(reply.status == 200);
+                Some(reply).filter(|reply| reply.status != 200)
+            });
+            assert_eq!(refusal.status, 503);
+            assert!(refusal.message.contains("--ingest-wait"), "{refusal:?}");
+        }
+    });
+    assert_eq!(server.rows(Signal::Traces), stored);
+    assert!(!items(&server.get("status")["refusals"]).is_empty());
+    assert_eq!(server.send(Transport::Grpc, &request), Reply::STORED);
+}
+
+fn health_and_queries_do_not_wait_behind_a_full_gate(engine: Engine) {
+    let server = Server::with_flags(engine, "--ingest-concurrency 1 --ingest-wait 10m");
+    under_load(&server, || {
+        // Had they joined the line, they would be counted among those admitted.
+        let gate = || server.get("status")["gate"].clone();
+        eventually("all are answered while one request holds the gate and others wait", || {
+            let before = gate();
+            assert_eq!([server.fetch("/healthz").0, server.fetch("/readyz").0], [200, 200]);
+            server.get("traces");
+            let after = gate();
+            let is_line = |gate: &serde_json::Value| gate["waiting"] != 0;
+            (is_line(&before) && is_line(&after) && before["admitted"] == after["admitted"])
+                .then_some(())
+        });
+    });
+}
+
+fn a_stalled_sender_does_not_hold_the_gate_shut(engine: Engine) {
+    let server = Server::with_flags(engine, "--ingest-concurrency 1");
+    let body = bulk_logs("stalled", 100).to_protobuf();
+    let head = format!(
+        "POST /v1/logs HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/x-protobuf\r\n\
+         content-length: {}\r\n\r\n",
+        body.len()
+    );
+    let mut stalled = TcpStream::connect(server.http_url.trim_start_matches("http://")).unwrap();
+    stalled.write_all(&[head.as_bytes(), &body[..body.len() / 2]].concat()).unwrap();
+    let gate = |figure: &str| server.get("status")["gate"][figure].clone();
+    eventually("the stalled request is admitted", || (gate("admitted") == 1).then_some(()));
+
+    // Like an SDK, this sender retries a 503.
+    let records = sample(Signal::Logs, 0);
+    eventually("another request is stored", || {
+        (server.send(Transport::Protobuf, &Request::of(&records)) == Reply::STORED).then_some(())
+    });
+
+    drop(stalled);
+    eventually("its bytes are released", || (gate("bytes_in_flight") == 0).then_some(()));
+    assert_same_records(&server.export_all(), &records);
+}

@@ -1,0 +1,34 @@
+//! Starts servers and talks to them. It knows the protocols, and nothing of what is stored.
+
+mod expect;
+mod grpc;
+mod query;
+mod seed;
+mod send;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use expect::Expect;
+pub(crate) use expect::fields;
+pub use query::{Query, RANGED_ROUTES, items};
+pub use seed::{Context, for_each_seed};
+pub use send::{Client, Compression, Reply, Transport};
+pub use server::{Engine, Server, refusal_to_start};
+
+/// How long anything may take before the suite calls it a hang. No case passes by waiting it out.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Repeats `attempt` until it gives a value.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        // Leaves the cores to the server. No outcome depends on the length of the pause.
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

@@ -1,0 +1,184 @@
+//! Sends telemetry, and holds every reply to the rules that OTLP sets for all of them.
+
+use std::io::Write;
+
+use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceResponse;
+use prost::Message;
+use serde_json::Value;
+use ureq::http::Response;
+use ureq::{Agent, AsSendBody, Body};
+
+use super::PATIENCE;
+use crate::otlp::{Record, Request, Signal};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transport {
+    Protobuf,
+    Json,
+    Grpc,
+}
+
+impl Transport {
+    pub const ALL: [Self; 3] = [Self::Protobuf, Self::Json, Self::Grpc];
+
+    pub fn encode(self, request: &Request) -> Vec<u8> {
+        match self {
+            Self::Json => request.to_json().to_string().into(),
+            Self::Protobuf | Self::Grpc => request.to_protobuf(),
+        }
+    }
+
+    pub fn content_type(self) -> &'static str {
+        ["application/x-protobuf", "application/json", "application/grpc"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Compression {
+    Plain,
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Gzip, Self::Zstd];
+
+    pub fn name(self) -> Option<&'static str> {
+        [None, Some("gzip"), Some("zstd")][self as usize]
+    }
+
+    pub fn apply(self, bytes: &[u8]) -> Vec<u8> {
+        match self {
+            Self::Plain => bytes.into(),
+            Self::Gzip => {
+                let mut gzip = flate2::write::GzEncoder::new(vec![], flate2::Compression::fast());
+                gzip.write_all(bytes).unwrap();
+                gzip.finish().unwrap()
+            }
+            Self::Zstd => zstd::encode_all(bytes, 1).unwrap(),
+        }
+    }
+}
+
+/// A reply from either transport.
+#[derive(Debug, Default, PartialEq)]
+pub struct Reply {
+    /// The HTTP status, or the one that stands beside the gRPC code in the documentation.
+    pub status: u16,
+    pub rejected: usize,
+    /// From `partialSuccess`, or from the `Status` of a failure.
+    pub message: String,
+}
+
+impl Reply {
+    pub const STORED: Self = Self { status: 200, rejected: 0, message: String::new() };
+
+    /// `message` must be there whenever something went wrong, and advice to retry exactly when a
+    /// retry can help.
+    pub(super) fn failure(status: u16, message: String, advises_retry: bool) -> Self {
+        assert!(!message.is_empty(), "a {status} without a message");
+        assert_eq!(advises_retry, status == 503, "advice to retry a {status}: {message}");
+        Self { status, rejected: 0, message }
+    }
+
+    pub(super) fn from_protobuf(body: &[u8]) -> Self {
+        // The three signals' replies differ only in the names of their fields.
+        let reply = ExportLogsServiceResponse::decode(body).expect("an export response");
+        reply.partial_success.map_or(Self::STORED, |partial| {
+            Self::partial(partial.rejected_log_records as usize, partial.error_message)
+        })
+    }
+
+    fn from_json(path: &str, body: &Value) -> Self {
+        let Some(partial) = body.get("partialSuccess") else {
+            assert_eq!(body.to_string(), "{}");
+            return Self::STORED;
+        };
+        let counter = match path {
+            "/v1/traces" => "rejectedSpans",
+            "/v1/logs" => "rejectedLogRecords",
+            _ => "rejectedDataPoints",
+        };
+        let rejected = partial.get(counter).map_or("0", |count| count.as_str().expect("a string"));
+        let message = partial["errorMessage"].as_str().unwrap_or_default();
+        Self::partial(rejected.parse().unwrap(), message.into())
+    }
+
+    fn partial(rejected: usize, message: String) -> Self {
+        assert!(!message.is_empty(), "a partial success without a message");
+        Self { status: 200, rejected, message }
+    }
+
+    /// Reads the reply to a request that was sent to `path`, in JSON or else in protobuf.
+    pub fn from_http(path: &str, is_json: bool, mut response: Response<Body>) -> Self {
+        let status = response.status().as_u16();
+        let body = response.body_mut().read_to_vec().unwrap();
+        let transport = if is_json { Transport::Json } else { Transport::Protobuf };
+        assert_eq!(response.body().mime_type(), Some(transport.content_type()), "{status}");
+        let json = || serde_json::from_slice::<Value>(&body).expect("a JSON reply");
+        let message = match (status, is_json) {
+            (200, true) => return Self::from_json(path, &json()),
+            (200, false) => return Self::from_protobuf(&body),
+            (_, true) => json()["message"].as_str().unwrap_or_default().into(),
+            (_, false) => tonic_types::Status::decode(&*body).expect("a Status").message,
+        };
+        let retry_after = response.headers().get("retry-after");
+        let seconds = retry_after.and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+        Self::failure(status, message, seconds.is_some())
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub http_url: String,
+    pub grpc_url: String,
+    pub agent: Agent,
+}
+
+impl Client {
+    pub(super) fn new(http_url: String, grpc_url: String) -> Self {
+        let config = Agent::config_builder().http_status_as_error(false).proxy(None);
+        Self { http_url, grpc_url, agent: config.timeout_global(Some(PATIENCE)).build().into() }
+    }
+
+    /// Sends records that must all be stored.
+    #[track_caller]
+    pub fn store(&self, records: &[Record]) {
+        assert_eq!(self.send(Transport::Protobuf, &Request::of(records)), Reply::STORED);
+    }
+
+    pub fn send(&self, transport: Transport, request: &Request) -> Reply {
+        self.send_bytes(transport, request.signal(), Compression::Plain, &transport.encode(request))
+    }
+
+    /// `body` goes as it is, and `compression` only labels it.
+    pub fn send_bytes(
+        &self,
+        transport: Transport,
+        signal: Signal,
+        compression: Compression,
+        body: &[u8],
+    ) -> Reply {
+        if transport == Transport::Grpc {
+            return self.call(signal.grpc_path(), compression.name(), body);
+        }
+        let mut headers = vec![("content-type", transport.content_type())];
+        headers.extend(compression.name().map(|name| ("content-encoding", name)));
+        self.post(&format!("/v1/{}", signal.name()), &headers, body).expect("a reply")
+    }
+
+    /// Fails only if the connection does.
+    pub fn post(
+        &self,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl AsSendBody,
+    ) -> Result<Reply, ureq::Error> {
+        let mut request = self.agent.post(format!("{}{path}", self.http_url));
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        let is_json = headers.iter().any(|(_, value)| value.to_lowercase().contains("json"));
+        Ok(Reply::from_http(path, is_json, request.send(body)?))
+    }
+}

@@ -1,0 +1,202 @@
+//! A server process on a directory and ports of its own, which ends with the test.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::{Client, PATIENCE, eventually};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_cliffless");
+
+/// A value of `--engine`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Engine(pub &'static str);
+
+pub struct Server {
+    // Declared first, so that the process ends before its directory is removed.
+    process: Process,
+    client: Client,
+    /// What it printed when it became ready.
+    pub banner: Vec<String>,
+    flags: Vec<String>,
+    directory: TempDir,
+}
+
+impl Server {
+    pub fn start(engine: Engine) -> Self {
+        Self::with_flags(engine, "")
+    }
+
+    pub fn with_flags(engine: Engine, flags: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let flags: Vec<_> = flags.split_whitespace().map(String::from).collect();
+        let first_flags = [&flags[..], &["--engine".into(), engine.0.into()]].concat();
+        let (process, client, banner) = serve(&directory.path().join("data"), &first_flags);
+        Self { process, client, banner, flags, directory }
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.directory.path().join("data")
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process.child)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        self.process.wait()
+    }
+
+    /// Sends SIGTERM, which must end in success.
+    pub fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        let status = self.wait();
+        assert!(status.success(), "a clean stop ended with {status}");
+    }
+
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.wait();
+    }
+
+    /// Starts a stopped server again, with new ports. Its directory tells it the engine.
+    pub fn resume(&mut self) {
+        (self.process, self.client, self.banner) = serve(&self.data_dir(), &self.flags);
+    }
+
+    pub fn restart(&mut self) {
+        self.stop();
+        self.resume();
+    }
+
+    pub fn crash_and_restart(&mut self) {
+        self.kill();
+        self.resume();
+    }
+
+    /// Runs a subcommand that takes `--url` against this server.
+    pub fn run(&self, arguments: &[&str]) -> Output {
+        cliffless().args(arguments).args(["--url", &self.http_url]).output().unwrap()
+    }
+
+    /// How many sealed partitions a signal has on disk.
+    pub fn sealed_partitions(&self, signal: crate::otlp::Signal) -> usize {
+        let is_sealed = |name: &str| {
+            let ends = name.split_once('-');
+            ends.is_some_and(|(a, b)| a.parse::<u64>().is_ok() && b.parse::<u64>().is_ok())
+        };
+        let entries = std::fs::read_dir(self.data_dir().join(signal.name())).unwrap().flatten();
+        entries.filter(|entry| is_sealed(&entry.file_name().to_string_lossy())).count()
+    }
+}
+
+impl Deref for Server {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+/// The binary, with none of the developer's own `CLIFFLESS_*` settings.
+fn cliffless() -> Command {
+    // With SIGXFSZ ignored, a limit on file size fails a write as a full disk does.
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"trap '' XFSZ; exec "$0" "$@""#, BINARY]);
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with("CLIFFLESS_") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// Starts a server that must fail, and returns the one line in which it says why.
+#[track_caller]
+pub fn refusal_to_start(data_dir: &Path, flags: &[&str]) -> String {
+    let mut process = Process::serve(data_dir, flags);
+    let printed: Vec<_> = process.stdout.recv_timeout(PATIENCE).into_iter().collect();
+    assert!(printed.is_empty(), "the server started: {printed:?}");
+    assert!(!process.wait().success());
+    let stderr = process.stderr();
+    assert!(stderr.starts_with("error: ") && stderr.lines().count() == 1, "{stderr}");
+    stderr
+}
+
+fn serve(data_dir: &Path, flags: &[String]) -> (Process, Client, Vec<String>) {
+    let process = Process::serve(data_dir, &Vec::from_iter(flags.iter().map(String::as_str)));
+    let mut banner = Vec::<String>::new();
+    while !banner.last().is_some_and(|line| line.trim_start().starts_with("Limits:")) {
+        banner.push(process.stdout.recv_timeout(PATIENCE).expect("the server starts"));
+    }
+    let url = |label| {
+        let line = banner.iter().find(|line| line.trim_start().starts_with(label));
+        line.and_then(|line| line.split_whitespace().last()).expect("a URL").to_owned()
+    };
+    let client = Client::new(url("HTTP:"), url("gRPC:"));
+    (process, client, banner)
+}
+
+struct Process {
+    child: Child,
+    stdout: mpsc::Receiver<String>,
+    stderr: Option<JoinHandle<io::Result<String>>>,
+}
+
+impl Process {
+    fn serve(data_dir: &Path, flags: &[&str]) -> Self {
+        let mut command = cliffless();
+        command.arg("serve").arg("--data-dir").arg(data_dir).args(flags);
+        for address in ["--http-addr", "--grpc-addr"] {
+            if !flags.contains(&address) {
+                command.args([address, "127.0.0.1:0"]);
+            }
+        }
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+
+        let (lines, stdout) = mpsc::channel();
+        let pipe = BufReader::new(child.stdout.take().unwrap());
+        thread::spawn(move || pipe.lines().map_while(Result::ok).try_for_each(|l| lines.send(l)));
+        let mut pipe = child.stderr.take().unwrap();
+        let stderr = thread::spawn(move || {
+            let mut text = String::new();
+            pipe.read_to_string(&mut text).map(|_| text)
+        });
+        Self { child, stdout, stderr: Some(stderr) }
+    }
+
+    fn wait(&mut self) -> ExitStatus {
+        eventually("the server exits", || self.child.try_wait().unwrap())
+    }
+
+    /// All that it logged. It must have exited.
+    fn stderr(&mut self) -> String {
+        self.stderr.take().and_then(|reader| reader.join().ok()?.ok()).unwrap_or_default()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only for a child that has already been reaped.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        let log = self.stderr();
+        if thread::panicking() {
+            eprintln!("server log:\n{log}");
+        } else {
+            // A panic that the server caught and answered is still a bug.
+            assert!(!log.contains("panicked"), "the server panicked:\n{log}");
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Bucket counts of both kinds of histogram, and Prometheus's quantiles of them.
+
+use std::collections::BTreeMap;
+
+use crate::otlp::{Buckets, ExponentialHistogramDataPoint, HistogramDataPoint};
+
+const FINEST_SCALE: i32 = 20;
+
+#[derive(Clone)]
+pub enum Counts {
+    /// By rising upper bound, of which the last is infinite.
+    Explicit(Vec<(f64, f64)>),
+    /// By sign and index. The zero bucket has the sign 0.
+    Exponential { scale: i32, zero_threshold: f64, counts: BTreeMap<(i32, i32), f64> },
+}
+
+impl Counts {
+    pub fn explicit(point: &HistogramDataPoint) -> Self {
+        let bounds = point.explicit_bounds.iter().copied().chain([f64::INFINITY]);
+        Self::Explicit(bounds.zip(point.bucket_counts.iter().map(|&n| n as f64)).collect())
+    }
+
+    pub fn exponential(point: &ExponentialHistogramDataPoint) -> Self {
+        let mut counts = BTreeMap::from([((0, 0), point.zero_count as f64)]);
+        for (sign, buckets) in [(-1, &point.negative), (1, &point.positive)] {
+            let Buckets { offset, bucket_counts } = buckets.clone().unwrap_or_default();
+            counts.extend((offset..).zip(bucket_counts).map(|(i, n)| ((sign, i), n as f64)));
+        }
+        // Without a count outside the zero bucket, a point coarsens nothing.
+        let scale = if point.count > point.zero_count { point.scale } else { FINEST_SCALE };
+        Self::Exponential { scale, zero_threshold: point.zero_threshold, counts }
+    }
+
+    /// `self + factor * other`.
+    pub fn plus(&self, factor: f64, other: &Self) -> Self {
+        match (self, other) {
+            (Self::Explicit(own), Self::Explicit(other)) => {
+                let mut all = own.clone();
+                all.extend(other.iter().map(|(bound, count)| (*bound, factor * count)));
+                all.sort_by(|a, b| a.0.total_cmp(&b.0));
+                let total = |same: &[(f64, f64)]| (same[0].0, same.iter().map(|one| one.1).sum());
+                Self::Explicit(all.chunk_by(|a, b| a.0 == b.0).map(total).collect())
+            }
+            (
+                Self::Exponential { scale: own_scale, counts: own, zero_threshold },
+                Self::Exponential { scale: other_scale, counts: other, .. },
+            ) => {
+                let (scale, mut counts) = (*own_scale.min(other_scale), BTreeMap::new());
+                for (factor, from, addends) in [(1.0, own_scale, own), (factor, other_scale, other)]
+                {
+                    for (&(sign, index), count) in addends {
+                        let bucket = (sign, index >> (from - scale));
+                        *counts.entry(bucket).or_default() += factor * count;
+                    }
+                }
+                Self::Exponential { scale, zero_threshold: *zero_threshold, counts }
+            }
+            _ => panic!("the workload gives each metric one kind of histogram"),
+        }
+    }
+
+    /// Whether these are the counts of `earlier` and perhaps more, in the same buckets.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        let bounds = |counts: &Self| match counts {
+            Self::Explicit(buckets) => buckets.iter().map(|(bound, _)| *bound).collect(),
+            Self::Exponential { .. } => Vec::new(),
+        };
+        bounds(self) == bounds(earlier)
+            && self.plus(-1.0, earlier).ascending().iter().all(|(count, _)| *count >= 0.0)
+    }
+
+    /// NaN if there are no observations.
+    pub fn quantile(&self, quantile: f64) -> f64 {
+        let buckets = self.ascending();
+        let rank = quantile * buckets.iter().map(|(count, _)| count).sum::<f64>();
+        let mut below = 0.0;
+        for (count, bucket) in buckets {
+            if count > 0.0 && below + count >= rank {
+                let fraction = (rank - below) / count;
+                return match bucket {
+                    Bucket::Linear(lower, upper) => lower + (upper - lower) * fraction,
+                    Bucket::Logarithmic(lower, upper) => lower * (upper / lower).powf(fraction),
+                };
+            }
+            below += count;
+        }
+        f64::NAN
+    }
+
+    fn ascending(&self) -> Vec<(f64, Bucket)> {
+        match self {
+            Self::Explicit(buckets) => {
+                let lowers = buckets.iter().take(1).map(|(first, _)| first.min(0.0));
+                let lowers = lowers.chain(buckets.iter().map(|(bound, _)| *bound));
+                let bucket = |(lower, &(upper, count)): (f64, &(f64, f64))| {
+                    (count, Bucket::Linear(lower, if upper.is_finite() { upper } else { lower }))
+                };
+                lowers.zip(buckets).map(bucket).collect()
+            }
+            Self::Exponential { scale, zero_threshold, counts } => {
+                let bound = |index: i32| (f64::from(index) * f64::from(-scale).exp2()).exp2();
+                // The zero bucket reaches only towards a side that has observations.
+                let has = |side: i32| counts.iter().any(|(key, n)| key.0 == side && *n > 0.0);
+                let edge = |side: i32| if has(-side) && !has(side) { 0.0 } else { *zero_threshold };
+                let mut keys = Vec::from_iter(counts.keys().copied());
+                keys.sort_by_key(|&(sign, index)| (sign, sign * index));
+                let bucket = |(sign, index)| match sign {
+                    -1 => Bucket::Logarithmic(-bound(index + 1), -bound(index)),
+                    0 => Bucket::Linear(-edge(-1), edge(1)),
+                    _ => Bucket::Logarithmic(bound(index), bound(index + 1)),
+                };
+                keys.into_iter().map(|key| (counts[&key], bucket(key))).collect()
+            }
+        }
+    }
+}
+
+/// A bucket's lower and upper bound, and how observations are taken to spread between them.
+enum Bucket {
+    Linear(f64, f64),
+    Logarithmic(f64, f64),
+}
