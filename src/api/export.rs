@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -13,7 +12,7 @@ use http_body_util::channel::{Channel, Sender};
 use tokio::runtime::Handle;
 
 use super::params::Fallback;
-use super::{ApiError, CancelOnDrop, Params};
+use super::{Api, ApiError, CancelOnDrop, Params};
 use crate::model::{Batch, Deadline, Selection, Signal};
 use crate::otlp;
 use crate::storage::StorageEngine;
@@ -26,17 +25,15 @@ const STALL_MAX: Duration = Duration::from_secs(300);
 
 type Failure = Box<dyn Error + Send + Sync>;
 
-pub fn export(
-    engine: Arc<dyn StorageEngine>,
-    signal: Signal,
-    mut params: Params,
-) -> Result<Response, ApiError> {
+pub async fn export(api: &Api, signal: Signal, mut params: Params) -> Result<Response, ApiError> {
     let selection = params.subject(Fallback::AllTime)?.of(signal);
     params.finish()?;
+    let (engine, turn) = (api.engine.clone(), api.wait_for(&api.export_turns).await?);
     let (mut sender, lines) = Channel::<Bytes, Failure>::new(2);
     let cancel = CancelOnDrop(Deadline::never());
     let deadline = cancel.0.clone();
     tokio::task::spawn_blocking(move || {
+        let _turn = turn;
         if let Err(failure) = send_all(&*engine, &selection, &deadline, &mut sender) {
             if deadline.check().is_ok() {
                 tracing::warn!("an export was broken off: {failure}");

@@ -15,7 +15,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use serde::Serialize;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 
@@ -27,6 +27,8 @@ use crate::query::Queries;
 use crate::storage::{Durability, ReadError, StorageEngine};
 
 const PREFIX: &str = "/api/v1/";
+/// One for each signal, and a spare.
+const EXPORTS_MAX: usize = 4;
 
 pub struct Api {
     engine: Arc<dyn StorageEngine>,
@@ -34,6 +36,8 @@ pub struct Api {
     query_timeout: Duration,
     /// Queries beyond these wait their turn, within their timeout.
     turns: Arc<Semaphore>,
+    /// Apart, as an export lasts as long as its client takes to read it.
+    export_turns: Arc<Semaphore>,
 }
 
 /// Cancels a query when its request is dropped, which is how a client's leaving shows.
@@ -57,6 +61,7 @@ impl Api {
             ingest,
             query_timeout,
             turns: Arc::new(Semaphore::new(query_concurrency)),
+            export_turns: Arc::new(Semaphore::new(EXPORTS_MAX)),
         })
     }
 
@@ -83,13 +88,16 @@ impl Api {
         Router::new().fallback(otlp).with_state(self.clone())
     }
 
+    async fn wait_for(&self, turns: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, ApiError> {
+        let turn = tokio::time::timeout(self.query_timeout, turns.clone().acquire_owned()).await;
+        Ok(turn.ok().and_then(Result::ok).ok_or(ReadError::from(Stopped::TimedOut))?)
+    }
+
     /// Runs a page off the async threads.
     async fn run(&self, page: pages::Page) -> Result<Response, ApiError> {
         let deadline = Deadline::after(self.query_timeout);
         let _cancel = CancelOnDrop(deadline.clone());
-        let turn =
-            tokio::time::timeout(self.query_timeout, self.turns.clone().acquire_owned()).await;
-        let turn = turn.map_err(|_| ReadError::from(Stopped::TimedOut))?;
+        let turn = self.wait_for(&self.turns).await?;
         let engine = self.engine.clone();
         let work = tokio::task::spawn_blocking(move || {
             let _turn = turn;
@@ -112,7 +120,7 @@ async fn query(State(api): State<Arc<Api>>, request: Request) -> Result<Response
         return status(api).await;
     }
     if let Some(Ok(signal)) = route.strip_prefix("export/").map(str::parse) {
-        return export::export(api.engine.clone(), signal, params);
+        return export::export(&api, signal, params).await;
     }
     let page = pages::prepare(route, &mut params)?.ok_or_else(|| ApiError::no_route(path))?;
     params.finish()?;

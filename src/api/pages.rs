@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::params::Fallback::{self, AllTime, LastHour};
+use super::params::Fallback::{AllTime, LastHour};
 use super::{ApiError, Params, syntax};
-use crate::model::{Direction, Filter, Nanos, Signal, TraceId};
+use crate::model::{Direction, Filter, Nanos, Signal, TimeRange, TraceId};
 use crate::otlp;
 use crate::query::{Queries, Subject};
 
@@ -53,7 +53,7 @@ fn services(params: &mut Params) -> Result<Page> {
 
 fn overview(params: &mut Params) -> Result<Page> {
     let subject = params.subject_without_attributes(LastHour)?;
-    let step = params.step(&subject)?;
+    let step = params.step(subject.range)?;
     page(move |queries| queries.overview(&subject, step))
 }
 
@@ -68,14 +68,14 @@ fn endpoint_chart(params: &mut Params) -> Result<Page> {
     let subject = params.subject(LastHour)?;
     let metric = params.choice("metric")?.unwrap_or_default();
     let top = params.number("top", 1..=TOP_MAX)?.unwrap_or(TOP_DEFAULT);
-    let step = params.step(&subject)?;
+    let step = params.step(subject.range)?;
     page(move |queries| queries.endpoint_chart(&subject, metric, top, step))
 }
 
 fn exceptions(params: &mut Params) -> Result<Page> {
     let mut subject = params.subject(LastHour)?;
     let (search, paging) = (params.search()?, params.paging(&mut subject)?);
-    let step = params.step(&subject)?;
+    let step = params.step(subject.range)?;
     page(move |queries| queries.exceptions(&subject, search.as_ref(), step, &paging))
 }
 
@@ -110,25 +110,28 @@ fn trace(text: &str) -> Result<Page> {
     }))
 }
 
-/// The filters that `logs` and `logs/volume` share. `by_trace` is the range for one trace's logs.
-fn log_subject(params: &mut Params, by_trace: Fallback) -> Result<Subject> {
+/// The filters that `logs` and `logs/volume` share.
+fn log_subject(params: &mut Params) -> Result<Subject> {
     let trace = params.parsed("trace_id")?.map(|id| Filter::trace_ids(&[id]));
     let severity = params.with("min_severity", syntax::severity)?.map(Filter::MinSeverity);
     let search = params.search()?.map(Filter::BodyContains);
-    let subject = params.subject(if trace.is_some() { by_trace } else { LastHour })?;
+    let subject = params.subject(if trace.is_some() { AllTime } else { LastHour })?;
     Ok(subject.and(trace).and(severity).and(search))
 }
 
 fn logs(params: &mut Params) -> Result<Page> {
-    let mut subject = log_subject(params, AllTime)?;
+    let mut subject = log_subject(params)?;
     let direction: Direction = params.choice("direction")?.unwrap_or_default();
     let paging = params.paging(&mut subject)?;
     page(move |queries| queries.logs(&subject, direction, &paging))
 }
 
 fn log_volume(params: &mut Params) -> Result<Page> {
-    let subject = log_subject(params, LastHour)?;
-    let step = params.step(&subject)?;
+    let subject = log_subject(params)?;
+    // One trace's logs fill few buckets, however many there are.
+    let of_trace = |filter: &&Filter| matches!(filter, Filter::TraceIds(_));
+    let sparse = subject.range == TimeRange::ALL && subject.filter.conjuncts().iter().any(of_trace);
+    let step = params.step(if sparse { TimeRange::at(0) } else { subject.range })?;
     page(move |queries| queries.log_volume(&subject, step))
 }
 
@@ -144,7 +147,7 @@ fn metric_chart(params: &mut Params) -> Result<Page> {
     if names.is_empty() {
         return Err(ApiError::bad("name", "is required; the route `metrics` lists the names"));
     }
-    let (agg, step) = (params.choice("agg")?.unwrap_or_default(), params.step(&subject)?);
+    let (agg, step) = (params.choice("agg")?.unwrap_or_default(), params.step(subject.range)?);
     page(move |queries| queries.metric_chart(&subject, &names, agg, &by, step))
 }
 

@@ -134,13 +134,13 @@ impl Params {
         Ok(paging)
     }
 
-    pub fn step(&mut self, subject: &Subject) -> Result<Nanos> {
+    pub fn step(&mut self, range: TimeRange) -> Result<Nanos> {
         let Some(step) = self.with("step", syntax::duration)? else {
-            return Ok(query::default_step(subject.range));
+            return Ok(query::default_step(range));
         };
         if step == 0 || step % MILLISECOND != 0 {
             Err(ApiError::bad("step", "must be a whole number of milliseconds, and at least 1ms"))
-        } else if subject.range.length() / step > BUCKETS_MAX {
+        } else if range.length() / step > BUCKETS_MAX {
             let problem =
                 format!("gives over {BUCKETS_MAX} buckets; lengthen it, or narrow the range");
             Err(ApiError::bad("step", problem))

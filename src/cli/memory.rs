@@ -12,6 +12,7 @@ pub struct Budget {
     pub gate: usize,
     /// Up to three per signal are open: two that wait to be sealed, and the head.
     pub partition: usize,
+    pub record: usize,
     pub database: usize,
     pub cache: usize,
     pub query: usize,
@@ -24,6 +25,7 @@ impl Budget {
         Self {
             gate: limit / 4,
             partition: limit / 32,
+            record: limit / 32,
             database: limit / 2,
             cache: limit / 16,
             query: limit / 4,

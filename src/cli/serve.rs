@@ -166,6 +166,7 @@ impl Args {
             wait: *self.ingest_wait,
             gate_bytes: budget.gate,
             request_bytes: self.max_request_size,
+            record_bytes: budget.record,
             group_bytes: partition_bytes / 32,
             decoder_cache_bytes: budget.decoders / threads,
             threads,

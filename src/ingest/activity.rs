@@ -89,7 +89,11 @@ impl Activity {
         if earlier.is_none() && now.abs_diff(state.last_logged) >= LOG_INTERVAL as u64 {
             state.last_logged = now;
             drop(state);
-            tracing::warn!(reason, "telemetry was not stored: {}", message.escape_debug());
+            tracing::warn!(
+                reason,
+                "telemetry was not stored: {}",
+                message.replace(char::is_control, " ")
+            );
         }
     }
 

@@ -36,6 +36,8 @@ pub struct Limits {
     pub gate_bytes: usize,
     /// For one request, once inflated.
     pub request_bytes: usize,
+    /// For one record, as it is stored.
+    pub record_bytes: usize,
     /// For one commit. A larger request goes by itself.
     pub group_bytes: usize,
     /// For the streams that one decoder remembers.
@@ -188,8 +190,9 @@ impl Ingest {
         }
 
         let idle = self.idle_decoders[signal].lock().pop();
-        let mut decoder =
-            idle.unwrap_or_else(|| Decoder::new(signal, self.limits.decoder_cache_bytes));
+        let mut decoder = idle.unwrap_or_else(|| {
+            Decoder::new(signal, self.limits.decoder_cache_bytes, self.limits.record_bytes)
+        });
         let (mut room, mut decoded_bytes) = (Ok(()), 0);
         let decoded = decoder.decode(&bytes[start..], time::now(), &mut |size| {
             (room, decoded_bytes) = (permit.grow_to(bytes.len() + size), size);

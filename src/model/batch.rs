@@ -124,6 +124,12 @@ impl Batch {
             + size_of_val(&self.trace_id[..])
     }
 
+    /// The size once each row has its own copy of its stream, as it has in an answer.
+    pub fn expanded_bytes(&self) -> usize {
+        let streams = (0..self.len()).map(|row| self.stream_of(row).attributes.0.len());
+        self.bytes() + streams.sum::<usize>()
+    }
+
     #[inline]
     pub fn stream_of(&self, row: usize) -> &Arc<Stream> {
         &self.streams[self.stream[row] as usize]

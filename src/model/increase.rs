@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::details::{self, PointDetails};
 use super::time::HOUR;
-use super::{Batch, Histogram, Nanos};
+use super::{Batch, Histogram, MetricKind, Nanos};
 
 /// How far back a cumulative point looks for the one before it.
 pub const LOOKBACK: Nanos = HOUR;
@@ -65,7 +65,12 @@ impl Sample {
             let point: PointDetails = details::parse(batch.details.get(row));
             let exact = point.exact_int.map(i128::from).or(point.exact_count.map(i128::from));
             sample.rounding = exact.map_or(0, |exact| (exact - amount as i128) as i16);
-            sample.total.observed_sum = point.sum.unwrap_or_default().0;
+            sample.total.observed_sum = match point.sum {
+                Some(sum) => sum.0,
+                // A summary's sum is not optional, so one that is left out is zero.
+                None if metric.kind == MetricKind::Summary => 0.0,
+                None => f64::NAN,
+            };
             sample.total.histogram = Histogram::of_point(metric, &point).map(Box::new);
         }
         amount.is_finite().then_some(sample)

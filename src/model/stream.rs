@@ -140,6 +140,7 @@ pub struct Source {
     pub service: Arc<str>,
     /// Tells sources apart as they were sent.
     pub identity: u128,
+    pub stored_bytes: usize,
     /// Its share of a series' id.
     canonical: u128,
 }
@@ -149,19 +150,21 @@ impl Source {
         let resource_pairs = resource.parse();
         let service = resource_pairs.get("service.name").map(Value::to_text).unwrap_or_default();
         let service = if service.is_empty() { "unknown_service".into() } else { service.into() };
-        let identity = hash(&[resource.0.as_bytes(), details::to_stored(&scope).as_bytes()]);
+        let stored_scope = details::to_stored(&scope);
+        let identity = hash(&[resource.0.as_bytes(), stored_scope.as_bytes()]);
+        let stored_bytes = resource.0.len() + stored_scope.len();
         let canonical = hash(&[
             &hash_canonical(&resource_pairs),
             scope.name.as_bytes(),
             scope.version.as_bytes(),
             &hash_canonical(&scope.attributes.parse()),
         ]);
-        Self { resource, resource_pairs, scope, service, identity, canonical }
+        Self { resource, resource_pairs, scope, service, identity, stored_bytes, canonical }
     }
 
     /// About what it takes in memory.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + 4 * self.resource.0.len() + self.scope.attributes.0.len()
+        size_of::<Self>() + 2 * self.stored_bytes + 64 * self.resource_pairs.0.len()
     }
 }
 

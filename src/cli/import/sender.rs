@@ -136,7 +136,7 @@ pub(super) fn locate(
     requests: &[Request],
     rejected: u64,
 ) -> Option<Vec<(Place, &'static str, u64)>> {
-    let mut decoder = Decoder::new(signal, BATCH_BYTES);
+    let mut decoder = Decoder::new(signal, BATCH_BYTES, usize::MAX);
     let mut rejections = Vec::new();
     for Request { place, protobuf, .. } in requests {
         let reasons = decoder.decode(protobuf, 0, &mut |_| true).ok()?.rejected;

@@ -52,6 +52,7 @@ impl Request<'_> {
             details.invalid_span_id = Hex(span_bytes.to_vec());
         }
         let (body, text) = self.body(body)?;
+        self.check_size(self.own.len() + text.len())?;
         let (has_time, has_observed_time) = (own_time != 0, observed != 0);
 
         self.key_bytes(severity_text);

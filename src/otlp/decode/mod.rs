@@ -61,6 +61,7 @@ pub struct Decoder {
     splitter: Splitter,
     cache_bytes: usize,
     cache_bytes_max: usize,
+    record_bytes_max: usize,
     /// Counts requests.
     generation: u64,
 }
@@ -74,7 +75,7 @@ struct Known<T> {
 }
 
 impl Decoder {
-    pub fn new(signal: Signal, cache_bytes_max: usize) -> Self {
+    pub fn new(signal: Signal, cache_bytes_max: usize, record_bytes_max: usize) -> Self {
         Self {
             signal,
             sources: HashMap::default(),
@@ -82,6 +83,7 @@ impl Decoder {
             splitter: Splitter::default(),
             cache_bytes: 0,
             cache_bytes_max,
+            record_bytes_max,
             generation: 0,
         }
     }
@@ -179,7 +181,12 @@ impl Request<'_> {
         }
         let origin = match self.source(resource, scope) {
             Ok(source) => Ok(source),
-            Err(Fault::Record(reason)) => Err(reason),
+            Err(Fault::Record(reason)) => {
+                // Nothing is kept, but charging for the work stops a request that repeats it.
+                self.stream_bytes += 16 * resource.header_bytes();
+                self.account()?;
+                Err(reason)
+            }
             Err(Fault::Request(error)) => return Err(error),
         };
         records.try_for_each(|record| match self.decoder.signal {
@@ -201,6 +208,7 @@ impl Request<'_> {
         }
         let mut values = Values::default();
         let source = Arc::new(source::decode(&mut values, resource, scope)?);
+        self.check_size(source.stored_bytes)?;
         let repaired_strings = values.repaired_strings;
         self.values.repaired_strings += repaired_strings;
         self.stream_bytes += source.bytes();
@@ -223,7 +231,7 @@ impl Request<'_> {
         self.own.clear();
         self.values.start_record();
         let outcome = match origin {
-            Ok(source) => decode(self, source, record),
+            Ok(source) => self.check_size(record.len()).and_then(|()| decode(self, source, record)),
             Err(reason) => Err(Fault::Record(reason)),
         };
         match outcome {
@@ -233,6 +241,13 @@ impl Request<'_> {
         }
         self.unaccounted_bytes += record.len() + 64;
         if self.unaccounted_bytes > ACCOUNTING_BYTES { self.account() } else { Ok(()) }
+    }
+
+    /// A database holds a value several times over while it compresses or returns it.
+    #[inline]
+    fn check_size(&self, bytes: usize) -> Result<()> {
+        const TOO_LARGE: &str = "it takes over 1/32 of --memory-limit; shorten it, or raise that";
+        if bytes > self.decoder.record_bytes_max { Err(Fault::Record(TOO_LARGE)) } else { Ok(()) }
     }
 
     fn account(&mut self) -> std::result::Result<(), DecodeError> {
@@ -322,6 +337,7 @@ impl Request<'_> {
             _ => splitter.shared_attributes(&descriptor, pairs, &mut values)?,
         };
         let value = Arc::new(Stream::new(signal, source.clone(), descriptor, attributes));
+        self.check_size(value.bytes)?;
         let (index, repaired_strings) = (self.streams.len() as u32, values.repaired_strings);
         self.values.repaired_strings += repaired_strings;
         self.stream_bytes += value.bytes;

@@ -117,6 +117,8 @@ impl Request<'_> {
         };
         point.validate(metric.descriptor.metric.kind)?;
         let time = row_time(point.time)?;
+        let details = point.details.as_deref().map(details::to_stored).unwrap_or_default();
+        self.check_size(details.len())?;
 
         self.key.extend(point.bounds.iter().flat_map(|bound| bound.0.to_le_bytes()));
         self.key_numbers([point.bounds.len() as u32, point.flags, point.number as u32]);
@@ -133,10 +135,7 @@ impl Request<'_> {
         batch.stream.push(stream);
         batch.start_time.push(point.start_time as i64);
         batch.value.push(point.value);
-        match &point.details {
-            Some(details) => batch.details.push(&details::to_stored(&**details)),
-            None => batch.details.push(""),
-        }
+        batch.details.push(&details);
         Ok(())
     }
 

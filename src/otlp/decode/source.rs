@@ -43,6 +43,10 @@ impl<'a> Envelope<'a> {
         let hash = xxh3_128(&header) ^ xxh3_128(schema_url).rotate_left(1);
         Ok(Self { fields: Fields(message), header, schema_url, hash, unknown_fields })
     }
+
+    pub fn header_bytes(&self) -> usize {
+        self.header.len() + self.schema_url.len()
+    }
 }
 
 pub fn decode(values: &mut Values, resource: &Envelope, scope: &Envelope) -> Result<Source> {

@@ -58,6 +58,9 @@ impl Request<'_> {
             details.invalid_parent_id = Hex(parent_id.to_vec());
         }
 
+        let details = details::to_stored(&details);
+        self.check_size(self.own.len() + details.len())?;
+
         self.key_bytes(name);
         let switches = u32::from(span.root) | u32::from(has_exception) << 1;
         self.key_numbers([span.kind as u32, span.status as u32, flags, switches]);
@@ -74,7 +77,7 @@ impl Request<'_> {
         batch.trace_id.push(trace_id);
         batch.span_id.push(span_id.0);
         batch.parent_id.push(parent.0);
-        batch.details.push(&details::to_stored(&details));
+        batch.details.push(&details);
         Ok(())
     }
 

@@ -26,6 +26,7 @@ pub struct DuckDb {
 struct Pool {
     root: Mutex<Connection>,
     idle: Mutex<Vec<Connection>>,
+    memory_limit: usize,
 }
 
 impl DuckDb {
@@ -49,10 +50,9 @@ impl DuckDb {
         let root = Connection::open_in_memory_with_flags(settings)?;
         root.execute_batch("PRAGMA disable_checkpoint_on_shutdown")?;
         let version = root.version()?.trim_start_matches('v').to_owned();
-        Ok(Self {
-            pool: Arc::new(Pool { root: Mutex::new(root), idle: Mutex::default() }),
-            version,
-        })
+        let memory_limit = options.database_bytes;
+        let pool = Pool { root: Mutex::new(root), idle: Mutex::default(), memory_limit };
+        Ok(Self { pool: Arc::new(pool), version })
     }
 }
 

@@ -93,6 +93,18 @@ impl AttachedWriter {
         // Dropping it would flush too, but lose the error.
         Ok(appender.flush()?)
     }
+
+    fn copy_to_parquet(&self, dir: &Path) -> Result<(), Fault> {
+        self.tables.iter().try_for_each(|table| {
+            let (database, file) = (&self.attachment.name, quote(&parquet_file(dir, table)?));
+            let table = table.name;
+            Ok(self.connection.execute_batch(&format!(
+                "COPY {database}.{table} TO {file} (
+                    FORMAT parquet, PARQUET_VERSION v2, COMPRESSION zstd, COMPRESSION_LEVEL 1,
+                    ROW_GROUP_SIZE {BLOCK_ROWS_MAX}, WRITE_BLOOM_FILTER false)"
+            ))?)
+        })
+    }
 }
 
 impl Writer for AttachedWriter {
@@ -113,6 +125,10 @@ impl Writer for AttachedWriter {
         Ok(self.connection.execute_batch(&attachment.attach_sql)?)
     }
 
+    fn checkpoint(&mut self) -> Result<(), Fault> {
+        Ok(self.connection.execute_batch(&format!("CHECKPOINT {}", self.attachment.name))?)
+    }
+
     fn count(&mut self, table: &Table) -> Result<u32, Fault> {
         let sql = format!("SELECT count(*) FROM {}.{}", self.attachment.name, table.name);
         Ok(self.connection.query_row(&sql, [], |row| row.get(0))?)
@@ -123,15 +139,20 @@ impl Writer for AttachedWriter {
     }
 
     fn seal(&mut self, dir: &Path) -> Result<(), Fault> {
-        self.tables.iter().try_for_each(|table| {
-            Ok(self.connection.execute_batch(&format!(
-                "COPY {}.{} TO {} (FORMAT parquet, PARQUET_VERSION v2, COMPRESSION zstd,
-                    COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {BLOCK_ROWS_MAX}, WRITE_BLOOM_FILTER false)",
-                self.attachment.name,
-                table.name,
-                quote(&parquet_file(dir, table)?),
-            ))?)
-        })
+        match self.copy_to_parquet(dir) {
+            // A row group of huge rows must be held whole. Failing would stop the signal for good.
+            Err(Fault(cause)) if cause.contains("Out of Memory") => {
+                let limit = self.attachment.pool.memory_limit;
+                let set = |bytes| {
+                    self.connection.execute_batch(&format!("SET memory_limit = '{bytes}B'"))
+                };
+                set(8 * limit)?;
+                let copied = self.copy_to_parquet(dir);
+                set(limit)?;
+                copied
+            }
+            outcome => outcome,
+        }
     }
 }
 

@@ -29,6 +29,9 @@ pub trait Writer: Send {
     /// Starts again from what the files hold, after a commit in doubt. Readers carry on.
     fn reopen(&mut self) -> Result<(), Fault>;
 
+    /// Writes what the log holds into the main file, and syncs that.
+    fn checkpoint(&mut self) -> Result<(), Fault>;
+
     fn count(&mut self, table: &Table) -> Result<u32, Fault>;
 
     /// Sees every commit that has returned, and outlives the writer.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::database::{CommitError, Writer};
+use super::database::{Append, CommitError, Writer};
 use super::dictionary::Dictionary;
 use super::files::{self, At};
 use super::partition::{Directory, Manifest, Partition, State};
@@ -24,6 +24,8 @@ pub struct Head {
     dictionary: Dictionary,
     /// A commit failed, so the files may hold more, and `dictionary` other, than `partition`.
     stale: bool,
+    /// The next commit may create the database's log, whose name must then be synced too.
+    may_create_log: bool,
 }
 
 impl Head {
@@ -31,7 +33,7 @@ impl Head {
         let dir = context.dir.of(signal).join(format!("head-{first_row:020}"));
         files::create_empty(&dir)?;
         let head = Self::open(context, signal, dir.clone(), first_row)?;
-        files::sync_all_in(&dir)?;
+        // The database has synced its own files. Opening one here would release its POSIX locks.
         fs::write(dir.join(READY_FILE), "").at(&dir)?;
         files::sync(&dir)?;
         files::sync_parent(&dir)?;
@@ -61,7 +63,13 @@ impl Head {
             reader: writer.reader(),
             dir: Directory::new(dir),
         };
-        let mut head = Self { writer, partition, dictionary: Dictionary::default(), stale: false };
+        let mut head = Self {
+            writer,
+            partition,
+            dictionary: Dictionary::default(),
+            stale: false,
+            may_create_log: true,
+        };
         head.load()?;
         Ok(head)
     }
@@ -92,6 +100,7 @@ impl Head {
     /// Finds out what a failed commit left on disk, if that is still unknown.
     pub fn refresh(&mut self) -> Result<(), Fault> {
         if self.stale {
+            self.may_create_log = true;
             self.writer.reopen()?;
             self.load()?;
         }
@@ -113,7 +122,7 @@ impl Head {
         }
         rows.streams = self.dictionary.streams.clone();
 
-        match self.writer.commit(&entries.with_rows(signal, &rows)) {
+        match self.commit(&entries.with_rows(signal, &rows)) {
             Ok(()) => {}
             Err(CommitError::RolledBack(fault)) => {
                 if let State::Open { streams, .. } = &self.partition.state {
@@ -124,8 +133,11 @@ impl Head {
             Err(CommitError::InDoubt(fault)) => {
                 self.stale = true;
                 self.refresh()?;
-                let landed = self.partition.manifest.row_ids().end > first_row;
-                return if landed { Ok(()) } else { Err(fault.into()) };
+                if self.partition.manifest.row_ids().end == first_row {
+                    return Err(fault.into());
+                }
+                // The rows are there, but perhaps only in the system's cache.
+                return Ok(self.writer.checkpoint()?);
             }
         }
         let manifest = &mut self.partition.manifest;
@@ -135,6 +147,14 @@ impl Head {
         manifest.last_arrival = arrival;
         manifest.bytes += self.dictionary.bytes - dictionary_bytes;
         absorb(&mut self.partition, &rows);
+        Ok(())
+    }
+
+    fn commit(&mut self, appends: &[Append]) -> Result<(), CommitError> {
+        self.writer.commit(appends)?;
+        if std::mem::take(&mut self.may_create_log) {
+            files::sync(&self.partition.dir.path).map_err(CommitError::InDoubt)?;
+        }
         Ok(())
     }
 }

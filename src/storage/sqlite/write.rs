@@ -129,6 +129,12 @@ impl Writer for FileWriter {
         Ok(())
     }
 
+    fn checkpoint(&mut self) -> Result<(), Fault> {
+        let busy =
+            self.connection.query_row("PRAGMA wal_checkpoint(FULL)", [], |row| row.get(0))?;
+        if busy { Err(Fault::new("a reader holds up the checkpoint")) } else { Ok(()) }
+    }
+
     fn count(&mut self, table: &Table) -> Result<u32, Fault> {
         let sql = format!("SELECT coalesce(max(rowid), 0) FROM {}", table.name);
         Ok(self.connection.query_row(&sql, [], |row| row.get(0))?)
@@ -144,10 +150,7 @@ impl Writer for FileWriter {
         if sealed == self.path {
             return Ok(());
         }
-        let checkpoint = "PRAGMA wal_checkpoint(FULL)";
-        if self.connection.query_row(checkpoint, [], |row| row.get::<_, bool>(0))? {
-            return Err(Fault::new("a reader holds up the checkpoint"));
-        }
+        self.checkpoint()?;
         // Some file systems have no hard links.
         let linked = fs::hard_link(&self.path, &sealed);
         linked.or_else(|_| fs::copy(&self.path, &sealed).map(drop)).map_err(Fault::new)

@@ -10,6 +10,7 @@ conformance!(
     counters_give_no_negative_rate_and_no_spike,
     a_point_with_no_recorded_value_is_a_gap,
     histograms_interpolate_and_merge_across_scales,
+    an_absent_sum_is_not_zero,
 );
 
 /// Expects one series, with these values at these minutes after [`T0`] and nothing else.
@@ -131,4 +132,11 @@ fn histograms_interpolate_and_merge_across_scales(engine: Engine) {
         assert_chart(server, "name=explicit&agg=p99", &[(0, 20.0)]);
         assert_chart(server, "name=explicit&agg=avg", &[(0, 15.0)]);
     });
+}
+
+fn an_absent_sum_is_not_zero(engine: Engine) {
+    let point = HistogramDataPoint { time_unix_nano: T0, count: 4, ..Default::default() };
+    let server = Server::start(engine);
+    server.store(&records([histogram("sizes", DELTA, point)]));
+    assert_chart(&server, "name=sizes&agg=avg", &[(0, GAP)]);
 }

@@ -1,3 +1,5 @@
+use std::sync::atomic::AtomicUsize;
+
 use super::tally::Tally;
 use super::{Query, Result};
 use crate::model::{Aggregate, Aggregation, Filter, Measure, Selection};
@@ -15,10 +17,11 @@ impl Query<'_> {
             vec![self.increases(aggregation, &selection)?]
         } else {
             let columns = Tally::columns(aggregation.measure);
+            let bytes = AtomicUsize::new(0);
             let start = || Tally::new(aggregation);
             self.fold_rows(&selection, columns, start, |tally, batch| {
                 tally.add(&batch);
-                self.check_size(tally.bytes() * self.options.threads)
+                self.check_size(tally.add_growth_to(&bytes))
             })?
         };
         let mut aggregate = Aggregate::new();

@@ -52,8 +52,7 @@ impl Query<'_> {
         let (tally, series) = (Tally::new(aggregation), HashMap::default());
         let mut increases = Increases { from, tally, series, waiting_bytes: 0 };
         for (range, partition) in intervals {
-            self.deadline.check()?;
-            increases.credit_before(range.from);
+            increases.credit_before(range.from, self)?;
             let selection = Selection { range, ..selection.clone() };
             let Some(reading) = Reading::plan(partition, &selection)? else { continue };
             for batch in reading.batches(Tally::columns(Measure::Increase), self.deadline) {
@@ -61,7 +60,7 @@ impl Query<'_> {
                 self.check_size(increases.bytes())?;
             }
         }
-        increases.credit_before(Nanos::MAX);
+        increases.credit_before(Nanos::MAX, self)?;
         Ok(increases.tally)
     }
 }
@@ -88,7 +87,8 @@ impl Increases<'_> {
         }
     }
 
-    fn credit_before(&mut self, time: Nanos) {
+    fn credit_before(&mut self, time: Nanos, query: &Query) -> Result<()> {
+        let mut points = 0_usize;
         for Series { accumulation, previous, waiting } in self.series.values_mut() {
             waiting.sort_by_key(|point| (point.sample.time, point.id));
             let ready = waiting.partition_point(|point| point.sample.time < time);
@@ -100,8 +100,14 @@ impl Increases<'_> {
                     cell.increase.merge(&point.sample.increase(*accumulation, previous.as_ref()));
                 }
                 *previous = Some(point.sample);
+                points += 1;
+                if points.is_multiple_of(256) {
+                    query.deadline.check()?;
+                    query.check_size(self.tally.bytes())?;
+                }
             }
         }
+        Ok(query.deadline.check()?)
     }
 
     fn bytes(&mut self) -> usize {

@@ -56,7 +56,8 @@ impl Query<'_> {
         let found = self.fold_rows(&selection, Columns::ALL, Vec::new, |found, batch| {
             // Without the rest of its partition's streams.
             found.push(Batch::concat([&batch]));
-            self.check_size(bytes.fetch_add(batch.bytes(), Ordering::Relaxed) + batch.bytes())
+            let more = batch.expanded_bytes();
+            self.check_size(bytes.fetch_add(more, Ordering::Relaxed) + more)
         })?;
         let mut found = found.concat();
         found.sort_by_key(|batch| batch.id.first().copied());

@@ -10,7 +10,9 @@ use std::ops::Range;
 
 use super::reading::Reading;
 use super::{Query, Result};
-use crate::model::{Batch, Direction, Page, Position, RowId, Scan, Selection, Stopped, TimeRange};
+use crate::model::{
+    Batch, Columns, Direction, Page, Position, RowId, Scan, Selection, Stopped, TimeRange,
+};
 use crate::storage::ReadError;
 use crate::storage::partitioned::partition::Partition;
 
@@ -136,7 +138,12 @@ impl<'a> Search<'a> {
         if !found.is_empty() {
             self.rows = self.best_of(&Batch::concat(found.iter().chain([&self.rows])));
         }
-        query.check_size(self.rows.bytes())
+        if self.scan.columns != Columns::ALL {
+            return query.check_size(self.rows.bytes());
+        }
+        // Whole rows are shown with their resources.
+        let sources = (0..self.rows.len()).map(|row| self.rows.stream_of(row).source.bytes());
+        query.check_size(self.rows.expanded_bytes() + sources.sum::<usize>())
     }
 
     fn plan(&self, query: &Query, entries: &[Entry]) -> Result<Vec<(usize, Reading<'a>)>> {

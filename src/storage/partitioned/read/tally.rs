@@ -1,6 +1,7 @@
 //! Adds rows up into an aggregation's cells.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::HashMap;
 
@@ -150,6 +151,13 @@ impl<'a> Tally<'a> {
             self.measured = (groups.chain(cells).sum(), 0);
         }
         self.measured.0
+    }
+
+    /// Brings a total that several tallies share up to date with this one, and gives it.
+    pub fn add_growth_to(&mut self, total: &AtomicUsize) -> usize {
+        let before = self.measured.0;
+        let growth = self.bytes().wrapping_sub(before);
+        total.fetch_add(growth, Ordering::Relaxed).wrapping_add(growth)
     }
 
     pub fn merge_into(self, aggregate: &mut Aggregate) {

@@ -57,6 +57,10 @@ impl Writer for Faulty<Box<dyn Writer>> {
         self.strikes(Mishap::CannotReopen).and_then(|()| self.0.reopen())
     }
 
+    fn checkpoint(&mut self) -> Result<(), Fault> {
+        self.0.checkpoint()
+    }
+
     fn count(&mut self, table: &Table) -> Result<u32, Fault> {
         self.0.count(table)
     }

@@ -1,0 +1,59 @@
+//! Small inputs that would grow far beyond their size, in memory or in work.
+
+use crate::harness::*;
+use crate::otlp::build::*;
+use crate::otlp::*;
+
+conformance!(
+    a_record_that_grows_too_large_is_rejected_alone,
+    a_resource_counts_once_for_each_of_its_scopes,
+    a_page_counts_each_rows_resource,
+    a_duration_near_the_limit_is_a_bad_parameter,
+);
+
+const SMALL: &str = "--memory-limit 128MiB";
+
+/// Escaping makes six bytes of each of these. Such rows once left DuckDB unable to seal.
+fn a_record_that_grows_too_large_is_rejected_alone(engine: Engine) {
+    let mut server = Server::with_flags(engine, SMALL);
+    let controls = |bytes| vec![attr("junk", "\u{1}".repeat(bytes))];
+    let logs =
+        [1 << 20, 600 << 10].map(|bytes| LogRecord { attributes: controls(bytes), ..log("") });
+    let reply = server.send(Transport::Protobuf, &Request::of(&records(logs)));
+    assert!(reply.rejected == 1 && reply.message.contains("--memory-limit"), "{reply:?}");
+    server.restart();
+    assert_eq!(server.sealed_partitions(Signal::Logs), 1);
+    assert_eq!(server.export_all().len(), 1);
+}
+
+fn a_resource_counts_once_for_each_of_its_scopes(engine: Engine) {
+    use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
+    use opentelemetry_proto::tonic::logs::v1::{LogsData, ResourceLogs, ScopeLogs};
+    use prost::Message;
+
+    let server = Server::with_flags(engine, SMALL);
+    let scope = |number: u32| ScopeLogs {
+        scope: Some(InstrumentationScope { name: number.to_string(), ..Default::default() }),
+        log_records: vec![log("")],
+        ..Default::default()
+    };
+    let scope_logs = (0..1000).map(scope).collect();
+    let resource = ResourceLogs { resource: None, scope_logs, schema_url: "u".repeat(200_000) };
+    let body = LogsData { resource_logs: vec![resource] }.encode_to_vec();
+    let reply = server.send_bytes(Transport::Protobuf, Signal::Logs, Compression::Plain, &body);
+    assert_eq!(reply.status, 413, "{reply:?}");
+}
+
+fn a_page_counts_each_rows_resource(engine: Engine) {
+    let server = Server::with_flags(engine, SMALL);
+    let wide = origin(vec![attr("wide", "w".repeat(50_000))]);
+    server.store(&records_from(&wide, (0..1000).map(|_| log(""))));
+    let (status, answer) = server.try_get(Query::first_day("logs").with("limit", 1000));
+    assert_eq!((status, &answer["error"]["code"]), (422, &"query_too_large".into()));
+    assert_eq!(server.get(Query::first_day("logs"))["total"], 1000);
+}
+
+fn a_duration_near_the_limit_is_a_bad_parameter(engine: Engine) {
+    let query = Query::new("logs/volume").with("step", "18446744073709551615s1000ms");
+    assert_eq!(Server::start(engine).try_get(query).0, 400);
+}
