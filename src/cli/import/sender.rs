@@ -117,12 +117,12 @@ fn account(requests: &[Request], rejected: u64, message: &str, report: &mut Repo
         if !message.is_empty() {
             report.warn(message);
         }
-    } else if first.place == last.place {
-        report.reject(first.place, signal, rejected, message);
     } else if let Some(rejections) = locate(signal, requests, rejected) {
         for (place, reason, records) in rejections {
             report.reject(place, signal, records, reason);
         }
+    } else if first.place == last.place {
+        report.reject(first.place, signal, rejected, message);
     } else {
         report.reject(format!("{} to {}", first.place, last.place), signal, rejected, message);
     }
