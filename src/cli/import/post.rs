@@ -9,15 +9,12 @@ use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceResponse;
 use prost::Message;
 use ureq::Body;
 use ureq::http::Response;
-use ureq::http::header::{EXPECT, RETRY_AFTER};
+use ureq::http::header::RETRY_AFTER;
 
 use crate::cli::Failure;
 use crate::cli::client::{self, Client, PROTOBUF};
 use crate::model::Signal;
 
-/// A server that refuses a body unread may close the connection, and its answer is lost if we are
-/// still writing. A body too large for the socket's buffer therefore waits to be asked for.
-const UNASKED_BYTES_MAX: usize = 64 << 10;
 /// How long a server may be silent before it counts as hung.
 const SILENCE_MAX: Duration = Duration::from_secs(300);
 const BACKOFF_FIRST: Duration = Duration::from_millis(250);
@@ -81,15 +78,16 @@ impl Poster {
     }
 
     fn attempt(&self, signal: Signal, body: &[u8]) -> Result<Answer, Setback> {
-        let mut request =
-            self.client.post(&format!("/v1/{}", signal.name())).content_type(PROTOBUF);
-        if body.len() > UNASKED_BYTES_MAX {
-            request = request.header(EXPECT, "100-continue");
-        }
-        let config = request.config();
-        let config =
-            config.timeout_per_read(Some(SILENCE_MAX)).timeout_per_write(Some(SILENCE_MAX));
-        let response = config.build().send(body).map_err(|error| self.unanswered(&error))?;
+        let response = self
+            .client
+            .post(&format!("/v1/{}", signal.name()))
+            .content_type(PROTOBUF)
+            .config()
+            .timeout_per_read(Some(SILENCE_MAX))
+            .timeout_per_write(Some(SILENCE_MAX))
+            .build()
+            .send(body)
+            .map_err(|error| self.unanswered(&error))?;
         let status = response.status();
         let reason = |response| client::reason(response).unwrap_or_else(|| status.to_string());
         match status.as_u16() {
