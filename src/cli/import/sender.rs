@@ -32,6 +32,10 @@ impl<P: FnMut(Signal, &[u8], &Report) -> Result<Answer, Failure>> Sender<P> {
 
     /// Goes on past all faults but those that would fail every other request too.
     pub fn send_file(&mut self, documents: Documents, report: &mut Report) -> Result<(), Failure> {
+        let mut documents = documents.peekable();
+        if documents.peek().is_none() {
+            report.warn("it is empty");
+        }
         for document in documents {
             match document {
                 Ok(document) => {
