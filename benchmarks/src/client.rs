@@ -1,0 +1,208 @@
+//! Talks to a server, and keeps honest count of what became of each request.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use hdrhistogram::Histogram;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use ureq::Agent;
+
+use crate::probe::Question;
+use crate::profile::{Request, Signal};
+
+/// As long as OpenTelemetry's exporters wait.
+pub const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECTIONS_MAX: usize = 512;
+
+/// A request, gzipped.
+pub struct Payload {
+    pub signal: Signal,
+    pub rows: u64,
+    pub gzip: Vec<u8>,
+}
+
+impl Payload {
+    /// At gzip's fastest level, as the generator shares its cores with the server.
+    pub fn new(request: &Request) -> Self {
+        let buffer = Vec::with_capacity(request.protobuf.len() / 2);
+        let mut encoder = GzEncoder::new(buffer, Compression::fast());
+        let gzip = encoder.write_all(&request.protobuf).and_then(|()| encoder.finish());
+        Self {
+            signal: request.signal,
+            rows: request.rows,
+            gzip: gzip.expect("memory takes any write"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Acknowledged,
+    /// 503, with how long to wait. Nothing was stored.
+    Overloaded(Duration),
+    TimedOut,
+    /// Any other reply, a partial success included, or none.
+    Failed(String),
+}
+
+#[derive(Clone)]
+pub struct Client {
+    agent: Agent,
+    url: String,
+    ingest_token: Option<String>,
+    read_token: Option<String>,
+}
+
+impl Client {
+    pub fn new(url: &str, ingest_token: Option<String>, read_token: Option<String>) -> Self {
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .max_idle_connections(CONNECTIONS_MAX)
+            .max_idle_connections_per_host(CONNECTIONS_MAX);
+        let url = url.trim_end_matches('/').to_owned();
+        Self { agent: config.build().into(), url, ingest_token, read_token }
+    }
+
+    pub fn send(&self, payload: &Payload, timeout: Duration) -> Outcome {
+        let request = self.agent.post(format!("{}{}", self.url, payload.signal.path()));
+        let request = authorize(request, self.ingest_token.as_deref(), timeout)
+            .content_type("application/x-protobuf")
+            .header("content-encoding", "gzip");
+        let reply = request.send(&payload.gzip[..]).and_then(|mut response| {
+            let body = response.body_mut().read_to_vec()?;
+            let wait = response.headers().get("retry-after");
+            let wait = wait.and_then(|wait| wait.to_str().ok()?.parse().ok());
+            Ok((response.status().as_u16(), Duration::from_secs(wait.unwrap_or(1)), body))
+        });
+        // The three signals' replies are alike on the wire.
+        let whole = |body: &[u8]| {
+            let reply = ExportTraceServiceResponse::decode(body);
+            reply.is_ok_and(|reply| {
+                reply.partial_success.is_none_or(|part| part == Default::default())
+            })
+        };
+        match reply {
+            Ok((200, _, body)) if whole(&body) => Outcome::Acknowledged,
+            Ok((503, wait, _)) => Outcome::Overloaded(wait),
+            Ok((status, _, body)) => {
+                let text = String::from_utf8_lossy(&body).replace(char::is_control, "");
+                Outcome::Failed(format!("status {status}: {text:.300}"))
+            }
+            Err(ureq::Error::Timeout(_)) => Outcome::TimedOut,
+            Err(error) => Outcome::Failed(error.to_string()),
+        }
+    }
+
+    /// The answer's body, which is `null` for a 404. It is left unparsed, to stay out of timings.
+    pub fn fetch(&self, question: &Question, timeout: Duration) -> Result<Vec<u8>> {
+        let request = self.agent.get(format!("{}/api/v1/{}", self.url, question.route));
+        let request =
+            request.query_pairs(question.params.iter().map(|(name, value)| (name, value)));
+        let mut response = (authorize(request, self.read_token.as_deref(), timeout).call())
+            .with_context(|| format!("no answer from {}", self.url))?;
+        let body = response.body_mut().with_config().limit(1 << 30).read_to_vec()?;
+        match response.status().as_u16() {
+            200 => Ok(body),
+            404 => Ok(b"null".into()),
+            status => bail!("status {status}: {:.300}", String::from_utf8_lossy(&body)),
+        }
+    }
+
+    pub fn status(&self) -> Result<Value> {
+        let status: Value =
+            serde_json::from_slice(&self.fetch(&Question::new("status"), SEND_TIMEOUT)?)?;
+        if status["rows"].is_object() { Ok(status) } else { bail!("{} is not Cliffless", self.url) }
+    }
+}
+
+fn authorize<B>(
+    request: ureq::RequestBuilder<B>,
+    token: Option<&str>,
+    timeout: Duration,
+) -> ureq::RequestBuilder<B> {
+    let request = request.config().timeout_global(Some(timeout)).build();
+    match token {
+        Some(token) => request.header("authorization", format!("Bearer {token}")),
+        None => request,
+    }
+}
+
+/// What became of some requests.
+pub struct Ledger {
+    pub counts: Counts,
+    /// Of acknowledged requests.
+    pub latencies: Latencies,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub acknowledged_rows: u64,
+    pub acknowledged: u64,
+    pub overloaded: u64,
+    pub timed_out: u64,
+    pub failed: u64,
+    pub first_failure: Option<String>,
+}
+
+impl Counts {
+    pub fn errors(&self) -> u64 {
+        self.overloaded + self.timed_out + self.failed
+    }
+}
+
+impl Ledger {
+    pub fn new() -> Self {
+        Self { counts: Counts::default(), latencies: Latencies::new() }
+    }
+
+    pub fn record(&mut self, rows: u64, outcome: &Outcome, latency: Duration) {
+        let counts = &mut self.counts;
+        match outcome {
+            Outcome::Acknowledged => {
+                counts.acknowledged_rows += rows;
+                counts.acknowledged += 1;
+                self.latencies.record(latency);
+            }
+            Outcome::Overloaded(_) => counts.overloaded += 1,
+            Outcome::TimedOut => counts.timed_out += 1,
+            Outcome::Failed(cause) => {
+                counts.failed += 1;
+                counts.first_failure.get_or_insert_with(|| cause.clone());
+            }
+        }
+    }
+}
+
+pub struct Latencies(Histogram<u64>);
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Percentiles {
+    pub p50_ms: f64,
+    pub p95_ms: f64,
+    pub p99_ms: f64,
+    pub max_ms: f64,
+}
+
+impl Latencies {
+    pub fn new() -> Self {
+        const HOUR_MICROS: u64 = 3_600_000_000;
+        Self(Histogram::new_with_max(HOUR_MICROS, 3).expect("these bounds are valid"))
+    }
+
+    pub fn record(&mut self, latency: Duration) {
+        self.0.saturating_record(latency.as_micros() as u64);
+    }
+
+    pub fn percentiles(&self) -> Percentiles {
+        let [p50_ms, p95_ms, p99_ms, max_ms] =
+            [0.5, 0.95, 0.99, 1.0].map(|quantile| self.0.value_at_quantile(quantile) as f64 / 1e3);
+        Percentiles { p50_ms, p95_ms, p99_ms, max_ms }
+    }
+}

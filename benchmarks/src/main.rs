@@ -1,0 +1,46 @@
+//! Benchmarks for Cliffless, through its HTTP API alone. `docs/benchmarks.md` gives the method.
+
+mod client;
+mod cost;
+mod fill;
+mod interrupt;
+mod probe;
+mod profile;
+mod results;
+mod send;
+mod show;
+mod staircase;
+mod target;
+mod wire;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The server's allocator, so that the decoding yardstick is a fair one.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+#[command(version, about)]
+enum Command {
+    /// Send sample telemetry to a running server: a live stream, or history
+    Send(send::Args),
+    /// Fill a store level by level, and find the read cliff at which its pages stop loading
+    Staircase(staircase::Args),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let outcome = interrupt::install().and_then(|()| match command {
+        Command::Send(args) => send::run(&args),
+        Command::Staircase(args) => staircase::run(&args),
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! A question for the API, with the check of its answer.
+
+use std::fmt::{Debug, Display};
+
+use anyhow::{Context, Result, ensure};
+use chrono::{DateTime, SecondsFormat};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::profile::Nanos;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Question {
+    /// Under `/api/v1/`.
+    pub route: String,
+    pub params: Vec<(String, String)>,
+}
+
+type Check = Box<dyn Fn(&Value) -> Result<()> + Send + Sync>;
+
+pub struct Probe {
+    pub name: String,
+    pub question: Question,
+    check: Check,
+}
+
+impl Question {
+    pub fn new(route: impl Into<String>) -> Self {
+        Self { route: route.into(), params: Vec::new() }
+    }
+
+    pub fn with(mut self, name: &str, value: impl Display) -> Self {
+        self.params.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    pub fn during(self, from: Nanos, to: Nanos) -> Self {
+        self.with("from", rfc3339(from)).with("to", rfc3339(to))
+    }
+
+    /// `check` gets the answer's JSON, or `null` for a 404.
+    pub fn probe(
+        self,
+        name: impl Into<String>,
+        check: impl Fn(&Value) -> Result<()> + Send + Sync + 'static,
+    ) -> Probe {
+        Probe { name: name.into(), question: self, check: Box::new(check) }
+    }
+}
+
+impl Probe {
+    pub fn check(&self, answer: &Value) -> Result<()> {
+        ensure!(answer["partial"] != true, "the answer is partial");
+        (self.check)(answer)
+    }
+}
+
+pub fn rfc3339(time: Nanos) -> String {
+    DateTime::from_timestamp_nanos(time as i64).to_rfc3339_opts(SecondsFormat::Nanos, true)
+}
+
+pub fn list<'a>(object: &'a Value, field: &str) -> Result<&'a [Value]> {
+    Ok(object[field].as_array().with_context(|| format!("`{field}` is not a list"))?)
+}
+
+pub fn same<T: PartialEq<U> + Debug, U: Debug>(
+    what: impl Display,
+    got: T,
+    expected: U,
+) -> Result<()> {
+    ensure!(got == expected, "{what} is {got:?}, not {expected:?}");
+    Ok(())
+}
+
+/// What the API promises of a percentile.
+pub const PERCENTILE_ERROR: f64 = 0.01;
+/// What the API promises of a sum of floats.
+pub const SUM_ERROR: f64 = 1e-9;
+
+/// `error` is a fraction of `expected`.
+pub fn near(what: impl Display, got: &Value, expected: f64, error: f64) -> Result<()> {
+    let close = got.as_f64().is_some_and(|got| (got - expected).abs() <= error * expected.abs());
+    ensure!(close, "{what} is {got}, not {expected}");
+    Ok(())
+}
+
+/// Checks a chart's `points` against Unix milliseconds and values, in order.
+pub fn same_points(
+    what: impl Display,
+    got: &Value,
+    expected: &[(u64, f64)],
+    error: f64,
+) -> Result<()> {
+    let points = got.as_array().with_context(|| format!("{what} has no points"))?;
+    same(format_args!("the number of points of {what}"), points.len(), expected.len())?;
+    points.iter().zip(expected).try_for_each(|(point, (time, value))| {
+        same(format_args!("a time of {what}"), &point[0], time)?;
+        near(format_args!("{what} at {time}"), &point[1], *value, error)
+    })
+}

@@ -1,0 +1,136 @@
+//! Seeded telemetry, and the questions to which its maker knows the answers.
+//!
+//! A generator keeps exact tallies of what it has handed out. They share no code with the server,
+//! so a probe's check is a second opinion.
+
+mod classic;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use crate::probe::Probe;
+
+/// A duration, or a time since 1970.
+pub type Nanos = u64;
+
+pub const MILLISECOND: Nanos = 1_000_000;
+pub const SECOND: Nanos = 1_000 * MILLISECOND;
+pub const MINUTE: Nanos = 60 * SECOND;
+pub const HOUR: Nanos = 60 * MINUTE;
+pub const DAY: Nanos = 24 * HOUR;
+
+pub fn now() -> Nanos {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as Nanos
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Signal {
+    Spans,
+    Points,
+    Logs,
+}
+
+impl Signal {
+    pub const ALL: [Self; 3] = [Self::Spans, Self::Points, Self::Logs];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Spans => "spans",
+            Self::Points => "points",
+            Self::Logs => "logs",
+        }
+    }
+
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Spans => "/v1/traces",
+            Self::Points => "/v1/metrics",
+            Self::Logs => "/v1/logs",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    /// One service with uniform, independent choices, as in the published study
+    Classic,
+    /// Twenty services with real systems' skew, variety and disorder
+    Fleet,
+}
+
+/// Where rows' times come from.
+#[derive(Clone, Copy, Debug)]
+pub enum Clock {
+    /// The time of each request, less this much.
+    Wall { behind: Nanos },
+    /// From `start`, at a steady pace, however fast the rows are taken.
+    Simulated { start: Nanos, rows_per_second: f64 },
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub signal: Signal,
+    pub seed: u64,
+    pub clock: Clock,
+    /// The ascending row counts at which probes will be asked for. With none, nothing is tallied.
+    pub levels: Vec<u64>,
+    /// How many times each level is probed.
+    pub repeats: usize,
+}
+
+/// An OTLP export request.
+pub struct Request {
+    pub signal: Signal,
+    pub rows: u64,
+    pub protobuf: Vec<u8>,
+}
+
+pub trait Generator: Send {
+    /// From 1 to `rows_max` rows that it has never given before.
+    fn request(&mut self, rows_max: u64) -> Request;
+
+    /// Call when exactly one of the plan's levels of rows has been given and stored. Each `repeat`
+    /// gives the same probes, by name and in order, over ranges that differ a little.
+    fn probes(&self, repeat: usize) -> Vec<Probe>;
+}
+
+impl Profile {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Fleet => "fleet",
+        }
+    }
+
+    /// The clock of a staircase. Its rows end before live ones begin, so that a load which runs
+    /// beside the probes does not change their answers.
+    pub fn history(self, rows: u64) -> Clock {
+        const FLEET_ROWS_PER_SECOND: u64 = 386;
+        match self {
+            Self::Classic => Clock::Wall { behind: DAY },
+            Self::Fleet => Clock::Simulated {
+                start: now() - (rows / FLEET_ROWS_PER_SECOND * SECOND).max(30 * DAY) - DAY,
+                rows_per_second: FLEET_ROWS_PER_SECOND as f64,
+            },
+        }
+    }
+
+    pub fn generator(self, plan: &Plan) -> Box<dyn Generator> {
+        classic::generator(plan)
+    }
+}
+
+impl Clock {
+    /// The time once `rows` rows have been made.
+    pub fn after(self, rows: u64) -> Nanos {
+        match self {
+            Self::Wall { behind } => now() - behind,
+            Self::Simulated { start, rows_per_second } => {
+                start + (rows as f64 / rows_per_second * SECOND as f64) as Nanos
+            }
+        }
+    }
+}
