@@ -17,7 +17,7 @@ conformance!(
     sigterm_drains_and_exits_with_success,
     a_kill_loses_nothing_acknowledged,
     a_port_in_use_is_named,
-    a_locked_or_unwritable_directory_is_named,
+    a_locked_unwritable_or_foreign_directory_is_named,
     a_directory_keeps_its_engine_and_format,
 );
 
@@ -118,12 +118,14 @@ fn a_port_in_use_is_named(engine: Engine) {
     }
 }
 
-fn a_locked_or_unwritable_directory_is_named(engine: Engine) {
+fn a_locked_unwritable_or_foreign_directory_is_named(engine: Engine) {
     let server = Server::start(engine);
     // Permissions would not stop root, but nobody can make a directory inside a file.
     let file = tempfile::NamedTempFile::new().unwrap();
-    for directory in [server.data_dir(), file.path().into(), file.path().join("data")] {
-        let error = refusal_to_start(&directory, &["--engine", engine.0]);
+    let foreign = tempfile::tempdir().unwrap();
+    std::fs::write(foreign.path().join("notes.txt"), "not telemetry").unwrap();
+    for directory in [&server.data_dir(), file.path(), &file.path().join("data"), foreign.path()] {
+        let error = refusal_to_start(directory, &["--engine", engine.0]);
         assert!(error.contains(directory.to_str().unwrap()), "{error}");
     }
 

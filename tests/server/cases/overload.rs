@@ -91,7 +91,7 @@ fn a_full_gate_refuses_both_transports_with_advice_to_retry(engine: Engine) {
 fn health_and_queries_do_not_wait_behind_a_full_gate(engine: Engine) {
     let server = Server::with_flags(engine, "--ingest-concurrency 1 --ingest-wait 10m");
     under_load(&server, || {
-        // Had they joined the line, they would be counted among those admitted.
+        // Anything that had stood in line would find, afterwards, that the line had moved.
         let gate = || server.get("status")["gate"].clone();
         eventually("all are answered while one request holds the gate and others wait", || {
             let before = gate();

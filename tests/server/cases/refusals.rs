@@ -8,10 +8,12 @@ use crate::otlp::*;
 
 conformance!(
     an_invalid_record_is_rejected_alone,
+    a_record_of_too_many_parts_is_rejected_alone,
     a_body_with_no_known_record_gets_a_warning,
     undecodable_bodies_are_refused,
     wrong_addresses_and_headers_are_explained,
     the_size_limit_applies_before_and_after_inflating,
+    the_memory_limit_bounds_requests_too,
     values_nest_only_so_deep,
 );
 
@@ -56,6 +58,14 @@ fn an_invalid_record_is_rejected_alone(engine: Engine) {
     assert_same_records(&server.export_all(), &stored);
     let rejected = fields!(spans: 21, logs: 3, points: 21);
     fields!(ingest: fields!(rejected: rejected)).assert(&server.get("status"));
+}
+
+fn a_record_of_too_many_parts_is_rejected_alone(engine: Engine) {
+    let server = Server::start(engine);
+    let logs = records([log("before"), log(vec![any(true); 100_001]), log("after")]);
+    let reply = server.send(Transport::Protobuf, &Request::of(&logs));
+    assert_eq!((reply.status, reply.rejected), (200, 1), "{reply:?}");
+    assert_same_records(&server.export_all(), [&logs[0], &logs[2]]);
 }
 
 fn a_body_with_no_known_record_gets_a_warning(engine: Engine) {
@@ -162,7 +172,23 @@ fn the_size_limit_applies_before_and_after_inflating(engine: Engine) {
     let (body, headers) = (vec![b' '; 20_000], [("content-type", "application/json")]);
     let chunked = server.post("/v1/logs", &headers, ureq::SendBody::from_reader(&mut &*body));
     assert_too_large(chunked.unwrap());
+
+    // More than a socket buffers, so the sender is still writing when it is refused.
+    assert_too_large(server.post("/v1/logs", &headers, &vec![b' '; 16 << 20]).unwrap());
     assert_eq!(server.rows(Signal::Logs), 9);
+}
+
+fn the_memory_limit_bounds_requests_too(engine: Engine) {
+    let server = Server::with_flags(engine, "--memory-limit 256MiB --max-request-size 1GiB");
+    let mebibyte = Request::of(&records([log("x".repeat(1 << 20))])).to_protobuf();
+    let body = Compression::Zstd.apply(&mebibyte).repeat(300);
+    for transport in [Transport::Protobuf, Transport::Grpc] {
+        let reply = server.send_bytes(transport, Signal::Logs, Compression::Zstd, &body);
+        assert!(reply.status == 413 && reply.message.contains("--memory-limit"), "{reply:?}");
+    }
+    // What they reserved has been given back.
+    server.store(&sample(Signal::Logs, 0));
+    assert_eq!(server.rows(Signal::Logs), 3);
 }
 
 fn values_nest_only_so_deep(engine: Engine) {
