@@ -8,6 +8,7 @@ use crate::otlp::*;
 conformance!(
     values_that_json_cannot_hold_are_gaps,
     counters_give_no_negative_rate_and_no_spike,
+    an_increase_looks_back_exactly_an_hour,
     a_point_with_no_recorded_value_is_a_gap,
     histograms_interpolate_and_merge_across_scales,
     an_absent_sum_is_not_zero,
@@ -77,6 +78,25 @@ fn counters_give_no_negative_rate_and_no_spike(engine: Engine) {
         assert_chart(server, "name=restarts&agg=rate", &steady(1.0));
         assert_chart(server, "name=veteran&agg=rate", &[(1, 0.0), (2, 1.0), (3, 1.0), (4, 1.0)]);
         assert_chart(server, "name=both&agg=rate", &steady(2.0));
+    });
+}
+
+/// The range starts at the point itself, so all that it looks back to lies outside.
+fn an_increase_looks_back_exactly_an_hour(engine: Engine) {
+    let before = |age, value| NumberDataPoint { time_unix_nano: T0 - age, ..number(0, value) };
+    let points = [
+        ("seen", before(HOUR, 3.0)),
+        ("seen", number(0, 10.0)),
+        ("forgotten", before(HOUR + 1, 3.0)),
+        ("forgotten", number(0, 10.0)),
+        ("young", since(T0 - HOUR, number(0, 10.0))),
+        ("old", since(T0 - HOUR - 1, number(0, 10.0))),
+    ];
+    let points = records(points.map(|(name, point)| counter(name, CUMULATIVE, point)));
+    stored_then_sealed(engine, &[&points], |server| {
+        for (name, increase) in [("seen", 7.0), ("forgotten", 0.0), ("young", 10.0), ("old", 0.0)] {
+            assert_chart(server, &format!("name={name}&agg=increase"), &[(0, increase)]);
+        }
     });
 }
 
