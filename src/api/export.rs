@@ -29,7 +29,7 @@ pub async fn export(api: &Api, signal: Signal, mut params: Params) -> Result<Res
     let selection = params.subject(Fallback::AllTime)?.of(signal);
     params.finish()?;
     let (engine, turn) = (api.engine.clone(), api.wait_for(&api.export_turns).await?);
-    let (mut sender, lines) = Channel::<Bytes, Failure>::new(2);
+    let (mut sender, lines) = Channel::<Bytes, Failure>::new(1);
     let cancel = CancelOnDrop(Deadline::never());
     let deadline = cancel.0.clone();
     tokio::task::spawn_blocking(move || {
@@ -52,18 +52,24 @@ fn send_all(
     deadline: &Deadline,
     sender: &mut Sender<Bytes, Failure>,
 ) -> Result<(), Failure> {
-    let mut send = |line: Batch| -> Result<(), Failure> {
+    let mut send = |bytes: Bytes| -> Result<(), Failure> {
+        let sent = async { tokio::time::timeout(STALL_MAX, sender.send_data(bytes)).await };
+        Ok(Handle::current().block_on(sent)??)
+    };
+    let mut send_line = |line: Batch| {
         let mut json = otlp::encode_json(selection.signal, &line)?;
         json.push(b'\n');
-        let sent = async { tokio::time::timeout(STALL_MAX, sender.send_data(json.into())).await };
-        Ok(Handle::current().block_on(sent)??)
+        send(json.into())
     };
     let mut outcome = Ok(());
     engine.dump(selection, deadline, &mut |batch| {
-        outcome = lines(&batch).try_for_each(&mut send);
+        outcome = lines(&batch).try_for_each(&mut send_line);
         if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
-    outcome
+    outcome?;
+    // A `Channel` can lose a frame that is sent just before its sender is dropped. This one holds a
+    // single frame, so an empty one fits only once the last line has been taken.
+    send(Bytes::new())
 }
 
 fn lines(batch: &Batch) -> impl Iterator<Item = Batch> {
