@@ -20,9 +20,10 @@ pub fn time(text: &str, now: Nanos) -> Result<Nanos> {
             Some(("+" | " ", by)) => duration(by).ok().map(|by| i128::from(now) + i128::from(by)),
             _ => None,
         },
-        None => {
-            seconds(text).or_else(|| rfc3339(text)).or_else(|| rfc3339(&text.replace(' ', "+")))
-        }
+        None => seconds(text)
+            .or_else(|| rfc3339(text))
+            .or_else(|| rfc3339(&text.replace(' ', "+")))
+            .or_else(|| rfc3339(&format!("{text}T00:00:00Z"))),
     };
     Ok(nanos.ok_or(EXPECTED)?.clamp(0, Nanos::MAX.into()) as Nanos)
 }

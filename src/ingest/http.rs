@@ -29,7 +29,8 @@ pub async fn handle(ingest: &Arc<Ingest>, request: Request) -> Response {
     let signal = path.strip_prefix("/v1/").and_then(|name| name.parse().ok()).ok_or_else(|| {
         Refusal::WrongPath(format!(
             "nothing is served at {}; send to /v1/traces, /v1/logs or /v1/metrics. An SDK adds \
-             that to OTEL_EXPORTER_OTLP_ENDPOINT, but not to a signal's own endpoint",
+             that to OTEL_EXPORTER_OTLP_ENDPOINT, but not to a signal's own endpoint. Queries \
+             are under /api/v1/",
             excerpt(path.as_bytes())
         ))
     });
