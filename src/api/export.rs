@@ -7,9 +7,9 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use http_body_util::channel::{Channel, Sender};
+use futures_util::stream;
 use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 
 use super::params::Fallback;
 use super::{Api, ApiError, CancelOnDrop, Params};
@@ -29,47 +29,43 @@ pub async fn export(api: &Api, signal: Signal, mut params: Params) -> Result<Res
     let selection = params.subject(Fallback::AllTime)?.of(signal);
     params.finish()?;
     let (engine, turn) = (api.engine.clone(), api.wait_for(&api.export_turns).await?);
-    let (mut sender, lines) = Channel::<Bytes, Failure>::new(1);
+    let (sender, receiver) = mpsc::channel(1);
     let cancel = CancelOnDrop(Deadline::never());
     let deadline = cancel.0.clone();
-    tokio::task::spawn_blocking(move || {
+    let task = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        if let Err(failure) = send_all(&*engine, &selection, &deadline, &mut sender) {
-            if deadline.check().is_ok() {
-                tracing::warn!("an export was broken off: {failure}");
-            }
-            sender.abort(failure);
-        }
+        send_all(&*engine, &selection, &deadline, &sender)
     });
-    // The body owns the guard, so the export ends when the client leaves.
-    let lines = http_body_util::BodyExt::map_frame(lines, move |frame| (frame, &cancel).0);
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::new(lines)).into_response())
+    // The body owns the guard, so the export ends when the client leaves. And it ends cleanly only
+    // if the task did.
+    let body =
+        stream::try_unfold((receiver, task, cancel), async |(mut receiver, task, cancel)| {
+            match receiver.recv().await {
+                Some(line) => Ok(Some((line, (receiver, task, cancel)))),
+                None => (task.await?.map(|()| None))
+                    .inspect_err(|failure| tracing::warn!("an export was broken off: {failure}")),
+            }
+        });
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(body)).into_response())
 }
 
 fn send_all(
     engine: &dyn StorageEngine,
     selection: &Selection,
     deadline: &Deadline,
-    sender: &mut Sender<Bytes, Failure>,
+    sender: &mpsc::Sender<Vec<u8>>,
 ) -> Result<(), Failure> {
-    let mut send = |bytes: Bytes| -> Result<(), Failure> {
-        let sent = async { tokio::time::timeout(STALL_MAX, sender.send_data(bytes)).await };
-        Ok(Handle::current().block_on(sent)??)
-    };
-    let mut send_line = |line: Batch| {
+    let send = |line: Batch| -> Result<(), Failure> {
         let mut json = otlp::encode_json(selection.signal, &line)?;
         json.push(b'\n');
-        send(json.into())
+        Ok(Handle::current().block_on(sender.send_timeout(json, STALL_MAX))?)
     };
     let mut outcome = Ok(());
     engine.dump(selection, deadline, &mut |batch| {
-        outcome = lines(&batch).try_for_each(&mut send_line);
+        outcome = lines(&batch).try_for_each(send);
         if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
-    outcome?;
-    // A `Channel` can lose a frame that is sent just before its sender is dropped. This one holds a
-    // single frame, so an empty one fits only once the last line has been taken.
-    send(Bytes::new())
+    outcome
 }
 
 fn lines(batch: &Batch) -> impl Iterator<Item = Batch> {
