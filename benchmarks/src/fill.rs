@@ -14,7 +14,7 @@ use crate::profile::{Generator, Request};
 use crate::target::Target;
 use crate::{cost, interrupt};
 
-const BATCH_ROWS: u64 = 16_384;
+pub const BATCH_ROWS: u64 = 16_384;
 /// Enough that the server has work while one of them compresses or waits for a sync.
 const SENDERS: usize = 4;
 /// A request that timed out may or may not be stored, which would spoil every check. So be patient.

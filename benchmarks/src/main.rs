@@ -4,6 +4,7 @@ mod client;
 mod cost;
 mod fill;
 mod interrupt;
+mod peers;
 mod probe;
 mod profile;
 mod results;
@@ -24,6 +25,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
+    /// Give the same rows and questions to Cliffless, ClickHouse and plain DuckDB
+    Peers(peers::Args),
     /// Send sample telemetry to a running server: a live stream, or history
     Send(send::Args),
     /// Fill a store level by level, and find the read cliff at which its pages stop loading
@@ -33,6 +36,7 @@ enum Command {
 fn main() -> ExitCode {
     let command = Command::parse();
     let outcome = interrupt::install().and_then(|()| match command {
+        Command::Peers(args) => peers::run(&args),
         Command::Send(args) => send::run(&args),
         Command::Staircase(args) => staircase::run(&args),
     });

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{probe, profile, staircase};
+use crate::{peers, probe, profile, staircase};
 
 #[derive(Serialize, Deserialize)]
 pub struct Results {
@@ -18,6 +18,7 @@ pub struct Results {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Run {
+    Peers(peers::Comparison),
     Staircase(staircase::Climb),
 }
 
@@ -25,6 +26,14 @@ impl Run {
     pub fn as_climb(&self) -> Option<&staircase::Climb> {
         match self {
             Self::Staircase(climb) => Some(climb),
+            _ => None,
+        }
+    }
+
+    pub fn as_comparison(&self) -> Option<&peers::Comparison> {
+        match self {
+            Self::Peers(comparison) => Some(comparison),
+            _ => None,
         }
     }
 }

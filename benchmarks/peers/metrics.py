@@ -1,0 +1,110 @@
+"""The route `metrics/query`, for the aggregations that the probes use."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from filters import Json, where
+from question import SECOND, Question
+from store import Row, Store
+
+LOOK_BACK = 3600 * SECOND
+
+
+def query(store: Store, question: Question) -> Json:
+    agg, by = question.get("agg", "avg"), question.all("by")
+    labels = [f"{_label(store, key)} AS label_{index}" for index, key in enumerate(by)]
+    columns = ", ".join(["name", *labels, f"{store.bucket(question.step)} AS bucket"])
+    keys = ", ".join(["name", *(f"label_{index}" for index in range(len(by))), "bucket"])
+    named = f"name IN {store.texts(question.all('name'))}"
+
+    rows: Sequence[Row]
+    if agg in ("avg", "sum", "min", "max", "count"):
+        source = f"points {where(store, question, named)}"
+        rows = store.rows(f"SELECT {columns}, {agg}(value) FROM {source} GROUP BY {keys}")
+    elif agg in ("rate", "increase"):
+        source = _increases(store, question, columns, named, "value", "value")
+        seconds = question.step / SECOND if agg == "rate" else 1
+        added = "CASE WHEN whole THEN value WHEN follows THEN value - earlier ELSE 0 END"
+        rows = store.rows(f"SELECT {keys}, sum({added}) / {seconds} FROM {source} GROUP BY {keys}")
+    elif agg in ("p50", "p90", "p95", "p99"):
+        layout = "bounds, scale, first_index"
+        source = _increases(
+            store, question, f"{columns}, {layout}", named, "counts", "observations"
+        )
+        sums = store.rows(
+            store.bucket_sums(f"{keys}, {layout}", f"{source} WHERE whole OR follows")
+        )
+        rows = list(_percentiles(sums, int(agg[1:]) / 100))
+    else:
+        raise NotImplementedError(f"agg={agg}")
+
+    lines: defaultdict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for *line, bucket, value in sorted(map(tuple, rows)):
+        lines[tuple(line)].append([bucket, value])
+    series = [
+        {"name": name, "labels": dict(zip(by, values, strict=True)), "points": points}
+        for (name, *values), points in lines.items()
+    ]
+    return {"step_ms": question.step // 10**6, "series": series}
+
+
+def _label(store: Store, key: str) -> str:
+    if key == "service":
+        return key
+    own, inherited = (store.attribute(column, key) for column in ("attributes", "resource"))
+    return f"if({own} != '', {own}, {inherited})"
+
+
+def _increases(
+    store: Store, question: Question, columns: str, named: str, measure: str, rising: str
+) -> str:
+    """A `FROM` item that says what each point adds, by the API's rules.
+
+    That is its `whole` measure, else the difference from the `earlier` one that it `follows`, else
+    nothing. A fall in `rising` is a reset.
+    """
+    return f"""(
+        SELECT *,
+            cumulative = 0 OR (started < moment
+                AND if(near, restarted, moment - started <= {LOOK_BACK})) AS whole,
+            near AND NOT restarted AS follows
+        FROM (
+            SELECT {columns}, cumulative, {measure}, lag({measure}) OVER own AS earlier,
+                {store.nanos("time")} AS moment, {store.nanos("start_time")} AS started,
+                moment - lag(moment, 1, 0) OVER own <= {LOOK_BACK} AS near,
+                (started != 0 AND started != lag(started) OVER own)
+                    OR (monotonic = 1 AND {rising} < lag({rising}) OVER own) AS restarted
+            FROM points {where(store, question, named, look_back=LOOK_BACK)}
+            WINDOW own AS (PARTITION BY series ORDER BY time)
+        ) WHERE moment >= {question.time("from")}
+    )"""
+
+
+def _percentiles(sums: Sequence[Row], level: float) -> Iterator[Row]:
+    """Interpolates as Prometheus does: linearly in explicit buckets, else geometrically."""
+    layouts: defaultdict[tuple[object, ...], list[Row]] = defaultdict(list)
+    for row in sums:
+        layouts[tuple(row[:-4])].append(row[-4:])
+    for key, parts in layouts.items():
+        scale = min(part[1] for part in parts)
+        bounds = sorted({bound for part in parts for bound in part[0]})
+        # By upper bound, or by index at the coarsest scale.
+        merged: Counter[float] = Counter()
+        for own_bounds, own_scale, first_index, counts in parts:
+            indexes = ((first_index + slot) >> (own_scale - scale) for slot in range(len(counts)))
+            for slot, count in zip(
+                [*own_bounds, math.inf] if bounds else indexes, counts, strict=True
+            ):
+                merged[slot] += count
+        rank = level * merged.total()
+        for slot, count in sorted((+merged).items()):
+            if rank > count:
+                rank -= count
+                continue
+            if bounds:
+                lower = max((bound for bound in bounds if bound < slot), default=min(slot, 0))
+                yield (*key, lower if slot == math.inf else lower + (slot - lower) * rank / count)
+            else:
+                yield (*key, 2 ** ((slot + rank / count) / 2**scale))
+            break
