@@ -12,6 +12,8 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use ureq::Agent;
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{self, DefaultConnector, NextTimeout};
 
 use crate::probe::Question;
 use crate::profile::{Request, Signal};
@@ -67,7 +69,13 @@ impl Client {
             .max_idle_connections(CONNECTIONS_MAX)
             .max_idle_connections_per_host(CONNECTIONS_MAX);
         let url = url.trim_end_matches('/').to_owned();
-        Self { agent: config.build().into(), url, ingest_token, read_token }
+        let agent = Agent::with_parts(config.build(), DefaultConnector::new(), InlineResolver);
+        Self { agent, url, ingest_token, read_token }
+    }
+
+    /// A client of the same server, with connections of its own.
+    pub fn separate(&self) -> Self {
+        Self::new(&self.url, self.ingest_token.clone(), self.read_token.clone())
     }
 
     pub fn send(&self, payload: &Payload, timeout: Duration) -> Outcome {
@@ -119,6 +127,22 @@ impl Client {
         let status: Value =
             serde_json::from_slice(&self.fetch(&Question::new("status"), SEND_TIMEOUT)?)?;
         if status["rows"].is_object() { Ok(status) } else { bail!("{} is not Cliffless", self.url) }
+    }
+}
+
+/// Resolves with no timeout, because to keep one ureq starts a thread for every request.
+#[derive(Debug)]
+struct InlineResolver;
+
+impl Resolver for InlineResolver {
+    fn resolve(
+        &self,
+        uri: &ureq::http::Uri,
+        config: &ureq::config::Config,
+        mut timeout: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        timeout.after = transport::time::Duration::NotHappening;
+        DefaultResolver::default().resolve(uri, config, timeout)
     }
 }
 

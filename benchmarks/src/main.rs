@@ -7,12 +7,14 @@ mod interrupt;
 mod peers;
 mod probe;
 mod profile;
+mod ramp;
 mod results;
 mod send;
 mod show;
 mod staircase;
 mod target;
 mod wire;
+mod writers;
 
 use std::process::ExitCode;
 
@@ -31,6 +33,10 @@ enum Command {
     Send(send::Args),
     /// Fill a store level by level, and find the read cliff at which its pages stop loading
     Staircase(staircase::Args),
+    /// Offer more and more rows a second, and find the most that a server takes
+    Ramp(ramp::Args),
+    /// Write from more and more senders at once, beside PostgreSQL where it is installed
+    Writers(writers::Args),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +45,8 @@ fn main() -> ExitCode {
         Command::Peers(args) => peers::run(&args),
         Command::Send(args) => send::run(&args),
         Command::Staircase(args) => staircase::run(&args),
+        Command::Ramp(args) => ramp::run(&args),
+        Command::Writers(args) => writers::run(&args),
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{peers, probe, profile, staircase};
+use crate::{peers, probe, profile, ramp, staircase, writers};
 
 #[derive(Serialize, Deserialize)]
 pub struct Results {
@@ -20,6 +20,8 @@ pub struct Results {
 pub enum Run {
     Peers(peers::Comparison),
     Staircase(staircase::Climb),
+    Ramp(ramp::Ramp),
+    Writers(writers::Writers),
 }
 
 impl Run {
@@ -33,6 +35,20 @@ impl Run {
     pub fn as_comparison(&self) -> Option<&peers::Comparison> {
         match self {
             Self::Peers(comparison) => Some(comparison),
+            _ => None,
+        }
+    }
+
+    pub fn as_ramp(&self) -> Option<&ramp::Ramp> {
+        match self {
+            Self::Ramp(ramp) => Some(ramp),
+            _ => None,
+        }
+    }
+
+    pub fn as_writers(&self) -> Option<&writers::Writers> {
+        match self {
+            Self::Writers(writers) => Some(writers),
             _ => None,
         }
     }

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::client::Client;
-use crate::interrupt;
+use crate::{interrupt, show};
 
 const SETTLE_MAX: Duration = Duration::from_secs(1800);
 
@@ -159,6 +160,13 @@ impl Target {
         Some(peak.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
     }
 
+    /// Starts the peak anew from what is resident now, where the system allows.
+    pub fn forget_peak_resident(&self) {
+        if let Some(process) = &self.process {
+            drop(fs::write(format!("/proc/{}/clear_refs", process.child.id()), "5"));
+        }
+    }
+
     pub fn free_disk_bytes(&self) -> Option<u64> {
         free_bytes(self.process.as_ref()?.dir.path())
     }
@@ -197,4 +205,16 @@ impl Target {
 
 pub fn free_bytes(dir: &Path) -> Option<u64> {
     rustix::fs::statvfs(dir).ok().map(|disk| disk.f_bavail * disk.f_frsize)
+}
+
+/// Says why `rows` more rows will not fit in `dir`, with a reserve for the disk's other users.
+pub fn lack_of_room(dir: &Path, rows: u64, bytes_per_row: f64) -> Option<String> {
+    const RESERVE: u64 = 1 << 30;
+    let needed = ((1.1 * bytes_per_row * rows as f64) as u64).saturating_add(RESERVE);
+    free_bytes(dir).filter(|free| *free < needed).map(|free| {
+        let (rows, needed, free) = (show::count(rows as f64), ByteSize(needed), ByteSize(free));
+        format!(
+            "{rows} more rows need about {needed}, and {free} is free; choose another --work-dir"
+        )
+    })
 }

@@ -1,0 +1,294 @@
+//! A tiny run of each subcommand against real servers. Nothing here depends on how fast they are.
+//!
+//! The server is the `cliffless` beside the benchmark binary, which `cargo test --workspace` builds.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Child, Command, Output, Stdio};
+use std::thread;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+const BENCH: &str = env!("CARGO_BIN_EXE_cliffless-bench");
+const SIGNALS: [&str; 3] = ["spans", "points", "logs"];
+
+/// A server for the subcommands that drive a running one.
+struct Server {
+    child: Child,
+    url: String,
+    _dir: TempDir,
+}
+
+impl Server {
+    fn start() -> Self {
+        let dir = TempDir::new().unwrap();
+        let mut child = Command::new(Path::new(BENCH).with_file_name("cliffless"))
+            .args(["serve", "--http-addr=127.0.0.1:0", "--grpc-addr=127.0.0.1:0", "--data-dir"])
+            .arg(dir.path())
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("`cargo test --workspace` builds the server");
+        let mut banner = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+        let url = banner.find_map(|line| Some(line.ok()?.strip_prefix("HTTP:")?.trim().to_owned()));
+        Self { child, url: url.expect("the server starts"), _dir: dir }
+    }
+
+    fn rows(&self) -> [u64; 3] {
+        let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+        let mut reply = agent.get(format!("{}/api/v1/status", self.url)).call().unwrap();
+        let status: Value = serde_json::from_reader(reply.body_mut().as_reader()).unwrap();
+        SIGNALS.map(|signal| number(&status["rows"][signal]))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        drop(self.child.kill().and_then(|()| self.child.wait()));
+    }
+}
+
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is not a count"))
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+}
+
+fn errors(counts: &Value) -> [u64; 3] {
+    ["overloaded", "timed_out", "failed"].map(|kind| number(&counts[kind]))
+}
+
+fn stdout(output: &Output) -> &str {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    str::from_utf8(&output.stdout).unwrap()
+}
+
+fn send(server: &Server, flags: &str) -> Output {
+    Command::new(BENCH)
+        .args(["send", "--url", &server.url])
+        .args(flags.split(' '))
+        .output()
+        .unwrap()
+}
+
+/// Runs a measuring subcommand, checks that it leaves no data behind, and gives its runs.
+fn measure(line: &str) -> (Output, Vec<Value>) {
+    let (work_dir, out) = (TempDir::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    // PostgreSQL may run as another user.
+    fs::set_permissions(&work_dir, Permissions::from_mode(0o755)).unwrap();
+    let (subcommand, flags) = line.split_once(' ').unwrap();
+    let output = Command::new(BENCH)
+        .arg(subcommand)
+        .args([Path::new("--work-dir"), work_dir.path(), Path::new("--out"), out.path()])
+        .args(flags.split_whitespace())
+        .output()
+        .unwrap();
+    assert_eq!(fs::read_dir(&work_dir).unwrap().count(), 0, "data was left behind");
+    let results: Value = serde_json::from_slice(&fs::read(&out).unwrap())
+        .unwrap_or_else(|_| panic!("no results: {}", String::from_utf8_lossy(&output.stderr)));
+    assert!(results["setting"]["command"].as_str().unwrap().contains(subcommand));
+    (output, list(&results["runs"]).to_vec())
+}
+
+/// A proxy for `server` that passes each reply through `alter`, with its request's first line.
+fn proxy(server: &Server, alter: fn(&str, &mut u16, &mut Vec<u8>)) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let address = server.url.trim_start_matches("http://").to_owned();
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let (request, body) = read_message(&client);
+            let mut server = TcpStream::connect(&address).unwrap();
+            server.write_all(&[request.as_bytes(), &body].concat()).unwrap();
+            let (reply, mut body) = read_message(&server);
+            let mut status = reply.split(' ').nth(1).unwrap().parse().unwrap();
+            alter(request.lines().next().unwrap(), &mut status, &mut body);
+            let head = format!(
+                "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
+                body.len()
+            );
+            drop(client.write_all(&[head.as_bytes(), &body].concat()));
+        }
+    });
+    url
+}
+
+/// An HTTP message's head and body.
+fn read_message(stream: &TcpStream) -> (String, Vec<u8>) {
+    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    while !head.ends_with("\r\n\r\n") {
+        assert_ne!(stream.read_line(&mut head).unwrap(), 0);
+    }
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+    stream.read_exact(&mut body).unwrap();
+    (head, body)
+}
+
+#[test]
+fn a_backfill_stores_exactly_its_rows() {
+    let server = Server::start();
+    assert!(stdout(&send(&server, "--backfill 1m --rate 20")).contains("sent 1200 logs"));
+    assert_eq!(server.rows(), [1200; 3]);
+}
+
+#[test]
+fn a_live_stream_stops_by_itself_and_counts_what_was_stored() {
+    let server = Server::start();
+    let output = send(&server, "--duration 2s --rate 50 --profile classic");
+    let rows = server.rows();
+    assert!(stdout(&output).starts_with(&format!("sent {} rows", rows.iter().sum::<u64>())));
+    assert!(!rows.contains(&0));
+}
+
+/// Answers must be right. Whether they are timely is up to the machine.
+fn assert_climbed(climb: &Value, levels: &[u64]) {
+    let mut stored = 0;
+    assert!(climb["stopped"].is_null() && !list(&climb["levels"]).is_empty(), "{climb}");
+    for (level, rows) in list(&climb["levels"]).iter().zip(levels) {
+        stored += number(&level["fill"]["requests"]["acknowledged_rows"]);
+        assert_eq!([number(&level["rows"]), stored], [*rows; 2]);
+        assert!(list(&level["idle"]).len() >= 3);
+        assert!(list(&level["idle"]).iter().all(|probe| probe["error"].is_null()), "{level}");
+    }
+}
+
+fn climb_every_signal_on_both_engines(profile: &str) {
+    let flags = "--levels 500,2k --repeat 1 --probe-timeout 60s";
+    let (output, climbs) = measure(&format!("staircase --profile {profile} {flags}"));
+    let table = stdout(&output);
+    assert_eq!(climbs.len(), 6);
+    for (climbs, engine) in climbs.chunks(3).zip(["duckdb", "sqlite"]) {
+        for (climb, signal) in climbs.iter().zip(SIGNALS) {
+            assert_eq!([&climb["server"]["engine"], &climb["signal"]], [engine, signal]);
+            assert!(table.contains(&format!("- {profile} {signal} on {engine}: ")));
+            assert_climbed(climb, &[500, 2000]);
+        }
+    }
+}
+
+#[test]
+fn the_classic_staircase_checks_out() {
+    climb_every_signal_on_both_engines("classic");
+}
+
+#[test]
+fn the_fleet_staircase_checks_out() {
+    climb_every_signal_on_both_engines("fleet");
+}
+
+#[test]
+fn answers_stay_right_under_load() {
+    let flags = "--engine sqlite --signal logs --levels 2k --probe-timeout 60s --under-load";
+    let (output, climbs) = measure(&format!("staircase {flags}"));
+    stdout(&output);
+    let load = &climbs[0]["levels"][0]["under_load"];
+    assert!(list(&load["probes"]).iter().all(|probe| probe["error"].is_null()), "{load}");
+    assert_eq!(load["requests"]["failed"], 0);
+}
+
+#[test]
+fn a_running_server_is_climbed_only_while_it_is_empty() {
+    let server = Server::start();
+    let line = format!("staircase --url {} --levels 1k --probe-timeout 60s", server.url);
+    let (output, climbs) = measure(&line);
+    stdout(&output);
+    climbs.iter().for_each(|climb| assert_climbed(climb, &[1000]));
+    assert_eq!(server.rows(), [1000; 3]);
+
+    let (again, _) = measure(&line);
+    assert!(String::from_utf8_lossy(&again.stderr).contains("already holds spans"));
+    assert_eq!((again.status.success(), server.rows()), (false, [1000; 3]));
+}
+
+#[test]
+fn one_wrong_count_fails_a_level() {
+    let server = Server::start();
+    let url = proxy(&server, |request, _, body| {
+        if request.starts_with("GET /api/v1/endpoints?") {
+            let mut answer: Value = serde_json::from_slice(body).unwrap();
+            let count = &mut answer["endpoints"][0]["count"];
+            *count = (number(count) + 1).into();
+            *body = answer.to_string().into();
+        }
+    });
+    let flags = "--signal spans --levels 1k,2k --probe-timeout 60s";
+    let (output, climbs) = measure(&format!("staircase --url {url} {flags}"));
+    assert!(!output.status.success());
+    let [level] = list(&climbs[0]["levels"]) else { panic!("it climbed past a wrong answer") };
+    assert!(level["failure"].as_str().unwrap().starts_with("endpoints: a count is"), "{level}");
+    let wrong = list(&level["idle"]).iter().filter(|probe| probe["wrong"] == true);
+    assert_eq!(Vec::from_iter(wrong.map(|probe| &probe["name"])), ["endpoints"]);
+}
+
+#[test]
+fn a_ramp_accounts_for_every_request() {
+    let flags = "--signal logs,mixed --batch-sizes 50,100 --max-rate 4k --step-time 600ms";
+    let (output, ramps) = measure(&format!("ramp {flags}"));
+    assert!(stdout(&output).contains("classic mixed on sqlite"));
+    assert_eq!(ramps.len(), 4);
+    for ramp in &ramps {
+        assert_eq!(ramp["step_seconds"], 0.6);
+        let (steps, mut stored) = (list(&ramp["steps"]), 0);
+        for step in steps {
+            let (requests, rate) = (&step["requests"], number(&step["requests_per_second"]));
+            let due = number(&requests["acknowledged"]) + number(&step["delays"]["unsent"]);
+            assert_eq!((due, errors(requests)), ((rate * 6).div_ceil(10), [0; 3]), "{step}");
+            stored += number(&requests["acknowledged_rows"]);
+            assert_eq!(step["stored_rows"], stored);
+            assert!(step["offered_rows_per_second"].as_f64() <= Some(4000.0));
+        }
+        let has = |phase: &str| steps.iter().any(|step| step["phase"] == phase);
+        assert!(has("size") && has("small"));
+        assert_eq!(has("rate"), steps[0]["failure"].is_null());
+    }
+}
+
+#[test]
+fn a_ramp_counts_refusals_apart_and_stops_at_them() {
+    let server = Server::start();
+    let url = proxy(&server, |request, status, _| match request.split(' ').nth(1) {
+        Some("/v1/logs") => *status = 503,
+        Some("/v1/metrics") => *status = 500,
+        _ => {}
+    });
+    let flags = "--signal mixed --phase small --max-rate 4k --step-time 900ms";
+    let (output, ramps) = measure(&format!("ramp --url {url} {flags}"));
+    assert!(stdout(&output).contains("% errors"));
+    let [step] = list(&ramps[0]["steps"]) else { panic!("it climbed past a failure") };
+    if step["delays"]["unsent"] == 0 {
+        assert_eq!(errors(&step["requests"]), [3, 0, 3]);
+        assert_eq!(step["requests"]["acknowledged_rows"], 300);
+    }
+}
+
+#[test]
+fn writers_meet_no_error_and_read_their_own_writes() {
+    let (output, runs) = measure("writers --senders 1,8 --mixed-senders 4 --step-time 100ms");
+    assert!(stdout(&output).contains("Requests/s with 75% reads"));
+    let notes = String::from_utf8_lossy(&output.stderr);
+    let engines = if notes.contains("it is not installed") { 2 } else { 3 };
+    assert_eq!(runs.len(), 2 * engines, "{notes}");
+    for (runs, engine) in runs.chunks(2).zip(["duckdb", "sqlite", "postgresql"]) {
+        for (run, durability) in runs.iter().zip(["full", "process"]) {
+            let server = &run["server"];
+            assert_eq!([&server["engine"], &server["durability"]], [engine, durability]);
+            assert_eq!(list(&run["steps"]).len(), 6);
+            for (index, step) in list(&run["steps"]).iter().enumerate() {
+                let (writes, reads) = (&step["writes"]["counts"], &step["reads"]["counts"]);
+                assert_eq!(errors(writes), [0; 3], "{step}");
+                assert!(number(&writes["acknowledged"]) >= number(&step["senders"]));
+                assert_eq!(step["stored_rows"], writes["acknowledged_rows"]);
+                if index >= 4 {
+                    assert_eq!(errors(reads), [0; 3], "{step}");
+                    assert_eq!(reads["acknowledged"], 3 * number(&writes["acknowledged"]));
+                }
+            }
+        }
+    }
+}
