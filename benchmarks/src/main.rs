@@ -7,7 +7,9 @@ mod interrupt;
 mod peers;
 mod probe;
 mod profile;
+mod quick;
 mod ramp;
+mod report;
 mod results;
 mod send;
 mod show;
@@ -37,12 +39,18 @@ enum Command {
     Ramp(ramp::Args),
     /// Write from more and more senders at once, beside PostgreSQL where it is installed
     Writers(writers::Args),
+    /// Run small staircases and a short ramp on each engine, in about two minutes
+    Quick(quick::Args),
+    /// Turn results into Markdown tables and SVG charts
+    Report(report::Args),
 }
 
 fn main() -> ExitCode {
     let command = Command::parse();
     let outcome = interrupt::install().and_then(|()| match command {
         Command::Peers(args) => peers::run(&args),
+        Command::Quick(args) => quick::run(&args),
+        Command::Report(args) => report::run(&args),
         Command::Send(args) => send::run(&args),
         Command::Staircase(args) => staircase::run(&args),
         Command::Ramp(args) => ramp::run(&args),

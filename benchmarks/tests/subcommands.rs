@@ -292,3 +292,22 @@ fn writers_meet_no_error_and_read_their_own_writes() {
         }
     }
 }
+
+#[test]
+fn a_quick_run_becomes_tables_and_charts() {
+    let dir = TempDir::new().unwrap();
+    let run =
+        |line: &str| Command::new(BENCH).args(line.split(' ')).current_dir(&dir).output().unwrap();
+    assert!(
+        stdout(&run("quick --engine sqlite --rows 2k --out q.json"))
+            .contains("no read cliff up to 2k")
+    );
+    stdout(&run("report q.json --out-dir pages"));
+
+    let read = |file: &str| fs::read_to_string(dir.path().join("pages").join(file)).unwrap();
+    let page = read("README.md");
+    assert!(page.contains("| fleet logs on sqlite") && page.contains("(q-latency.svg)"), "{page}");
+    assert!(read("q-latency.svg").contains("classic on sqlite"));
+    assert!(read("q-throughput.svg").contains("batches of 100"));
+    assert!(!run("report pages/README.md").status.success());
+}

@@ -84,11 +84,16 @@ impl Climb {
 pub fn run(args: &Args) -> Result<()> {
     let mut recorder = Recorder::new(args.out.as_deref())?;
     let outcome = climb_all(args, &mut recorder);
-    let climbs: Vec<&Climb> = recorder.results.runs.iter().filter_map(Run::as_climb).collect();
+    conclude(&recorder.results.runs).and(outcome)
+}
+
+/// Prints the table and the cliffs. A cliff is a finding, but a wrong answer is an error.
+pub fn conclude(runs: &[Run]) -> Result<()> {
+    let climbs: Vec<&Climb> = runs.iter().filter_map(Run::as_climb).collect();
     println!("{}\n{}", levels_table(&climbs), cliffs(&climbs));
     let wrong = |level: &Level| level.probes().any(|probe| probe.wrong);
     ensure!(!climbs.iter().flat_map(|climb| &climb.levels).any(wrong), "an answer was wrong");
-    outcome
+    Ok(())
 }
 
 pub fn climb_all(args: &Args, recorder: &mut Recorder) -> Result<()> {
