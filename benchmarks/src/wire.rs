@@ -6,7 +6,7 @@ pub struct Wire(pub Vec<u8>);
 
 impl Wire {
     #[inline]
-    fn raw_varint(&mut self, mut value: u64) {
+    pub fn raw_varint(&mut self, mut value: u64) {
         while value >= 0x80 {
             self.0.push(value as u8 | 0x80);
             value >>= 7;

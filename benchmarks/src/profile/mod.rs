@@ -4,6 +4,7 @@
 //! so a probe's check is a second opinion.
 
 mod classic;
+mod fleet;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -119,7 +120,10 @@ impl Profile {
     }
 
     pub fn generator(self, plan: &Plan) -> Box<dyn Generator> {
-        classic::generator(plan)
+        match self {
+            Self::Classic => classic::generator(plan),
+            Self::Fleet => fleet::generator(plan),
+        }
     }
 }
 

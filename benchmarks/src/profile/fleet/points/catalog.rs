@@ -1,0 +1,125 @@
+//! The metrics that every instance reports.
+
+use std::sync::LazyLock;
+
+use crate::wire::Wire;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A gauge of full-precision doubles that wander between 0 and 1.
+    Ratio,
+    /// A gauge of integers that wander around this size.
+    Level(u32),
+    /// A gauge that never changes.
+    Constant,
+    /// A cumulative sum of integers, whose busiest series gains up to this much a report.
+    Counter(u32),
+    /// A cumulative sum of doubles.
+    Seconds,
+    /// A delta sum of integers, up to this size.
+    Delta(u32),
+    /// Cumulative, over [`BOUNDS`].
+    Histogram,
+    /// Delta, with a bucket for each doubling.
+    Exponential,
+}
+
+/// In seconds: those that the semantic conventions advise for HTTP.
+pub const BOUNDS: [f64; 14] =
+    [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0];
+pub const BUCKETS: usize = BOUNDS.len() + 1;
+
+/// An attribute's key, and its values apart by spaces.
+type Label = (&'static str, &'static str);
+
+pub struct Metric {
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub kind: Kind,
+    /// There is a series for each combination.
+    labels: &'static [Label],
+}
+
+const ROUTE: Label = (
+    "http.route",
+    "/{id} / /search /{id}/history /{id}/validate /summary /export /health /ready /version",
+);
+const STATUS: Label = ("http.response.status_code", "200 404 401 500");
+const METHOD: Label = ("http.request.method", "GET POST");
+const POOL: Label = ("jvm.memory.pool.name", "eden survivor old metaspace code classes stubs nio");
+const TOPIC: Label = ("messaging.destination.name", "orders payments stock emails audit clicks");
+const TABLE: Label = ("db.collection.name", "items customers events settings locks jobs outbox");
+const CACHE: Label = ("cache.name", "sessions prices items rules tokens pages geo rates");
+const PEER: Label = ("peer.service", "auth catalog pricing fraud inventory media search email");
+const OUTCOME: Label = ("outcome", "ok rejected failed");
+const SHARD: Label = ("shard", "0 1");
+const CPU: Label = ("cpu.logical_number", "0 1 2 3");
+
+/// The first this many metrics are the gauges that probes average, in the order of their names.
+pub const AVERAGED: usize = 7;
+/// The metrics whose increases are probed.
+pub const COUNTER: usize = 7;
+pub const HISTOGRAM: usize = 8;
+
+const fn metric(
+    name: &'static str,
+    unit: &'static str,
+    kind: Kind,
+    labels: &'static [Label],
+) -> Metric {
+    Metric { name, unit, kind, labels }
+}
+
+#[rustfmt::skip]
+pub const METRICS: [Metric; 21] = [
+    metric("container.cpu.utilization", "1", Kind::Ratio, &[CPU]),
+    metric("db.client.connection.count", "{connection}", Kind::Level(20), &[SHARD, ("state", "idle used")]),
+    metric("jvm.memory.used", "By", Kind::Level(200_000_000), &[POOL]),
+    metric("jvm.thread.count", "{thread}", Kind::Level(60), &[("state", "runnable waiting timed blocked")]),
+    metric("messaging.queue.depth", "{message}", Kind::Level(500), &[TOPIC, SHARD]),
+    metric("system.filesystem.utilization", "1", Kind::Ratio, &[("mountpoint", "/ /data /tmp")]),
+    metric("system.memory.utilization", "1", Kind::Ratio, &[("state", "used free cached buffered")]),
+    metric("http.server.requests", "{request}", Kind::Counter(2_000), &[ROUTE, STATUS]),
+    metric("http.server.request.duration", "s", Kind::Histogram, &[ROUTE, METHOD]),
+    metric("cache.entries", "{entry}", Kind::Level(40_000), &[CACHE, SHARD]),
+    metric("jvm.memory.limit", "By", Kind::Constant, &[POOL]),
+    metric("cache.capacity", "{entry}", Kind::Constant, &[CACHE, SHARD]),
+    metric("db.client.operations", "{operation}", Kind::Counter(5_000), &[TABLE, OUTCOME, SHARD]),
+    metric("cache.lookups", "{lookup}", Kind::Counter(20_000), &[CACHE, ("result", "hit miss stale")]),
+    metric("messaging.client.consumed.messages", "{message}", Kind::Counter(300), &[TOPIC, OUTCOME, SHARD]),
+    metric("system.network.io", "By", Kind::Counter(50_000_000), &[("device", "eth0 eth1 lo"), ("direction", "receive transmit")]),
+    metric("process.cpu.time", "s", Kind::Seconds, &[CPU, ("cpu.mode", "user system wait")]),
+    metric("shop.events", "{event}", Kind::Delta(200), &[TOPIC, OUTCOME]),
+    metric("rpc.client.retries", "{retry}", Kind::Delta(10), &[PEER, OUTCOME]),
+    metric("db.client.operation.duration", "s", Kind::Histogram, &[TABLE, SHARD]),
+    metric("rpc.client.duration", "ms", Kind::Exponential, &[PEER, OUTCOME]),
+];
+
+pub struct Series {
+    pub metric: usize,
+    /// Its place among the metric's series, from 1. Later ones are quieter.
+    pub rank: u32,
+    /// Encoded as fields of the metric's kind of point.
+    pub attributes: Vec<u8>,
+}
+
+/// By metric. An instance reports all but the last few, which makes the total a round number.
+pub static SERIES: LazyLock<Vec<Series>> =
+    LazyLock::new(|| (0..METRICS.len()).flat_map(series_of).collect());
+
+fn series_of(metric: usize) -> impl Iterator<Item = Series> {
+    let field = match METRICS[metric].kind {
+        Kind::Histogram => 9,
+        Kind::Exponential => 1,
+        _ => 7,
+    };
+    let mut combinations = vec![Vec::new()];
+    for (key, values) in METRICS[metric].labels {
+        let extend = |value| {
+            let label = Wire::encode(|point| point.text_attribute(field, key, value));
+            Vec::from_iter(combinations.iter().map(|earlier| [&earlier[..], &label].concat()))
+        };
+        combinations = values.split(' ').flat_map(extend).collect();
+    }
+    (1..).zip(combinations).map(move |(rank, attributes)| Series { metric, rank, attributes })
+}

@@ -1,0 +1,163 @@
+//! Metric points. The instances take turns to report all their series, each report at one time.
+
+mod catalog;
+mod tally;
+mod write;
+
+use rand::Rng;
+use rand::rngs::SmallRng;
+
+use self::catalog::{BOUNDS, BUCKETS, Kind, METRICS, SERIES, Series};
+pub use self::tally::Tallies;
+use super::Source;
+use super::draw::{self, mix};
+use super::system::{INSTANCES, Instance, Skew};
+use crate::profile::{Clock, MILLISECOND, Nanos, Plan, SECOND};
+use crate::wire::Wire;
+
+const SERIES_TOTAL: usize = 20_000;
+/// An instance restarts, and its counters reset, about once in this many reports.
+const REPORTS_PER_RESTART: u32 = 1_000;
+
+#[derive(Clone, Copy)]
+pub struct Point {
+    instance: Instance,
+    /// An index into [`SERIES`].
+    series: u16,
+    start: Nanos,
+    time: Nanos,
+    /// A histogram's is its sum.
+    value: f64,
+    counts: [u32; BUCKETS],
+}
+
+impl Point {
+    fn series(&self) -> &'static Series {
+        &SERIES[usize::from(self.series)]
+    }
+}
+
+struct Process {
+    instance: Instance,
+    started: Nanos,
+    /// The times of its last two reports.
+    previous: Nanos,
+    latest: Nanos,
+    /// The latest point of each series.
+    points: Vec<Point>,
+}
+
+pub struct Points {
+    random: SmallRng,
+    clock: Clock,
+    skew: Skew,
+    processes: Vec<Process>,
+    /// The process and the series that come next.
+    next: (usize, usize),
+    rows: u64,
+}
+
+impl Points {
+    pub fn new(plan: &Plan) -> Self {
+        let process = |instance: Instance| {
+            let length = (SERIES_TOTAL + instance.index()) / INSTANCES;
+            let (start, time, value, counts) = (0, 0, 0.0, [0; BUCKETS]);
+            let point = |series| Point { instance, series, start, time, value, counts };
+            let points = (0..length as u16).map(point).collect();
+            Process { instance, started: 0, previous: 0, latest: 0, points }
+        };
+        Self {
+            random: draw::stream(plan.seed, draw::Stream::Points),
+            clock: plan.clock,
+            skew: Skew::new(plan),
+            processes: Instance::all().map(process).collect(),
+            next: (0, 0),
+            rows: 0,
+        }
+    }
+}
+
+impl Source for Points {
+    type Row = Point;
+
+    fn make(&mut self, rows: u64, mut give: impl FnMut(Instance, Point)) {
+        for _ in 0..rows {
+            let (turn, series) = self.next;
+            let process = &mut self.processes[turn];
+            if series == 0 {
+                let time = self.skew.apply(process.instance, self.clock.after(self.rows));
+                process.begin_report(time, &mut self.random);
+            }
+            give(process.instance, process.report(series, &mut self.random));
+            let is_done = series + 1 == process.points.len();
+            self.next = if is_done { ((turn + 1) % INSTANCES, 0) } else { (turn, series + 1) };
+            self.rows += 1;
+        }
+    }
+
+    fn write(scope: &mut Wire, points: &[Point]) {
+        for points in points.chunk_by(|a, b| a.series().metric == b.series().metric) {
+            scope.message(2, |metric| write::metric(metric, points));
+        }
+    }
+}
+
+impl Process {
+    fn begin_report(&mut self, time: Nanos, random: &mut SmallRng) {
+        // Timers fire a little late. A wall clock may also stand still, or step back.
+        let time = (time + random.random_range(0..2 * MILLISECOND)).max(self.latest + 2);
+        (self.previous, self.latest) = (self.latest, time);
+        if self.started == 0 || random.random_ratio(1, REPORTS_PER_RESTART) {
+            self.started = time - ((time - self.previous) / 2).min(30 * SECOND);
+            self.previous = self.started;
+            for point in &mut self.points {
+                (point.value, point.counts) = (0.0, [0; BUCKETS]);
+            }
+        }
+    }
+
+    fn report(&mut self, series: usize, random: &mut SmallRng) -> Point {
+        let point = &mut self.points[series];
+        let (kind, rank) = (METRICS[point.series().metric].kind, point.series().rank);
+        // What sets this series apart from its like, for good.
+        let character = mix((self.instance.service() * SERIES_TOTAL + series) as u64);
+        let usual = 0.2 + 0.6 * f64::from(character as u8) / 255.0;
+        let chance: f64 = random.random();
+        // Drawn back towards the usual, and never below zero.
+        let wander = |last: f64, usual: f64| {
+            if last == 0.0 { usual } else { 0.9 * last + 0.2 * usual * chance }
+        };
+        let gain = |most: u32| (chance * (f64::from(most) / f64::from(rank * rank) + 1.1)).floor();
+        (point.start, point.time) = (self.started, self.latest);
+        match kind {
+            Kind::Ratio => point.value = wander(point.value, usual).min(1.0),
+            Kind::Level(size) => point.value = wander(point.value, usual * f64::from(size)).round(),
+            Kind::Constant => point.value = f64::from(1 << (16 + character % 14)),
+            Kind::Counter(most) => point.value += gain(most),
+            Kind::Seconds => point.value += usual * chance,
+            Kind::Delta(most) => (point.start, point.value) = (self.previous, gain(most)),
+            Kind::Histogram => observe(point, character, random, |at| {
+                BOUNDS.get(at).map_or(15.0, |bound| 0.85 * bound)
+            }),
+            Kind::Exponential => {
+                (point.start, point.value, point.counts) = (self.previous, 0.0, [0; BUCKETS]);
+                observe(point, character, random, |at| 1.4 * f64::from(1 << at));
+            }
+        }
+        *point
+    }
+}
+
+/// Adds at least one observation, most of them near the series' usual bucket. `typical` gives a
+/// value in a bucket.
+fn observe(point: &mut Point, character: u64, random: &mut SmallRng, typical: fn(usize) -> f64) {
+    let (mode, load) = (1 + (character >> 8) as usize % 6, 600.0 / f64::from(point.series().rank));
+    let spread = 0.9 + 0.2 * random.random::<f64>();
+    for (bucket, count) in point.counts.iter_mut().enumerate() {
+        let share = 1.0 / f64::from(1 << (3 * bucket.abs_diff(mode) / 2));
+        let (size, rounding): (f64, f64) = random.random();
+        let added = (load * share * size + rounding) as u32 + u32::from(bucket == mode);
+        *count += added;
+        point.value += f64::from(added) * typical(bucket) * spread;
+    }
+}
