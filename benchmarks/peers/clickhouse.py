@@ -14,7 +14,7 @@ from typing import Any, cast
 from chdb.session import Session
 
 import batches
-from store import Limits, Row, Store
+from store import EXCEPTION_PARTS, NUMBERS, Limits, Row, Store
 
 TIME = "DateTime64(9, 'UTC') CODEC(Delta(8), ZSTD(1))"
 TEXT = "String CODEC(ZSTD(1))"
@@ -39,6 +39,13 @@ def either(key: str, older_key: str) -> str:
     return f"if(attributes['{key}'] != '', attributes['{key}'], attributes['{older_key}'])"
 
 
+def fingerprint(column: str) -> str:
+    kind, message, stack = (f"{column}['exception.{part}']" for part in EXCEPTION_PARTS)
+    return f"""if({kind} = '' AND {message} = '', 0,
+        cityHash64({kind},
+            replaceRegexpAll(if({stack} != '', {stack}, {message}), '{NUMBERS}', '0')))"""
+
+
 TABLES = {
     "spans": f"""(
         {COMMON}, trace_id {TEXT}, span_id {TEXT}, parent_id {TEXT}, name {LABEL}, kind {LABEL},
@@ -46,6 +53,9 @@ TABLES = {
         event_times Array(DateTime64(9, 'UTC')) CODEC(ZSTD(1)),
         event_names Array(LowCardinality(String)) CODEC(ZSTD(1)),
         event_attributes Array({MAP}) CODEC(ZSTD(1)),
+        event_fingerprints Array(UInt64) MATERIALIZED arrayMap(
+            (label, event) -> if(label = 'exception', {fingerprint("event")}, 0),
+            event_names, event_attributes) CODEC(ZSTD(1)),
         endpoint LowCardinality(String) MATERIALIZED multiIf(
             kind NOT IN ('Server', 'Consumer') AND parent_id != '', '',
             attributes['http.route'] = '', name,
@@ -67,6 +77,7 @@ TABLES = {
     "logs": f"""(
         {COMMON}, trace_id {TEXT}, span_id {TEXT},
         severity UInt8, severity_text {LABEL}, body {TEXT},
+        fingerprint UInt64 MATERIALIZED {fingerprint("attributes")} CODEC(ZSTD(1)),
         INDEX trace_ids trace_id TYPE text(tokenizer = 'array'),
         INDEX words lower(body) TYPE text(tokenizer = 'splitByNonAlpha'),
         {map_indexes("text(tokenizer = 'array')")}
@@ -89,7 +100,7 @@ TRACE_TIMES_VIEW = """CREATE MATERIALIZED VIEW trace_times_feed TO trace_times A
 
 
 class ClickHouse(Store):
-    span_events = "spans ARRAY JOIN event_names AS event_name, event_attributes AS event"
+    span_events = "spans ARRAY JOIN event_fingerprints AS fingerprint, event_attributes AS event"
     # Led by the sort key, so that reading stops once the page is full.
     log_order = "toStartOfFiveMinutes(time) {0}, time {0}"
 
@@ -179,9 +190,6 @@ class ClickHouse(Store):
         # The form that the text index serves. `hasToken` would miss a part of a word.
         escaped = "".join("\\" + c if c in "\\%_" else c for c in part.lower())
         return f"lower({column}) LIKE {self.text(f'%{escaped}%')}"
-
-    def masked(self, text: str) -> str:
-        return f"replaceRegexpAll({text}, '0x[0-9a-fA-F]+|[0-9]+', '0')"
 
     def arg_min(self, value: str, key: str) -> str:
         return f"argMin({value}, {key})"

@@ -13,20 +13,31 @@ from typing import Any
 import duckdb
 
 from batches import Batch
-from store import Limits, Row, Store
+from store import EXCEPTION_PARTS, NUMBERS, Limits, Row, Store
 
 COMMON = "time TIMESTAMP_NS, service TEXT, scope TEXT, resource JSON, attributes JSON"
 TABLES = {
     "spans": """trace_id TEXT, span_id TEXT, parent_id TEXT, name TEXT, kind TEXT, duration BIGINT,
         status TEXT, status_message TEXT, event_times TIMESTAMP_NS[], event_names TEXT[],
-        event_attributes JSON[], endpoint TEXT, failed UTINYINT""",
-    "logs": "trace_id TEXT, span_id TEXT, severity UTINYINT, severity_text TEXT, body TEXT",
+        event_attributes JSON[], event_fingerprints UBIGINT[], endpoint TEXT, failed UTINYINT""",
+    "logs": """trace_id TEXT, span_id TEXT, severity UTINYINT, severity_text TEXT, body TEXT,
+        fingerprint UBIGINT""",
     "points": """name TEXT, kind TEXT, start_time TIMESTAMP_NS, value DOUBLE, cumulative UTINYINT,
         monotonic UTINYINT, observations BIGINT, bounds DOUBLE[], counts BIGINT[], scale INTEGER,
         first_index INTEGER, zeros BIGINT, series UBIGINT""",
 }
+
+
+def fingerprint(column: str) -> str:
+    kind, message, stack = (f"{column}['exception.{part}']" for part in EXCEPTION_PARTS)
+    return f"""if({kind} IS NULL AND {message} IS NULL, 0,
+        hash({kind}, regexp_replace(coalesce({stack}, {message}), '{NUMBERS}', '0', 'g')))"""
+
+
 DERIVED = {
-    "spans": """
+    "spans": f"""
+        [if(event_names[i] = 'exception', {fingerprint("event")}, 0)
+            FOR event, i IN event_attributes] AS event_fingerprints,
         CASE WHEN kind NOT IN ('Server', 'Consumer') AND parent_id != '' THEN ''
             WHEN attributes['http.route'] IS NULL THEN name
             ELSE concat_ws(' ',
@@ -35,13 +46,14 @@ DERIVED = {
         END AS endpoint,
         status = 'Error' OR coalesce(try_cast(coalesce(attributes['http.response.status_code'],
             attributes['http.status_code']) AS INTEGER) >= 500, false) AS failed""",
+    "logs": f"{fingerprint('attributes')} AS fingerprint",
     "points": "hash(name, resource, attributes) AS series",
 }
 
 
 class FlatDuckDb(Store):
-    span_events = """(SELECT *, unnest(event_names) AS event_name, unnest(event_attributes) AS event
-        FROM spans WHERE len(event_names) > 0)"""
+    span_events = """(SELECT *, unnest(event_attributes) AS event,
+        unnest(event_fingerprints) AS fingerprint FROM spans WHERE len(event_fingerprints) > 0)"""
     log_order = "time {0}"
 
     def __init__(self, directory: Path, limits: Limits) -> None:
@@ -66,9 +78,7 @@ class FlatDuckDb(Store):
 
     def insert(self, table: str, block: Batch) -> None:
         self._db.register("block", block)
-        self._db.execute(
-            f"INSERT INTO {table} BY NAME SELECT *, {DERIVED.get(table, '')} FROM block"
-        )
+        self._db.execute(f"INSERT INTO {table} BY NAME SELECT *, {DERIVED[table]} FROM block")
         self._db.unregister("block")
 
     def settle(self) -> None:
@@ -109,9 +119,6 @@ class FlatDuckDb(Store):
 
     def contains(self, column: str, part: str) -> str:
         return f"contains(lower({column}), {self.text(part.lower())})"
-
-    def masked(self, text: str) -> str:
-        return f"regexp_replace({text}, '0x[0-9a-fA-F]+|[0-9]+', '0', 'g')"
 
     def arg_min(self, value: str, key: str) -> str:
         return f"arg_min({value}, {key})"

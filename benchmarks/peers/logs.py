@@ -1,5 +1,7 @@
 """The route `logs`."""
 
+import json
+
 from filters import Json, where
 from question import Question, rfc3339
 from store import Store
@@ -30,7 +32,8 @@ def page(store: Store, question: Question) -> Json:
             "service": service,
             "severity_number": severity,
             "severity_text": text,
-            "body": body,
+            # A structured body is stored as its JSON text.
+            "body": json.loads(body) if body.startswith('{"') else body,
             "attributes": store.attributes(attributes),
             "resource": store.attributes(resource),
             "trace_id": trace or None,

@@ -28,13 +28,8 @@ def query(store: Store, question: Question) -> Json:
         added = "CASE WHEN whole THEN value WHEN follows THEN value - earlier ELSE 0 END"
         rows = store.rows(f"SELECT {keys}, sum({added}) / {seconds} FROM {source} GROUP BY {keys}")
     elif agg in ("p50", "p90", "p95", "p99"):
-        layout = "bounds, scale, first_index"
-        source = _increases(
-            store, question, f"{columns}, {layout}", named, "counts", "observations"
-        )
-        sums = store.rows(
-            store.bucket_sums(f"{keys}, {layout}", f"{source} WHERE whole OR follows")
-        )
+        source = _increases(store, question, f"{columns}, bounds", named, "counts", "observations")
+        sums = store.rows(store.bucket_sums(f"{keys}, bounds", f"{source} WHERE whole OR follows"))
         rows = list(_percentiles(sums, int(agg[1:]) / 100))
     else:
         raise NotImplementedError(f"agg={agg}")
@@ -82,29 +77,19 @@ def _increases(
 
 
 def _percentiles(sums: Sequence[Row], level: float) -> Iterator[Row]:
-    """Interpolates as Prometheus does: linearly in explicit buckets, else geometrically."""
-    layouts: defaultdict[tuple[object, ...], list[Row]] = defaultdict(list)
-    for row in sums:
-        layouts[tuple(row[:-4])].append(row[-4:])
-    for key, parts in layouts.items():
-        scale = min(part[1] for part in parts)
-        bounds = sorted({bound for part in parts for bound in part[0]})
-        # By upper bound, or by index at the coarsest scale.
-        merged: Counter[float] = Counter()
-        for own_bounds, own_scale, first_index, counts in parts:
-            indexes = ((first_index + slot) >> (own_scale - scale) for slot in range(len(counts)))
-            for slot, count in zip(
-                [*own_bounds, math.inf] if bounds else indexes, counts, strict=True
-            ):
-                merged[slot] += count
-        rank = level * merged.total()
-        for slot, count in sorted((+merged).items()):
-            if rank > count:
-                rank -= count
-                continue
-            if bounds:
-                lower = max((bound for bound in bounds if bound < slot), default=min(slot, 0))
-                yield (*key, lower if slot == math.inf else lower + (slot - lower) * rank / count)
-            else:
-                yield (*key, 2 ** ((slot + rank / count) / 2**scale))
-            break
+    """Interpolates in explicit buckets, as Prometheus does."""
+    merged: defaultdict[tuple[object, ...], Counter[float]] = defaultdict(Counter)
+    for *key, bounds, counts in sums:
+        if not bounds:
+            raise NotImplementedError("percentiles of exponential histograms")
+        merged[tuple(key)].update(dict(zip([*bounds, math.inf], counts, strict=True)))
+    for line, buckets in merged.items():
+        rank, lower = level * buckets.total(), 0.0
+        for upper, count in sorted(buckets.items()):
+            if count > 0 and rank <= count:
+                yield (
+                    *line,
+                    lower if upper == math.inf else lower + (upper - lower) * rank / count,
+                )
+                break
+            rank, lower = rank - count, upper

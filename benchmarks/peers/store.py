@@ -13,6 +13,10 @@ from batches import Batch
 
 Row = Sequence[Any]
 
+EXCEPTION_PARTS = ("type", "message", "stacktrace")
+#: What an exception's `fingerprint` ignores. That column is 0 for any other event or log.
+NUMBERS = "0x[0-9a-fA-F]+|[0-9]+"
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -25,7 +29,7 @@ class Store(ABC):
     seconds = 0.0
     _timeout = 0.0
 
-    #: A `FROM` item with a row for each span event: its span's columns, `event_name` and `event`.
+    #: A `FROM` item with a row for each span event: its span's columns, `event` and `fingerprint`.
     span_events: str
     #: Orders logs by time, with `{0}` for the direction.
     log_order: str
@@ -97,10 +101,6 @@ class Store(ABC):
     @abstractmethod
     def contains(self, column: str, part: str) -> str:
         """In any case."""
-
-    @abstractmethod
-    def masked(self, text: str) -> str:
-        """With its numbers and addresses made alike."""
 
     @abstractmethod
     def arg_min(self, value: str, key: str) -> str: ...

@@ -5,7 +5,7 @@ from collections import defaultdict
 from filters import Json, where
 from question import SECOND, Question, rfc3339
 from spans import IS_ENDPOINT, percentile_fields
-from store import Row, Store
+from store import EXCEPTION_PARTS, Row, Store
 
 
 def services(store: Store, question: Question) -> Json:
@@ -25,32 +25,27 @@ def services(store: Store, question: Question) -> Json:
 def _exception_rows(store: Store, question: Question) -> str:
     """A `FROM` item with a row for each exception, be it a span's event or a log."""
 
-    def select(source: str, column: str, *conditions: str) -> str:
-        kind, message, stack = (
-            store.attribute(column, f"exception.{part}")
-            for part in ("type", "message", "stacktrace")
-        )
-        described = f"({kind} != '' OR {message} != '')"
+    def select(source: str, column: str) -> str:
+        kind, message, stack = (store.attribute(column, f"exception.{p}") for p in EXCEPTION_PARTS)
         return f"""
-            SELECT time, service, trace_id, {kind} AS class, {message} AS message, {stack} AS stack
-            FROM {source} {where(store, question, *conditions, described)}"""
+            SELECT time, service, trace_id, fingerprint,
+                {kind} AS class, {message} AS message, {stack} AS stack
+            FROM {source} {where(store, question, "fingerprint != 0")}"""
 
-    events = select(store.span_events, "event", "event_name = 'exception'")
-    return f"({events} UNION ALL {select('logs', 'attributes')})"
+    return f"({select(store.span_events, 'event')} UNION ALL {select('logs', 'attributes')})"
 
 
 def exceptions(store: Store, question: Question) -> Json:
     newest = ", ".join(store.arg_max(column, "time") for column in ("message", "stack", "trace_id"))
     rows = store.rows(f"""
-        SELECT service, class, {store.masked("if(stack != '', stack, message)")} AS shape,
-            {store.bucket(question.step)} AS bucket, count(*),
+        SELECT service, class, fingerprint, {store.bucket(question.step)} AS bucket, count(*),
             {store.nanos("min(time)")}, {store.nanos("max(time)")}, {newest}
         FROM {_exception_rows(store, question)}
-        GROUP BY service, class, shape, bucket ORDER BY bucket""")
-    groups: dict[tuple[str, str, str], Json] = {}
-    for service, kind, shape, bucket, count, first, last, message, stack, trace_id in rows:
+        GROUP BY service, class, fingerprint, bucket ORDER BY bucket""")
+    groups: dict[tuple[str, int], Json] = {}
+    for service, kind, fingerprint, bucket, count, first, last, message, stack, trace_id in rows:
         group = groups.setdefault(
-            (service, kind, shape),
+            (service, fingerprint),
             {
                 "service": service,
                 "type": kind,

@@ -17,7 +17,7 @@ fn every_system_answers_every_probe_rightly() {
     let dir = tempfile::tempdir().unwrap();
     let out = dir.path().join("peers.json");
     let mut command = peers();
-    command.args(["--rows=20k", "--repeat=1", "--engine=sqlite", "--profile=classic"]);
+    command.args(["--rows=20k", "--repeat=1", "--engine=sqlite", "--profile=classic,fleet"]);
     command.arg("--work-dir").arg(dir.path()).arg("--out").arg(&out);
     for (flag, name) in
         [("--python", "CLIFFLESS_TEST_PYTHON"), ("--server", "CLIFFLESS_TEST_BINARY")]
@@ -28,7 +28,7 @@ fn every_system_answers_every_probe_rightly() {
 
     let results: Value = serde_json::from_slice(&fs::read(out).unwrap()).unwrap();
     let list = |value: &Value| value.as_array().unwrap().clone();
-    assert_eq!(list(&results["runs"]).len(), 3);
+    assert_eq!(list(&results["runs"]).len(), 6);
     for run in list(&results["runs"]) {
         assert_eq!(list(&run["entries"]).len(), 3);
         for entry in list(&run["entries"]) {
