@@ -148,7 +148,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 pub fn ramp_all(args: &Args, recorder: &mut Recorder) -> Result<()> {
     ensure!(args.batch_sizes.is_sorted_by(|a, b| a < b), "--batch-sizes must ascend");
-    ensure!(args.batch_sizes.last() <= Some(&1_000_000), "--batch-sizes must be at most 1M");
+    ensure!(args.batch_sizes.last() <= Some(&100_000), "--batch-sizes must be at most 100k");
     ensure!(args.step_time.as_millis() >= 200, "--step-time must be at least 200ms");
     for &profile in &args.profile {
         for engine in args.target.engines() {

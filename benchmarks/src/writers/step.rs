@@ -143,7 +143,8 @@ impl Load {
         stock: &mut Stock<S>,
         bar: ProgressBar,
     ) -> Result<Step> {
-        let connections = (0..self.senders).map(|_| store.connect()).collect::<Result<Vec<_>>>()?;
+        let connect = |_| interrupt::check().and_then(|()| store.connect());
+        let connections = (0..self.senders).map(connect).collect::<Result<Vec<_>>>()?;
         let (in_stock, stored_before) = (stock.writes.len(), store.settled_spans()?);
         let cpu_before = store.cpu_seconds();
         let [writes, reads] = [(); 2].map(|()| Mutex::new(Ledger::new()));

@@ -18,6 +18,7 @@ pub trait Store: Sync {
     /// Also gives about how much memory the batch takes.
     fn prepare(request: &Request) -> Result<(Self::Batch, usize)>;
 
+    /// Called before the clock starts.
     fn connect(&self) -> Result<Self::Connection>;
 
     fn write(connection: &mut Self::Connection, batch: &Self::Batch) -> Outcome;
@@ -44,7 +45,9 @@ impl Store for Target {
     }
 
     fn connect(&self) -> Result<Client> {
-        Ok(self.client.separate())
+        let client = self.client.separate();
+        // Any request opens the connection, which the client then keeps.
+        client.status().map(|_| client)
     }
 
     fn write(client: &mut Client, payload: &Payload) -> Outcome {

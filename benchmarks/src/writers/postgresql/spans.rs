@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 
 use crate::profile::Request;
 
-/// With the least that finds a trace and a range of time. Wide columns come first, for alignment.
+/// With the least that finds a trace and a range of time. Fixed widths come first, to save padding.
 pub const SCHEMA: &str = "
     CREATE TABLE spans (
         start_time timestamptz NOT NULL,
