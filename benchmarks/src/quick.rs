@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<()> {
         profile: vec![Profile::Classic],
         phase: vec![Phase::Small],
         batch_sizes: vec![100],
-        step_time: Duration::from_secs_f64((args.rows as f64 / 3e6).min(1.0)).into(),
+        step_time: Duration::from_secs_f64((args.rows as f64 / 3e6).clamp(0.25, 1.0)).into(),
         max_rate: args.rows,
         seed: 1,
         out: None,
