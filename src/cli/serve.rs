@@ -89,6 +89,11 @@ pub struct Args {
     #[arg(long, env = "CLIFFLESS_PARTITION_SIZE", value_name = "SIZE")]
     #[arg(value_parser = size::<1024, { 512 << 20 }>)]
     partition_size: Option<usize>,
+
+    /// Answer from rows alone, without summaries, indexes or pruning: to check answers, or to compare
+    /// the bare engines
+    #[arg(long, env = "CLIFFLESS_SCAN_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
+    scan_only: bool,
 }
 
 fn size<const MIN: usize, const MAX: usize>(text: &str) -> Result<usize, String> {
@@ -158,6 +163,7 @@ impl Args {
             cache_bytes: budget.cache,
             query_bytes: budget.query,
             threads,
+            scan_only: self.scan_only,
         };
         let limits = Limits {
             concurrency: self

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 
 use super::value::Pairs;
-use super::{Exception, Facets, Increase, Nanos, Selection, Sketch, Stream, Value, time};
+use super::{Exception, Facets, Increase, Nanos, Position, Selection, Sketch, Stream, Value, time};
 
 #[derive(Clone, Debug)]
 pub struct Aggregation {
@@ -18,7 +18,8 @@ pub struct Aggregation {
     pub apart: Option<HashSet<Group>>,
 }
 
-/// Which of a [`Cell`]'s fields to fill, beside its count and times.
+/// Which of a [`Cell`]'s fields to fill, beside its count. Its times need only cover its rows', but
+/// for `last_time` in the first three and `first_time` of exceptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
     Count,
@@ -27,7 +28,7 @@ pub enum Measure {
     /// Of spans or logs: `exception`, but only without a step. It counts exceptions, not rows, and
     /// groups by fingerprint.
     Exceptions,
-    /// Of points that have a recorded value: `sum`, `min`, `max` and `last`.
+    /// Of points that have a recorded value: `sum`, `min`, `max`, and by series also `last`.
     Values,
     /// Of points that have a finite recorded value: `increase`.
     Increase,
@@ -80,20 +81,29 @@ impl Aggregation {
         let mut group = Group::default();
         let mut attributes: Option<Pairs> = None;
         for dimension in &self.by {
+            if *dimension == Dimension::Series {
+                group.id = stream.series;
+            } else if let Dimension::Attribute(key) = dimension {
+                let own = attributes.get_or_insert_with(|| stream.attributes.parse()).get(key);
+                let value = own.or_else(|| stream.source.resource_pairs.get(key));
+                group.labels.push(value.map(Value::to_text).unwrap_or_default().into_owned());
+            }
+        }
+        self.with_facets(group, &stream.facets)
+    }
+
+    /// Fills in those of `facets` that rows are grouped by.
+    pub fn with_facets(&self, mut group: Group, facets: &Facets) -> Group {
+        for dimension in &self.by {
             match dimension {
-                Dimension::Service => group.facets.service = stream.facets.service.clone(),
+                Dimension::Service => group.facets.service = facets.service.clone(),
                 Dimension::Name => {
-                    group.facets.name = stream.facets.name.clone();
-                    group.facets.endpoint = stream.facets.endpoint;
-                    group.facets.metric_kind = stream.facets.metric_kind;
+                    group.facets.name = facets.name.clone();
+                    group.facets.endpoint = facets.endpoint;
+                    group.facets.metric_kind = facets.metric_kind;
                 }
-                Dimension::Severity => group.facets.severity = stream.facets.severity,
-                Dimension::Series => group.id = stream.series,
-                Dimension::Attribute(key) => {
-                    let own = attributes.get_or_insert_with(|| stream.attributes.parse()).get(key);
-                    let value = own.or_else(|| stream.source.resource_pairs.get(key));
-                    group.labels.push(value.map(Value::to_text).unwrap_or_default().into_owned());
-                }
+                Dimension::Severity => group.facets.severity = facets.severity,
+                Dimension::Series | Dimension::Attribute(_) => {}
             }
         }
         match &self.apart {
@@ -115,7 +125,7 @@ pub struct Cell {
     /// NaN while there is none. For distributions, from the minima and maxima that they report.
     pub min: f64,
     pub max: f64,
-    /// The value at `last_time`, with a rank that is greater for a later arrival.
+    /// The newest row's id, and its value if it is a point.
     pub last: (u64, f64),
     pub sketch: Sketch,
     pub increase: Increase,
@@ -149,15 +159,18 @@ impl Cell {
         self.last_time = self.last_time.max(time);
     }
 
-    pub fn offer_exception(&mut self, exception: &Exception) {
-        if self.exception.as_ref().is_none_or(|newest| newest.position <= exception.position) {
-            self.exception = Some(Box::new(exception.clone()));
+    /// Notes a row that is about to be counted, if it is the newest.
+    #[inline]
+    pub fn offer_last(&mut self, position: Position, value: f64) {
+        if (position.time, position.id) >= (self.last_time, self.last.0) {
+            self.last = (position.id, value);
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
         if (other.last_time, other.last.0) > (self.last_time, self.last.0) {
             self.last = other.last;
+            self.exception.clone_from(&other.exception);
         }
         self.count += other.count;
         self.first_time = self.first_time.min(other.first_time);
@@ -168,9 +181,6 @@ impl Cell {
         self.max = self.max.max(other.max);
         self.sketch.merge(&other.sketch);
         self.increase.merge(&other.increase);
-        if let Some(exception) = &other.exception {
-            self.offer_exception(exception);
-        }
     }
 
     /// About what it takes in memory.

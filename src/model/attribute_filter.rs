@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::value::{self, Pairs};
-use super::{Stream, Value};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{Stream, Value, value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
@@ -18,17 +19,19 @@ pub enum Comparison {
 /// Holds for a row if it holds for the row's attribute or for its resource's.
 #[derive(Clone, Debug)]
 pub struct AttributeFilter {
-    pub key: String,
-    pub comparison: Comparison,
-    pub operand: String,
+    key: String,
+    /// How a stored pair with this key starts.
+    prefix: String,
+    comparison: Comparison,
+    operand: String,
     /// The operand, if it can be read as a number.
-    pub number: Option<Number>,
+    number: Option<Number>,
     /// What the stored form of every matching value contains, if there is such a text.
     trace_in_stored: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Number {
+enum Number {
     Int(i64),
     Double(f64),
 }
@@ -48,8 +51,11 @@ impl AttributeFilter {
             value::write_text(operand, &mut quoted);
             quoted[1..quoted.len() - 1].to_owned()
         });
+        let mut prefix = String::new();
+        value::write_text(key, &mut prefix);
+        prefix.push(':');
         let (key, operand) = (key.to_owned(), operand.to_owned());
-        Some(Self { key, comparison, operand, number, trace_in_stored })
+        Some(Self { key, prefix, comparison, operand, number, trace_in_stored })
     }
 
     /// The answer for all of a stream's rows, or `None` if it depends on their own attributes.
@@ -57,9 +63,9 @@ impl AttributeFilter {
         if self.on_value(stream.source.resource_pairs.get(&self.key)) {
             return Some(true);
         }
-        match stream.attributes.parse().get(&self.key) {
+        match self.value_in(&stream.attributes.0) {
             Some(Value::Empty) if self.comparison != Comparison::Exists => None,
-            value => Some(self.on_value(value)),
+            value => Some(self.on_value(value.as_ref())),
         }
     }
 
@@ -69,7 +75,48 @@ impl AttributeFilter {
             return false;
         }
         // A point has no attributes of its own: there, the stream's `null` is the empty value.
-        self.on_value(Pairs::parse(own).get(&self.key).or(Some(&Value::Empty)))
+        self.on_value(Some(&self.value_in(own).unwrap_or_default()))
+    }
+
+    /// Every stored `"key":value` that matches, if they can be listed.
+    pub fn stored_forms(&self) -> Option<Vec<String>> {
+        let operand = self.operand.as_str();
+        if self.comparison != Comparison::Equal || operand.starts_with(['[', '{']) {
+            return None;
+        }
+        let mut forms = Vec::new();
+        let mut add = |write: &dyn Fn(&mut String)| {
+            forms.push(self.prefix.clone());
+            forms.last_mut().map(write);
+        };
+        add(&|form| value::write_text(operand, form));
+        if let Ok(bytes) = BASE64_STANDARD.decode(operand) {
+            add(&|form| value::write_bytes(&bytes, form));
+        }
+        match operand {
+            "" => add(&|form| form.push_str("null")),
+            "true" | "false" => add(&|form| form.push_str(operand)),
+            "NaN" => add(&|form| value::write_double(f64::NAN, form)),
+            _ => {}
+        }
+        if let Some(number) = self.number {
+            let (int, double) = match number {
+                Number::Int(int) => (int, int as f64),
+                Number::Double(double) => (double as i64, double),
+            };
+            // Adding zero turns -0.0 into 0.0.
+            add(&|form| form.push_str(&int.to_string()));
+            add(&|form| value::write_double(double + 0.0, form));
+            if double == 0.0 {
+                add(&|form| value::write_double(-0.0, form));
+            }
+        }
+        Some(forms)
+    }
+
+    fn value_in(&self, stored: &str) -> Option<Value> {
+        let values = value::stored_pairs(stored).filter_map(|pair| pair.strip_prefix(&self.prefix));
+        values.last().map(Value::parse)
     }
 
     fn on_value(&self, value: Option<&Value>) -> bool {
@@ -89,7 +136,7 @@ impl AttributeFilter {
 }
 
 impl Number {
-    pub fn of(value: &Value) -> Option<Self> {
+    fn of(value: &Value) -> Option<Self> {
         match value {
             Value::Int(int) => Some(Self::Int(*int)),
             Value::Double(double) => Some(Self::Double(*double)),

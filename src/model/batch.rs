@@ -199,6 +199,29 @@ impl Batch {
         }
     }
 
+    /// Leaves the rows before `at`, and gives the others.
+    pub fn split_off(&mut self, at: usize) -> Self {
+        fn split<T>(column: &mut Vec<T>, at: usize) -> Vec<T> {
+            column.split_off(at.min(column.len()))
+        }
+        Self {
+            streams: self.streams.clone(),
+            id: split(&mut self.id, at),
+            time: split(&mut self.time, at),
+            stream: split(&mut self.stream, at),
+            duration: split(&mut self.duration, at),
+            observed_after: split(&mut self.observed_after, at),
+            start_time: split(&mut self.start_time, at),
+            value: split(&mut self.value, at),
+            trace_id: split(&mut self.trace_id, at),
+            span_id: split(&mut self.span_id, at),
+            parent_id: split(&mut self.parent_id, at),
+            body: self.body.split_off(at),
+            attributes: self.attributes.split_off(at),
+            details: self.details.split_off(at),
+        }
+    }
+
     /// Adds the rows of `other`, with `index_of` mapping its stream indexes to this batch's.
     pub fn append(&mut self, other: &Self, index_of: impl FnMut(u32) -> u32) {
         self.stream.extend(other.stream.iter().copied().map(index_of));

@@ -2,21 +2,18 @@
 
 use std::hash::Hasher;
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::details::{self, SpanDetails};
 use super::value::Pairs;
-use super::{Batch, Position, Signal, TraceId, Value};
+use super::{Batch, Signal, TraceId, Value};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Exception {
     pub kind: String,
     pub message: String,
     pub stacktrace: String,
     pub trace_id: TraceId,
-    /// Of its span or log.
-    pub position: Position,
 }
 
 impl Exception {
@@ -38,7 +35,6 @@ impl Exception {
                 message: message.unwrap_or_default(),
                 stacktrace: text("exception.stacktrace").unwrap_or_default(),
                 trace_id: batch.trace_id[row],
-                position: batch.position(row),
             })
         };
         if signal == Signal::Logs {

@@ -1,5 +1,6 @@
 //! Which rows a query is about.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -67,6 +68,14 @@ impl Filter {
             Self::All(filters) => filters.iter().flat_map(Self::conjuncts).collect(),
             filter => vec![filter],
         }
+    }
+
+    /// The metrics that it is limited to, if it names them.
+    pub fn metrics(&self) -> Option<BTreeSet<&String>> {
+        self.conjuncts().into_iter().find_map(|filter| match filter {
+            Self::Metrics(names) => Some(names.iter().collect()),
+            _ => None,
+        })
     }
 
     /// The columns that it may look at, beside the stream.

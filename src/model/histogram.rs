@@ -1,5 +1,7 @@
 //! The buckets of explicit and exponential histograms, in a form that adds and subtracts.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use super::details::{Buckets, PointDetails};
@@ -83,12 +85,12 @@ impl Histogram {
         if !self.explicit.keys().eq(earlier.explicit.keys()) {
             return None;
         }
-        let (mut later, mut earlier) = (self.clone(), earlier.clone());
-        later.coarsen_to_fit(&earlier);
-        earlier.coarsen_to_fit(&later);
-        if later.zero_threshold > 0.0 {
+        let (mut later, mut earlier) = (self.clone(), Cow::Borrowed(earlier));
+        if (later.scale, later.zero_threshold) != (earlier.scale, earlier.zero_threshold) {
+            later.coarsen_to_fit(&earlier);
+            earlier.to_mut().coarsen_to_fit(&later);
             later.absorb_into_zero();
-            earlier.absorb_into_zero();
+            earlier.to_mut().absorb_into_zero();
         }
         later.explicit.subtract(&earlier.explicit)?;
         later.positive.subtract(&earlier.positive)?;

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::details::{self, Double, sparse};
 use super::value::Pairs;
@@ -204,9 +204,8 @@ impl Stream {
         attributes: Attributes,
     ) -> Self {
         let stored = details::to_stored(&descriptor);
-        let parts = [&source.identity.to_le_bytes(), stored.as_bytes(), attributes.0.as_bytes()];
         let mut stream = Self {
-            identity: hash(&parts),
+            identity: Self::identity_of(&source, &stored, &attributes.0),
             bytes: size_of::<Self>() + stored.len() + attributes.0.len(),
             facets: Facets { service: source.service.clone(), ..Facets::default() },
             error: false,
@@ -221,6 +220,11 @@ impl Stream {
             Signal::Metrics => stream.derive_for_points(),
         }
         stream
+    }
+
+    /// The identity of the stream that has this descriptor and these attributes, as they are stored.
+    pub fn identity_of(source: &Source, descriptor: &str, attributes: &str) -> u128 {
+        hash(&[&source.identity.to_le_bytes(), descriptor.as_bytes(), attributes.as_bytes()])
     }
 
     fn derive_for_spans(&mut self) {
@@ -317,12 +321,12 @@ pub fn severity_name(severity: u8) -> &'static str {
 
 /// Series' ids reach the disk, so this is part of the format.
 fn hash(parts: &[&[u8]]) -> u128 {
-    let mut hasher = Xxh3Default::new();
+    let mut joined = Vec::with_capacity(parts.iter().map(|part| 8 + part.len()).sum());
     for part in parts {
-        hasher.update(&(part.len() as u64).to_le_bytes());
-        hasher.update(part);
+        joined.extend((part.len() as u64).to_le_bytes());
+        joined.extend_from_slice(part);
     }
-    hasher.digest128()
+    xxh3_128(&joined)
 }
 
 fn hash_canonical(pairs: &Pairs) -> [u8; 16] {
@@ -339,4 +343,24 @@ fn hash_canonical(pairs: &Pairs) -> [u8; 16] {
         canonical.extend(pair.to_le_bytes());
     }
     hash(&[&canonical]).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_series_id_is_pinned_and_ignores_order_and_repeats() {
+        let series = |attributes: &str| {
+            let source =
+                Source::new(Attributes(r#"{"service.name":"a"}"#.into()), Scope::default());
+            let descriptor = Descriptor { name: "m".into(), ..Descriptor::default() };
+            Stream::new(Signal::Metrics, source.into(), descriptor, Attributes(attributes.into()))
+                .series
+        };
+        assert_eq!(
+            [r#"{"a":1,"b":"x"}"#, r#"{"b":2,"a":1,"b":"x"}"#].map(series),
+            [8_097_749_447_065_747_736; 2]
+        );
+    }
 }

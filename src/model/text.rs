@@ -50,6 +50,14 @@ impl Texts {
         self.joined.push_str(&other.joined);
     }
 
+    /// Leaves the rows before `at`, and gives the others.
+    pub fn split_off(&mut self, at: usize) -> Self {
+        let mut ends = self.ends.split_off(at.min(self.len()));
+        let start = self.ends.last().copied().unwrap_or(0);
+        ends.iter_mut().for_each(|end| *end -= start);
+        Self { joined: self.joined.split_off(start), ends }
+    }
+
     /// The given rows, or none if the column is empty.
     pub fn take(&self, rows: &[u32]) -> Self {
         match (self.is_empty(), self.joined.is_empty()) {
@@ -97,6 +105,10 @@ impl Needle {
         let mut folded = String::new();
         fold_case(text, &mut folded);
         Self(Box::new(Finder::new(&folded).into_owned()))
+    }
+
+    pub fn folded(&self) -> &[u8] {
+        self.0.needle()
     }
 
     pub fn is_in(&self, text: &str) -> bool {

@@ -87,6 +87,33 @@ impl Attributes {
     }
 }
 
+/// Each `"key":value` of a stored list, as it stands there. Far cheaper than parsing.
+pub fn stored_pairs(stored: &str) -> impl Iterator<Item = &str> {
+    let mut rest = stored.strip_prefix('{').unwrap_or_default();
+    std::iter::from_fn(move || {
+        let (bytes, mut index, mut depth) = (rest.as_bytes(), 0, 0);
+        loop {
+            match *bytes.get(index)? {
+                b',' | b'}' if depth == 0 => break,
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
+                b'"' => loop {
+                    index += 1 + memchr::memchr2(b'"', b'\\', bytes.get(index + 1..)?)?;
+                    match bytes[index] {
+                        b'"' => break,
+                        _escape => index += 1,
+                    }
+                },
+                _ => {}
+            }
+            index += 1;
+        }
+        let pair = &rest[..index];
+        rest = &rest[index + 1..];
+        Some(pair)
+    })
+}
+
 /// JSON has no literal for these, so OTLP and the stored form spell them.
 pub fn non_finite_name(double: f64) -> Option<&'static str> {
     match double {

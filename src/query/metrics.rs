@@ -203,11 +203,14 @@ fn sums<'a>(
 fn quantiles(by: &[String], increases: &Aggregate, quantile: f64) -> Result<Vec<Series>> {
     let has_buckets =
         |kind| matches!(kind, MetricKind::Histogram | MetricKind::ExponentialHistogram);
-    let lines = Lines::new(by).add(increases, has_buckets, Cell::merge);
+    let mut lines = Lines::new(by).add(increases, has_buckets, Cell::merge);
     let charted = |name: &str| lines.lines.keys().any(|(charted, _)| **charted == *name);
     let mut others = increases.keys().filter(|group| !has_buckets(group.facets.metric_kind));
     if let Some(group) = others.find(|group| !charted(&group.facets.name)) {
         return Err(QueryError::NotAHistogram(group.facets.name.to_string()));
+    }
+    for buckets in lines.lines.values_mut() {
+        buckets.retain(|_, cell| cell.increase.amount > 0.0);
     }
     Ok(lines.into_series(|cell| {
         cell.increase.histogram.as_ref().map_or(f64::NAN, |histogram| histogram.quantile(quantile))

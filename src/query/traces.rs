@@ -80,7 +80,7 @@ impl Queries<'_> {
 
     /// A trace's spans by time, without exact repeats.
     pub fn trace(&self, id: TraceId) -> Result<Batch> {
-        let spans = self.engine.traces(&[id], self.deadline)?;
+        let spans = self.engine.traces(&[id], Columns::ALL, self.deadline)?;
         let mut seen = HashSet::default();
         let is_new = |row: &u32| {
             let (row, stream) = (*row as usize, spans.stream_of(*row as usize));
@@ -135,7 +135,9 @@ impl Search {
         let unknown = |id: &&TraceId| !self.pending.contains_key(id) && distinct.insert(**id);
         let ids: Vec<_> = upcoming.iter().filter(unknown).take(wanted).copied().collect();
 
-        let spans = queries.engine.traces(&ids, &queries.deadline.with_grace())?;
+        let columns = Columns::of(&[Column::TraceId, Column::Duration])
+            | self.scan.selection.filter.columns();
+        let spans = queries.engine.traces(&ids, columns, &queries.deadline.with_grace())?;
         let mut rows = Vec::from_iter((0..spans.len()).filter(|row| spans.id[*row] < horizon));
         rows.sort_by_key(|row| (spans.trace_id[*row], spans.position(*row)));
         for rows in rows.chunk_by(|a, b| spans.trace_id[*a] == spans.trace_id[*b]) {

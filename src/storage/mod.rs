@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 pub use self::options::{Durability, EngineKind, OpenError, Options, open};
 use crate::model::{
-    Aggregate, Aggregation, Batch, Deadline, Page, PerSignal, Scan, Selection, Signal, Stopped,
-    Stream, TraceId,
+    Aggregate, Aggregation, Batch, Columns, Deadline, Page, PerSignal, Scan, Selection, Signal,
+    Stopped, Stream, TraceId,
 };
 
 /// A store of spans, logs and points.
@@ -49,7 +49,12 @@ pub trait StorageEngine: Send + Sync {
     ) -> Result<Aggregate, ReadError>;
 
     /// Every span of these traces, whenever it happened, with any repeats.
-    fn traces(&self, ids: &[TraceId], deadline: &Deadline) -> Result<Batch, ReadError>;
+    fn traces(
+        &self,
+        ids: &[TraceId],
+        columns: Columns,
+        deadline: &Deadline,
+    ) -> Result<Batch, ReadError>;
 
     /// A stream for each series that has a selected point.
     fn series(
@@ -113,7 +118,7 @@ pub enum ReadError {
     #[error(transparent)]
     Stopped(#[from] Stopped),
     #[error(
-        "the answer needs over {} of memory; narrow the range or the filters, lengthen the step, \
+        "the answer needs over the {} of memory that running queries share; narrow the range or the filters, lengthen the step, \
          or raise --memory-limit",
         bytesize::ByteSize(*.limit as u64)
     )]

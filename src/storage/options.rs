@@ -49,10 +49,12 @@ pub struct Options {
     pub database_bytes: usize,
     /// For what is kept of sealed partitions between queries.
     pub cache_bytes: usize,
-    /// For one query's working set.
+    /// For the working sets of all running queries.
     pub query_bytes: usize,
     /// How many threads one query may use.
     pub threads: usize,
+    /// Answer from rows alone. Derived data is still written, so that this can be turned off again.
+    pub scan_only: bool,
 }
 
 /// Each message follows the directory's path.

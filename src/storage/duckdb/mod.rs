@@ -49,6 +49,8 @@ impl DuckDb {
         .try_fold(Config::default(), |config, (key, value)| config.with(key, value))?;
         let root = Connection::open_in_memory_with_flags(settings)?;
         root.execute_batch("PRAGMA disable_checkpoint_on_shutdown")?;
+        // Parsing a file's footer takes longer than reading a block. The cache is within the limit.
+        root.execute_batch("SET GLOBAL parquet_metadata_cache = true")?;
         let version = root.version()?.trim_start_matches('v').to_owned();
         let memory_limit = options.database_bytes;
         let pool = Pool { root: Mutex::new(root), idle: Mutex::default(), memory_limit };

@@ -9,7 +9,10 @@ use super::write::Attachment;
 use super::{Pool, parquet_file, quote};
 use crate::model::TraceId;
 use crate::storage::Fault;
-use crate::storage::partitioned::database::{Dialect, Read, Reader, Rows, Values};
+use crate::storage::partitioned::database::{Dialect, Read, Reader, Rows, Values, in_list};
+
+/// Planning takes tens of microseconds for each literal, and handing rows over takes little.
+const LIST_MAX: usize = 4;
 
 impl Reader for Attachment {
     fn read(&self, read: &Read) -> Result<Rows, Fault> {
@@ -34,8 +37,32 @@ impl Reader for SealedReader {
     }
 }
 
+/// A range, and within it a mask: one literal, however many indexes there are.
+fn among_indexes(field: &str, indexes: &[u32]) -> Option<String> {
+    let (first, last) = (*indexes.first()?, *indexes.last()?);
+    let range = format!("{field} >= {first} AND {field} <= {last}");
+    if indexes.len() > (last - first) as usize / 2 {
+        return Some(range);
+    }
+    let mut mask = vec![b'0'; (last - first) as usize + 1];
+    indexes.iter().for_each(|index| mask[(index - first) as usize] = b'1');
+    let mask = String::from_utf8(mask).ok()?;
+    // Conditions run in any order, so the bit must exist for rows outside the range too.
+    let bit = format!("least(greatest({field}, {first}), {last})::INTEGER - {first}");
+    Some(format!("{range} AND get_bit('{mask}'::BIT, {bit}) = 1"))
+}
+
 fn select(connection: &Connection, from: &str, position: &str, read: &Read) -> Result<Rows, Fault> {
-    let dialect = Dialect { from, position, first_position: 0, trace_id: ["'", "'::UUID"] };
+    let dialect = Dialect {
+        from,
+        position,
+        first_position: 0,
+        needs_outer_range: true,
+        among_indexes,
+        among_trace_ids: |field, ids| {
+            in_list(field, ids.iter().map(|id| format!("'{}'::UUID", hex::encode(id.0))), LIST_MAX)
+        },
+    };
     let mut statement = connection.prepare(&read.sql(&dialect))?;
     // The iterator panics on an error, so the statement is stepped directly.
     drop(statement.stream_arrow([])?);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::interner::Interner;
 use crate::storage::Fault;
 
 /// A partition's serial number, and which part of it.
@@ -14,6 +15,7 @@ pub type Key = (u64, &'static str);
 pub struct Cache {
     bytes_max: usize,
     state: Mutex<State>,
+    pub streams: Interner,
 }
 
 #[derive(Default)]
@@ -31,7 +33,7 @@ struct Entry {
 
 impl Cache {
     pub fn new(bytes_max: usize) -> Self {
-        Self { bytes_max, state: Mutex::default() }
+        Self { bytes_max, state: Mutex::default(), streams: Interner::default() }
     }
 
     /// `load` gives the value and its size. It runs unlocked, so two queries may both run it.

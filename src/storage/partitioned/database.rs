@@ -1,7 +1,6 @@
 //! The little that an embedded database must do: append to tables, freeze them, and read them by
 //! position. It knows nothing of telemetry.
 
-use std::fmt::Write;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -106,13 +105,15 @@ pub struct Append<'a> {
 pub struct Read<'a> {
     pub table: &'a Table,
     pub fields: Vec<Field>,
-    pub positions: Range<u32>,
+    /// In order, and not empty.
+    pub positions: Vec<Range<u32>>,
     pub conditions: Vec<Condition<'a>>,
 }
 
 /// Spares the database from handing over rows that would be dropped.
 pub enum Condition<'a> {
     Within(Field, TimeRange),
+    /// In order.
     AmongIndexes(Field, &'a [u32]),
     AmongTraceIds(Field, &'a [TraceId]),
 }
@@ -129,8 +130,21 @@ pub struct Dialect<'a> {
     /// A column that counts the rows from `first_position`.
     pub position: &'a str,
     pub first_position: u32,
-    /// What goes around a trace id's hexadecimal digits.
-    pub trace_id: [&'a str; 2],
+    /// Whether its planner needs the range around several, to pass over the rest of the table.
+    pub needs_outer_range: bool,
+    /// Spells a condition on a field, unless the database would spend more on it than it saves.
+    pub among_indexes: fn(&str, &[u32]) -> Option<String>,
+    pub among_trace_ids: fn(&str, &[TraceId]) -> Option<String>,
+}
+
+/// `field IN (…)`, if there are from one to `max` literals.
+pub fn in_list(
+    field: &str,
+    literals: impl ExactSizeIterator<Item = String>,
+    max: usize,
+) -> Option<String> {
+    let fits = (1..=max).contains(&literals.len());
+    fits.then(|| format!("{field} IN ({})", literals.collect::<Vec<_>>().join(",")))
 }
 
 impl Table {
@@ -145,29 +159,25 @@ impl Table {
 impl Read<'_> {
     /// Selects the position and then the fields. No user's text reaches it: only numbers and ids.
     pub fn sql(&self, dialect: &Dialect) -> String {
-        let Dialect { from, position, first_position, trace_id: [before, after] } = dialect;
-        let fields: String = self.fields.iter().flat_map(|field| [", ", field.name]).collect();
-        let [start, end] = [self.positions.start, self.positions.end].map(|p| p + first_position);
-        let mut sql = format!(
-            "SELECT {position}{fields} FROM {from} WHERE {position} >= {start} AND {position} < {end}"
-        );
-        for condition in &self.conditions {
-            // Writing to a string cannot fail.
-            let _ = match condition {
-                Condition::Within(Field { name, .. }, TimeRange { from, to }) => {
-                    write!(sql, " AND {name} >= {from} AND {name} < {to}")
-                }
-                Condition::AmongIndexes(Field { name, .. }, indexes) => {
-                    let list = indexes.iter().map(u32::to_string);
-                    write!(sql, " AND {name} IN ({})", list.collect::<Vec<_>>().join(","))
-                }
-                Condition::AmongTraceIds(Field { name, .. }, ids) => {
-                    let list = ids.iter().map(|id| format!("{before}{}{after}", hex::encode(id.0)));
-                    write!(sql, " AND {name} IN ({})", list.collect::<Vec<_>>().join(","))
-                }
-            };
+        let Dialect { from, position, first_position, .. } = dialect;
+        let within = |range: &Range<u32>| {
+            let [start, end] = [range.start, range.end].map(|p| p + first_position);
+            format!("{position} >= {start} AND {position} < {end}")
+        };
+        let ranges = Vec::from_iter(self.positions.iter().map(within));
+        let mut conditions = vec![format!("({})", ranges.join(" OR "))];
+        if let ([first, .., last], true) = (&self.positions[..], dialect.needs_outer_range) {
+            conditions.push(within(&(first.start..last.end)));
         }
-        sql
+        conditions.extend(self.conditions.iter().filter_map(|condition| match condition {
+            Condition::Within(Field { name, .. }, TimeRange { from, to }) => {
+                Some(format!("{name} >= {from} AND {name} < {to}"))
+            }
+            Condition::AmongIndexes(field, indexes) => (dialect.among_indexes)(field.name, indexes),
+            Condition::AmongTraceIds(field, ids) => (dialect.among_trace_ids)(field.name, ids),
+        }));
+        let fields: String = self.fields.iter().flat_map(|field| [", ", field.name]).collect();
+        format!("SELECT {position}{fields} FROM {from} WHERE {}", conditions.join(" AND "))
     }
 
     /// Empty columns for the answer.

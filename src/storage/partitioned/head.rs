@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::database::{Append, CommitError, Writer};
+use super::derived::Digester;
 use super::dictionary::Dictionary;
 use super::files::{self, At};
+use super::interner::Interner;
 use super::partition::{Directory, Manifest, Partition, State};
 use super::tables::{self, Commit, Entries};
 use super::{Context, zones};
@@ -21,6 +23,7 @@ pub struct Head {
     pub writer: Box<dyn Writer>,
     /// As of the last commit.
     pub partition: Partition,
+    pub digester: Digester,
     dictionary: Dictionary,
     /// A commit failed, so the files may hold more, and `dictionary` other, than `partition`.
     stale: bool,
@@ -59,13 +62,18 @@ impl Head {
         let partition = Partition {
             signal,
             manifest: Manifest { first_row, block_rows: context.block_rows, ..Manifest::default() },
-            state: State::Open { streams: Arc::default(), zones: Arc::default() },
+            state: State::Open {
+                streams: Arc::default(),
+                zones: Arc::default(),
+                segments: Arc::default(),
+            },
             reader: writer.reader(),
             dir: Directory::new(dir),
         };
         let mut head = Self {
             writer,
             partition,
+            digester: Digester::new(signal, context.block_rows),
             dictionary: Dictionary::default(),
             stale: false,
             may_create_log: true,
@@ -81,19 +89,22 @@ impl Head {
         let mut empty = Manifest { rows: 0, bytes: 0, times: Default::default(), ..*manifest };
         let mut streams = Vec::new();
         if rows > 0 {
-            streams = tables::read_streams(&**reader, *signal)?;
+            streams = tables::read_streams(&**reader, *signal, &Interner::default())?.0;
             let commits = tables::read_commits(&**reader)?;
             empty.first_arrival = commits.first().map_or(0, |commit| commit.arrival);
             empty.last_arrival = commits.last().map_or(0, |commit| commit.arrival);
         }
         let dictionary = Dictionary::of(&streams, &mut Entries::default());
-        let state = State::Open { streams: dictionary.streams.clone(), zones: Arc::default() };
+        let (zones, segments) = Default::default();
+        let state = State::Open { streams: dictionary.streams.clone(), zones, segments };
+        let mut digester = Digester::new(*signal, manifest.block_rows);
         let mut loaded = Partition { manifest: empty, state, ..self.partition.clone() };
         let mut stored = loaded.clone();
         stored.manifest.rows = rows;
-        stored.read_all(|batch| absorb(&mut loaded, &batch))?;
+        stored.read_all(|batch| absorb(&mut loaded, &mut digester, &batch))?;
         loaded.manifest.bytes += dictionary.bytes;
-        (self.partition, self.dictionary, self.stale) = (loaded, dictionary, false);
+        (self.partition, self.digester, self.dictionary) = (loaded, digester, dictionary);
+        self.stale = false;
         Ok(())
     }
 
@@ -146,7 +157,8 @@ impl Head {
         }
         manifest.last_arrival = arrival;
         manifest.bytes += self.dictionary.bytes - dictionary_bytes;
-        absorb(&mut self.partition, &rows);
+        rows.id.extend(first_row..first_row + rows.len() as RowId);
+        absorb(&mut self.partition, &mut self.digester, &rows);
         Ok(())
     }
 
@@ -160,10 +172,11 @@ impl Head {
 }
 
 /// Makes committed rows part of an open partition.
-fn absorb(partition: &mut Partition, rows: &Batch) {
+fn absorb(partition: &mut Partition, digester: &mut Digester, rows: &Batch) {
     let Partition { manifest, state, .. } = partition;
-    if let State::Open { streams, zones } = state {
-        *streams = rows.streams.clone();
+    if let State::Open { streams, zones, segments } = state {
+        digester.add(rows);
+        (*streams, *segments) = (rows.streams.clone(), digester.segments.clone());
         zones::extend(Arc::make_mut(zones), manifest.block_rows, manifest.rows, rows);
     }
     manifest.times.add_times(&rows.time);

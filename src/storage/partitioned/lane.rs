@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use super::catalog::{self, Snapshot};
 use super::head::Head;
 use super::partition::Partition;
-use super::{Context, seal};
+use super::{Context, merge, seal};
 use crate::model::time::{self, HOUR};
 use crate::model::{Batch, Nanos, Signal};
 use crate::storage::{Fault, WriteError};
@@ -111,12 +111,36 @@ impl Lane {
         if slot.as_ref().is_some_and(old) { self.retire(&mut slot) } else { Ok(()) }
     }
 
-    pub fn has_work(&self) -> bool {
+    pub fn has_full_heads(&self) -> bool {
         !self.full.lock().is_empty()
     }
 
-    /// Seals the oldest full head. One thread at a time may call this.
+    fn mergeable(&self, context: &Context) -> Vec<Partition> {
+        merge::candidates(&self.snapshot(), context.options.partition_bytes)
+    }
+
+    pub fn has_work(&self, context: &Context) -> bool {
+        self.has_full_heads() || !self.mergeable(context).is_empty()
+    }
+
+    /// Does one job. One thread at a time may call this.
+    ///
+    /// Merging comes first, so a backlog of it holds up sealing, and through that the writers. But a
+    /// merge that fails must not: its partitions are sound as they are.
     pub fn work(&self, context: &Context) -> Result<(), Fault> {
+        let parts = self.mergeable(context);
+        if parts.is_empty() {
+            return self.seal_one(context);
+        }
+        let merged = seal::rewrite(context, &parts).map(|merged| {
+            self.publish(merged);
+            parts.iter().for_each(|part| part.dir.retire());
+        });
+        merged.or_else(|fault| self.seal_one(context).and(Err(fault)))
+    }
+
+    /// Seals the oldest full head.
+    pub fn seal_one(&self, context: &Context) -> Result<(), Fault> {
         let Some(head) = self.full.lock().front().cloned() else { return Ok(()) };
         self.publish(seal::seal(context, &mut head.lock())?);
         head.lock().partition.dir.retire();

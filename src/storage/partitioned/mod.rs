@@ -8,16 +8,19 @@ mod cache;
 mod catalog;
 mod data_dir;
 pub mod database;
+mod derived;
 mod dictionary;
 mod files;
 mod head;
+mod interner;
 mod intervals;
 mod lane;
+mod merge;
 mod partition;
 mod read;
 mod seal;
-mod sidecar;
 mod tables;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod worker;
@@ -25,6 +28,7 @@ mod zones;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 
@@ -32,12 +36,12 @@ use self::cache::Cache;
 pub use self::data_dir::DataDir;
 pub use self::database::Database;
 use self::lane::Lane;
-use self::read::Query;
+use self::read::{Query, Share};
 use self::worker::Worker;
 use super::{EngineKind, Fault, Options, ReadError, Status, StorageEngine, WriteError};
 use crate::model::{
-    Aggregate, Aggregation, Batch, Deadline, Page, PerSignal, Scan, Selection, Signal, Stream,
-    TraceId,
+    Aggregate, Aggregation, Batch, Columns, Deadline, Page, PerSignal, Scan, Selection, Signal,
+    Stream, TraceId,
 };
 
 /// Rows in a block of a full-sized partition: enough to compress well, and few enough to read in a
@@ -63,6 +67,8 @@ struct Context {
     options: Options,
     block_rows: u32,
     cache: Arc<Cache>,
+    /// What all running queries hold.
+    query_bytes: Arc<AtomicUsize>,
     dir: DataDir,
 }
 
@@ -80,6 +86,7 @@ impl Partitioned {
             // Even a tiny partition gets several blocks.
             block_rows: (options.partition_bytes / 512).clamp(8, BLOCK_ROWS_MAX as usize) as u32,
             cache: Arc::new(Cache::new(options.cache_bytes)),
+            query_bytes: Arc::default(),
             dir,
         };
         let lanes = PerSignal::try_from_fn(|signal| Lane::recover(&context, signal))?;
@@ -89,7 +96,8 @@ impl Partitioned {
 
     fn query<'a>(&'a self, signal: Signal, deadline: &'a Deadline) -> Query<'a> {
         let Store { lanes, context } = &*self.store;
-        Query { snapshot: lanes[signal].snapshot(), options: &context.options, deadline }
+        let memory = Arc::new(Share::of(context.query_bytes.clone()));
+        Query { snapshot: lanes[signal].snapshot(), options: &context.options, deadline, memory }
     }
 }
 
@@ -100,7 +108,7 @@ impl StorageEngine for Partitioned {
         }
         let lane = &self.store.lanes[signal];
         let outcome = lane.write(&self.store.context, batches);
-        if lane.has_work() {
+        if lane.has_full_heads() {
             self.worker.lock().iter().for_each(Worker::wake);
         }
         outcome
@@ -127,8 +135,13 @@ impl StorageEngine for Partitioned {
         self.query(aggregation.selection.signal, deadline).aggregate(aggregation)
     }
 
-    fn traces(&self, ids: &[TraceId], deadline: &Deadline) -> Result<Batch, ReadError> {
-        self.query(Signal::Traces, deadline).traces(ids)
+    fn traces(
+        &self,
+        ids: &[TraceId],
+        columns: Columns,
+        deadline: &Deadline,
+    ) -> Result<Batch, ReadError> {
+        self.query(Signal::Traces, deadline).traces(ids, columns)
     }
 
     fn series(
@@ -142,7 +155,7 @@ impl StorageEngine for Partitioned {
     fn status(&self) -> Status {
         let Store { lanes, context } = &*self.store;
         // First, so that a settled store's sizes are final.
-        let settled = !lanes.iter().any(Lane::has_work);
+        let settled = !lanes.iter().any(|lane| lane.has_work(context));
         let snapshots = PerSignal::from_fn(|signal| lanes[signal].snapshot());
         let rows = |signal| snapshots[signal].iter().map(|p| u64::from(p.manifest.rows)).sum();
         let partitions = snapshots.iter().flat_map(|snapshot| snapshot.iter());
@@ -160,8 +173,8 @@ impl StorageEngine for Partitioned {
         drop(self.worker.lock().take());
         self.store.lanes.iter().try_for_each(|lane| {
             lane.retire_head()?;
-            while lane.has_work() {
-                lane.work(&self.store.context)?;
+            while lane.has_full_heads() {
+                lane.seal_one(&self.store.context)?;
             }
             Ok(())
         })

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
 use super::database::{Condition, Read, Reader};
+use super::derived::{Segment, Sidecar};
 use super::files::{self, At};
 use super::intervals::Intervals;
-use super::sidecar::Sidecar;
 use super::zones::{self, Zone};
 use super::{Context, tables};
 use crate::model::{Batch, Column, Columns, Nanos, RowId, Signal, Stream};
@@ -37,6 +37,10 @@ pub struct Manifest {
 impl Manifest {
     pub fn row_ids(&self) -> Range<RowId> {
         self.first_row..self.first_row + RowId::from(self.rows)
+    }
+
+    pub fn blocks(&self) -> u32 {
+        self.rows.div_ceil(self.block_rows)
     }
 
     pub fn positions_of(&self, blocks: Range<u32>) -> Range<u32> {
@@ -96,6 +100,7 @@ pub enum State {
     Open {
         streams: Arc<Vec<Arc<Stream>>>,
         zones: Arc<Vec<Zone>>,
+        segments: Arc<Vec<Segment>>,
     },
     Sealed {
         serial: u64,
@@ -127,16 +132,16 @@ impl Partition {
         }
     }
 
+    /// Names this partition in a fault.
+    pub fn blame<T>(&self, outcome: Result<T, Fault>) -> Result<T, Fault> {
+        outcome.at(&self.dir.path)
+    }
+
     pub fn streams(&self) -> Result<Arc<Vec<Arc<Stream>>>, Fault> {
         match &self.state {
             State::Open { streams, .. } => Ok(streams.clone()),
             State::Sealed { serial, cache, .. } => cache.get((*serial, "streams"), || {
-                let streams =
-                    tables::read_streams(&*self.reader, self.signal).at(&self.dir.path)?;
-                let source =
-                    |stream: &Stream| stream.source.bytes() / Arc::strong_count(&stream.source);
-                let bytes = streams.iter().map(|stream| stream.bytes + source(stream)).sum();
-                Ok((streams, bytes))
+                self.blame(tables::read_streams(&*self.reader, self.signal, &cache.streams))
             }),
         }
     }
@@ -145,17 +150,37 @@ impl Partition {
         match &self.state {
             State::Open { zones, .. } => Ok(zones.clone()),
             State::Sealed { serial, cache, .. } => cache.get((*serial, zones::SECTION), || {
-                let sidecar = cache.get((*serial, "sidecar"), || {
-                    Sidecar::open(&self.dir.path).map(|sidecar| {
-                        let bytes = sidecar.bytes();
-                        (sidecar, bytes)
-                    })
-                })?;
-                let zones: Vec<Zone> = sidecar.section(zones::SECTION)?;
+                let zones: Option<Vec<Zone>> =
+                    self.blame(self.sidecar()?.section(zones::SECTION))?;
+                let whole = zones.filter(|zones| zones.len() == self.manifest.blocks() as usize);
+                let zones = self.blame(whole.ok_or(Fault::new("its zones do not fit its rows")))?;
                 let bytes = zones.len() * 3 * size_of::<Zone>();
                 Ok((zones, bytes))
             }),
         }
+    }
+
+    /// A sealed partition's derived data.
+    pub fn sidecar(&self) -> Result<Arc<Sidecar>, Fault> {
+        let State::Sealed { serial, cache, .. } = &self.state else {
+            return self.blame(Err(Fault::new("it is not sealed")));
+        };
+        cache.get((*serial, "sidecar"), || {
+            let sidecar = self.blame(Sidecar::load(&self.dir.path))?;
+            let bytes = sidecar.bytes();
+            Ok((sidecar, bytes))
+        })
+    }
+
+    /// In order, from the first block. A head's last blocks are in none.
+    pub fn segments(&self) -> Result<Arc<Vec<Segment>>, Fault> {
+        Ok(match &self.state {
+            State::Open { segments, .. } => segments.clone(),
+            State::Sealed { .. } => Arc::new(vec![Segment {
+                blocks: 0..self.manifest.blocks(),
+                sidecar: self.sidecar()?,
+            }]),
+        })
     }
 
     /// The rows at `positions` that meet `conditions`, with `time`, `stream` and `columns`.
@@ -163,7 +188,7 @@ impl Partition {
         &self,
         streams: &Arc<Vec<Arc<Stream>>>,
         columns: Columns,
-        positions: Range<u32>,
+        positions: Vec<Range<u32>>,
         conditions: Vec<Condition>,
     ) -> Result<Batch, Fault> {
         let wanted = columns | Columns::of(&[Column::Time, Column::Stream]);
@@ -177,11 +202,11 @@ impl Partition {
 
     /// Every row, whole, in pieces small enough to hold twice.
     pub fn read_all(&self, mut sink: impl FnMut(Batch)) -> Result<(), Fault> {
-        const PIECE_ROWS: u32 = 1 << 17;
+        const PIECE_ROWS: u32 = 1 << 16;
         let (streams, rows) = (self.streams()?, self.manifest.rows);
         let mut read = 0;
         for start in (0..rows).step_by(PIECE_ROWS as usize) {
-            let positions = start..rows.min(start + PIECE_ROWS);
+            let positions = Vec::from_iter(std::iter::once(start..rows.min(start + PIECE_ROWS)));
             let batch = self.read(&streams, Columns::ALL, positions, Vec::new())?;
             read += batch.len();
             sink(batch);

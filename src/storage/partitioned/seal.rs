@@ -1,28 +1,83 @@
-//! Turns a head into a partition that never changes.
+//! Writes partitions that never change: from a head, or from small neighbours.
 
 use std::path::Path;
 use std::sync::Arc;
 
+use super::derived::{self, Digester, SidecarWriter};
 use super::dictionary::Dictionary;
 use super::head::Head;
 use super::partition::{Manifest, Partition};
-use super::sidecar::SidecarWriter;
 use super::tables::{self, Entries};
-use super::zones::{self, Zone};
-use super::{Context, catalog, files};
-use crate::model::{Batch, Signal};
+use super::{Context, catalog, files, zones};
+use crate::model::{Batch, Signal, TimeRange};
 use crate::storage::Fault;
 
 pub fn seal(context: &Context, head: &mut Head) -> Result<Partition, Fault> {
     head.refresh()?;
-    let Head { writer, partition, .. } = head;
+    let Head { writer, partition, digester, .. } = head;
+    if partition.signal == Signal::Metrics {
+        return rewrite(context, std::slice::from_ref(partition));
+    }
     publish(context, partition.signal, &partition.manifest, |dir| {
-        if partition.signal == Signal::Metrics {
-            return rewrite_by_series(context, partition, dir);
-        }
         writer.seal(dir)?;
-        Ok(partition.zones()?.to_vec())
+        let mut sidecar = digester.finish(&partition.manifest)?;
+        sidecar.add(zones::SECTION.to_owned(), &partition.zones()?);
+        Ok(sidecar)
     })
+}
+
+/// Writes the rows of `parts`, which adjoin, as one partition.
+///
+/// Points compress, and are read, by series. They keep their order within a series and a time, but
+/// not their ids: storing those would add to each point's size, and nothing reads them.
+pub fn rewrite(context: &Context, parts: &[Partition]) -> Result<Partition, Fault> {
+    let signal = parts[0].signal;
+    let (mut manifest, mut rows, commits) = join(parts)?;
+    if signal == Signal::Metrics {
+        rows = sort_by_series(rows);
+    }
+    let mut entries = Entries::default();
+    commits.into_iter().for_each(|commit| entries.push_commit(commit));
+    manifest.bytes = rows.bytes() + Dictionary::of(&rows.streams, &mut entries).bytes;
+    manifest.block_rows = context.block_rows;
+    rows.id = manifest.row_ids().collect();
+
+    publish(context, signal, &manifest, |dir| {
+        let mut writer = context.database.open_scratch(dir, tables::all(signal))?;
+        writer.commit(&entries.with_rows(signal, &rows))?;
+        writer.seal(dir)?;
+        drop(writer);
+        let mut sidecar = if signal == Signal::Metrics {
+            derived::of_sorted_points(&rows, &manifest)
+        } else {
+            let mut digester = Digester::new(signal, manifest.block_rows);
+            digester.add(&rows);
+            digester.finish(&manifest)?
+        };
+        let mut zones = Vec::new();
+        zones::extend(&mut zones, manifest.block_rows, 0, &rows);
+        sidecar.add(zones::SECTION.to_owned(), &zones);
+        Ok(sidecar)
+    })
+}
+
+/// The parts' manifests, rows and commits as one's. The rows have no ids.
+fn join(parts: &[Partition]) -> Result<(Manifest, Batch, Vec<tables::Commit>), Fault> {
+    let mut manifest = Manifest { rows: 0, ..parts[0].manifest.clone() };
+    let (mut rows, mut commits, mut dictionary) =
+        (Batch::default(), Vec::new(), Dictionary::default());
+    for part in parts {
+        manifest.rows += part.manifest.rows;
+        manifest.last_arrival = part.manifest.last_arrival;
+        part.manifest.times.within(TimeRange::ALL).for_each(|times| manifest.times.add(times));
+        commits.extend(tables::read_commits(&*part.reader)?);
+        let mut unused = Entries::default();
+        let ids = Vec::from_iter(part.streams()?.iter().map(|s| dictionary.id_of(s, &mut unused)));
+        part.read_all(|batch| {
+            rows.append(&Batch { id: Vec::new(), ..batch }, |id| ids[id as usize])
+        })?;
+    }
+    Ok((manifest, Batch { streams: dictionary.streams, ..rows }, commits))
 }
 
 /// Has `fill` write the tables under a temporary name, and renames them once all is synced.
@@ -30,14 +85,12 @@ fn publish(
     context: &Context,
     signal: Signal,
     manifest: &Manifest,
-    fill: impl FnOnce(&Path) -> Result<Vec<Zone>, Fault>,
+    fill: impl FnOnce(&Path) -> Result<SidecarWriter, Fault>,
 ) -> Result<Partition, Fault> {
     let path = catalog::sealed_path(context, signal, &manifest.row_ids());
     let temporary = context.dir.scratch().join("sealing");
     let written = files::create_empty(&temporary).and_then(|()| {
-        let mut sidecar = SidecarWriter::default();
-        sidecar.add(zones::SECTION, &fill(&temporary)?)?;
-        sidecar.write(&temporary)?;
+        fill(&temporary)?.write(&temporary)?;
         manifest.write(&temporary)?;
         files::sync_all_in(&temporary)?;
         // An earlier try may have got as far as the rename.
@@ -46,25 +99,6 @@ fn publish(
     });
     files::remove(&temporary)?;
     written.and_then(|()| Partition::open_sealed(context, signal, path))
-}
-
-/// Points compress, and are read, by series. They keep their order within a series and a time, but
-/// not their ids: storing those would add a fifth to a point's size, and nothing reads them.
-fn rewrite_by_series(context: &Context, from: &Partition, dir: &Path) -> Result<Vec<Zone>, Fault> {
-    let mut points = Batch { streams: from.streams()?, ..Batch::default() };
-    from.read_all(|batch| points.append(&Batch { id: Vec::new(), ..batch }, |stream| stream))?;
-    let points = sort_by_series(points);
-
-    let mut entries = Entries::default();
-    Dictionary::of(&points.streams, &mut entries);
-    tables::read_commits(&*from.reader)?.into_iter().for_each(|commit| entries.push_commit(commit));
-    let mut writer = context.database.open_scratch(dir, tables::all(Signal::Metrics))?;
-    writer.commit(&entries.with_rows(Signal::Metrics, &points))?;
-    writer.seal(dir)?;
-
-    let mut zones = Vec::new();
-    zones::extend(&mut zones, from.manifest.block_rows, 0, &points);
-    Ok(zones)
 }
 
 /// Sorts rows by metric, series, time and arrival, and streams likewise.

@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::database::{Append, Field, Kind, Read, Reader, Rows, Slice, Table, Values};
+use super::interner::Interner;
 use crate::model::{
     Attributes, Batch, Column, Nanos, PerSignal, RowId, Signal, Source, Stream, Texts, details,
 };
@@ -200,11 +201,17 @@ fn damaged(table: &Table) -> Fault {
 }
 
 fn read_all(reader: &dyn Reader, table: &Table) -> Result<Vec<Values>, Fault> {
-    let (fields, positions) = (table.fields.to_vec(), 0..u32::MAX - 1);
+    let (fields, positions) =
+        (table.fields.to_vec(), Vec::from_iter(std::iter::once(0..u32::MAX - 1)));
     Ok(reader.read(&Read { table, fields, positions, conditions: Vec::new() })?.columns)
 }
 
-pub fn read_streams(reader: &dyn Reader, signal: Signal) -> Result<Vec<Arc<Stream>>, Fault> {
+/// Also gives about how much memory it took, beyond what `interner` already knew.
+pub fn read_streams(
+    reader: &dyn Reader,
+    signal: Signal,
+    interner: &Interner,
+) -> Result<(Vec<Arc<Stream>>, usize), Fault> {
     let [_, _, Values::Texts(resources), Values::Texts(scopes)] = &read_all(reader, &SOURCES)?[..]
     else {
         return Err(damaged(&SOURCES));
@@ -219,12 +226,27 @@ pub fn read_streams(reader: &dyn Reader, signal: Signal) -> Result<Vec<Arc<Strea
     else {
         return Err(damaged(&STREAMS));
     };
-    let stream = |(row, source): (usize, &u32)| {
-        let source = sources.get(*source as usize).ok_or_else(|| damaged(&SOURCES))?.clone();
-        let attributes = Attributes(attributes.get(row).into());
-        Ok(Arc::new(Stream::new(signal, source, details::parse(descriptors.get(row)), attributes)))
+    let source_of = source_of.iter().map(|source| sources.get(*source as usize));
+    let source_of: Vec<_> = source_of.collect::<Option<_>>().ok_or_else(|| damaged(&SOURCES))?;
+    let identity =
+        |row: usize| Stream::identity_of(source_of[row], descriptors.get(row), attributes.get(row));
+    let known = interner.get(&Vec::from_iter((0..source_of.len()).map(identity)));
+    let mut new = Vec::new();
+    let mut parse = |row: usize| {
+        let (descriptor, attributes) = (details::parse(descriptors.get(row)), attributes.get(row));
+        let stream =
+            Stream::new(signal, source_of[row].clone(), descriptor, Attributes(attributes.into()));
+        new.push(Arc::new(stream));
+        new[new.len() - 1].clone()
     };
-    source_of.iter().enumerate().map(stream).collect()
+    let streams =
+        known.into_iter().enumerate().map(|(row, known)| known.unwrap_or_else(|| parse(row)));
+    let streams: Vec<_> = streams.collect();
+    interner.add(&new);
+    let in_use = sources.iter().filter(|source| Arc::strong_count(source) > 1);
+    let sizes = in_use.map(|source| source.bytes()).chain(new.iter().map(|stream| stream.bytes));
+    let bytes = size_of_val(&streams[..]) + sizes.sum::<usize>();
+    Ok((streams, bytes))
 }
 
 pub fn read_commits(reader: &dyn Reader) -> Result<Vec<Commit>, Fault> {

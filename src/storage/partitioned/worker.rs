@@ -45,8 +45,8 @@ fn run(store: &Store, woken: &Receiver<()>) {
         let mut more = false;
         for lane in store.lanes.iter() {
             match lane.retire_head_if_old().and_then(|()| lane.work(&store.context)) {
-                Ok(()) => more |= lane.has_work(),
-                Err(fault) => tracing::error!("cannot seal a partition, and will retry: {fault}"),
+                Ok(()) => more |= lane.has_work(&store.context),
+                Err(fault) => tracing::error!("cannot seal or merge, and will retry: {fault}"),
             }
         }
         let pause = if more { Duration::ZERO } else { PATROL };

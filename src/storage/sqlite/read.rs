@@ -8,11 +8,14 @@ use rusqlite::{Connection, OpenFlags};
 
 use crate::model::TraceId;
 use crate::storage::Fault;
-use crate::storage::partitioned::database::{Dialect, Read, Reader, Rows, Values};
+use crate::storage::partitioned::database::{Dialect, Read, Reader, Rows, Values, in_list};
 
 const READ_ONLY: OpenFlags = OpenFlags::SQLITE_OPEN_READ_ONLY
     .union(OpenFlags::SQLITE_OPEN_NO_MUTEX)
     .union(OpenFlags::SQLITE_OPEN_URI);
+
+/// A longer list costs more to prepare than it saves.
+const LIST_MAX: usize = 2048;
 
 /// Reads beside the writer, on a pool of connections of its own.
 pub struct HeadReader {
@@ -71,7 +74,19 @@ fn connect(path: &Path) -> Result<Connection, Fault> {
 
 fn select(connection: &Connection, read: &Read) -> Result<Rows, Fault> {
     let from = read.table.name;
-    let dialect = Dialect { from, position: "rowid", first_position: 1, trace_id: ["x'", "'"] };
+    let dialect = Dialect {
+        from,
+        position: "rowid",
+        first_position: 1,
+        // It would walk the outer range, where it can seek to each inner one.
+        needs_outer_range: false,
+        among_indexes: |field, indexes| {
+            in_list(field, indexes.iter().map(u32::to_string), LIST_MAX)
+        },
+        among_trace_ids: |field, ids| {
+            in_list(field, ids.iter().map(|id| format!("x'{}'", hex::encode(id.0))), LIST_MAX)
+        },
+    };
     let mut statement = connection.prepare(&read.sql(&dialect))?;
     let mut results = statement.raw_query();
     let mut rows = read.no_rows();

@@ -8,6 +8,7 @@ conformance!(
     a_record_that_grows_too_large_is_rejected_alone,
     a_resource_counts_once_for_each_of_its_scopes,
     a_page_counts_each_rows_resource,
+    a_flood_of_names_gets_right_answers_or_a_stated_limit,
     a_duration_near_the_limit_is_a_bad_parameter,
 );
 
@@ -56,4 +57,23 @@ fn a_page_counts_each_rows_resource(engine: Engine) {
 fn a_duration_near_the_limit_is_a_bad_parameter(engine: Engine) {
     let query = Query::new("logs/volume").with("step", "18446744073709551615s1000ms");
     assert_eq!(Server::start(engine).try_get(query).0, 400);
+}
+
+fn a_flood_of_names_gets_right_answers_or_a_stated_limit(engine: Engine) {
+    let server = Server::with_flags(engine, SMALL);
+    let unique = |number| {
+        let attributes = vec![attr(&format!("key{number}"), "x")];
+        Span { name: format!("job {number}"), attributes, ..span(number) }
+    };
+    for request in 0..14 {
+        server.store(&records((1..=5000).map(|number| unique(5000 * request + number))));
+    }
+    server.settle();
+    assert!(server.sealed_partitions(Signal::Traces) > 4, "distinct names fill a partition early");
+    assert_eq!(server.get(Query::first_day("overview"))["totals"]["requests"], 70_000);
+    let one = server.get(Query::first_day("endpoints").with("attr", "key12345"));
+    assert_eq!((&one["total"], &one["endpoints"][0]["name"]), (&1.into(), &"job 12345".into()));
+    let (status, all) = server.try_get(Query::first_day("endpoints"));
+    let message = all["error"]["message"].as_str().unwrap_or_default();
+    assert!(all["total"] == 70_000 || status == 422 && message.contains("32.0 MiB"), "{message}");
 }

@@ -19,6 +19,7 @@ conformance!(
     log_routes_agree_with_the_model,
     metric_routes_agree_with_the_model,
     routes_over_all_signals_agree_with_the_model,
+    scanning_alone_agrees_with_the_model,
 );
 
 /// Requests per signal between two rounds of queries.
@@ -26,28 +27,41 @@ const REQUESTS_PER_PHASE: usize = 5;
 
 fn span_routes_agree_with_the_model(engine: Engine) {
     use checks::{endpoint_chart, endpoints, trace, traces};
-    agree(engine, &[Traces], 6, &[endpoints, endpoint_chart, traces, trace]);
+    agree(engine, "", &[Traces], 6, &[endpoints, endpoint_chart, traces, trace]);
 }
 
 fn log_routes_agree_with_the_model(engine: Engine) {
-    agree(engine, &[Logs], 8, &[checks::logs, checks::log_volume]);
+    agree(engine, "", &[Logs], 8, &[checks::logs, checks::log_volume]);
 }
 
 fn metric_routes_agree_with_the_model(engine: Engine) {
     use checks::{metric_chart, metrics};
-    agree(engine, &[Metrics], 8, &[metrics, metric_chart, metric_chart, metric_chart]);
+    agree(engine, "", &[Metrics], 8, &[metrics, metric_chart, metric_chart, metric_chart]);
 }
 
 fn routes_over_all_signals_agree_with_the_model(engine: Engine) {
     use checks::{attribute_keys, attribute_values, exceptions, export, overview, services};
     let checks = [services, overview, exceptions, attribute_keys, attribute_values, export];
-    agree(engine, &Signal::ALL, 3, &checks);
+    agree(engine, "", &Signal::ALL, 3, &checks);
+}
+
+/// Both agree with the model, so answers with summaries and indexes equal those without.
+fn scanning_alone_agrees_with_the_model(engine: Engine) {
+    use checks::*;
+    let checks = [endpoints, traces, trace, logs, metrics, metric_chart, overview, exceptions];
+    agree(engine, " --scan-only", &Signal::ALL, 1, &checks);
 }
 
 /// Runs each check `repeats` times in each of the states that a store passes through.
-fn agree(engine: Engine, signals: &'static [Signal], repeats: usize, checks: &[Check]) {
+fn agree(
+    engine: Engine,
+    flags: &str,
+    signals: &'static [Signal],
+    repeats: usize,
+    checks: &[Check],
+) {
     for_each_seed(|rng| {
-        let world = &mut World::new(engine, signals, rng);
+        let world = &mut World::new(engine, flags, signals, rng);
         let write = |world: &mut World| (0..REQUESTS_PER_PHASE).for_each(|_| world.write());
         let check = |world: &mut World| {
             for check in checks.repeat(repeats) {

@@ -18,8 +18,8 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(engine: Engine, signals: &'static [Signal], mut rng: SmallRng) -> Self {
-        let mut flags = std::env::var("CLIFFLESS_TEST_FLAGS").unwrap_or_default();
+    pub fn new(engine: Engine, flags: &str, signals: &'static [Signal], mut rng: SmallRng) -> Self {
+        let mut flags = std::env::var("CLIFFLESS_TEST_FLAGS").unwrap_or_default() + flags;
         if !flags.contains("--partition-size") {
             flags += rng.pick(&[" --partition-size 16KiB", " --partition-size 32KiB"]);
         }

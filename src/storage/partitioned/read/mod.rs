@@ -7,21 +7,17 @@ mod aggregate;
 mod increases;
 mod reading;
 mod scan;
-mod tally;
+mod series;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use foldhash::HashMap;
-
-use self::reading::Reading;
+use self::reading::{Plan, Reading};
 use super::catalog::Snapshot;
 use super::partition::Partition;
-use crate::model::{
-    Batch, Columns, Deadline, Filter, Selection, Signal, Stream, TimeRange, TraceId,
-};
+use crate::model::{Batch, Columns, Deadline, Filter, Selection, Signal, TimeRange, TraceId};
 use crate::storage::{Options, ReadError};
 
 type Result<T> = std::result::Result<T, ReadError>;
@@ -30,6 +26,25 @@ pub struct Query<'a> {
     pub snapshot: Snapshot,
     pub options: &'a Options,
     pub deadline: &'a Deadline,
+    pub memory: Arc<Share>,
+}
+
+/// One query's part of the memory that all queries share, given back when it ends.
+pub struct Share {
+    all: Arc<AtomicUsize>,
+    own: AtomicUsize,
+}
+
+impl Share {
+    pub fn of(all: Arc<AtomicUsize>) -> Self {
+        Self { all, own: AtomicUsize::new(0) }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.all.fetch_sub(*self.own.get_mut(), Ordering::Relaxed);
+    }
 }
 
 impl Query<'_> {
@@ -38,8 +53,9 @@ impl Query<'_> {
         selection: &Selection,
         sink: &mut dyn FnMut(Batch) -> ControlFlow<()>,
     ) -> Result<()> {
+        let plan = self.plan(selection.clone());
         for partition in self.partitions_in(selection.range) {
-            let Some(reading) = Reading::plan(partition, selection)? else { continue };
+            let Some(reading) = Reading::of(partition, &plan)? else { continue };
             for batch in reading.batches(Columns::ALL, self.deadline) {
                 if sink(batch?).is_break() {
                     return Ok(());
@@ -49,56 +65,49 @@ impl Query<'_> {
         Ok(())
     }
 
-    pub fn traces(&self, ids: &[TraceId]) -> Result<Batch> {
+    pub fn traces(&self, ids: &[TraceId], columns: Columns) -> Result<Batch> {
         let filter = Filter::trace_ids(ids);
-        let selection = Selection { signal: Signal::Traces, range: TimeRange::ALL, filter };
+        let plan = self.plan(Selection { signal: Signal::Traces, range: TimeRange::ALL, filter });
         let bytes = AtomicUsize::new(0);
-        let found = self.fold_rows(&selection, Columns::ALL, Vec::new, |found, batch| {
-            // Without the rest of its partition's streams.
-            found.push(Batch::concat([&batch]));
-            let more = batch.expanded_bytes();
-            self.check_size(bytes.fetch_add(more, Ordering::Relaxed) + more)
-        })?;
+        let found =
+            self.fold(&self.partitions_in(TimeRange::ALL), Vec::new, |found, partition| {
+                let Some(reading) = Reading::of(partition, &plan)? else { return Ok(()) };
+                reading.batches(columns, self.deadline).try_for_each(|batch| {
+                    // Without the rest of its partition's streams.
+                    let batch = Batch::concat([&batch?]);
+                    let more = batch.expanded_bytes();
+                    found.push(batch);
+                    self.hold(bytes.fetch_add(more, Ordering::Relaxed) + more)
+                })
+            })?;
         let mut found = found.concat();
         found.sort_by_key(|batch| batch.id.first().copied());
         Ok(Batch::concat(&found))
     }
 
-    pub fn series(&self, selection: &Selection) -> Result<Vec<Arc<Stream>>> {
-        let found =
-            self.fold_rows(selection, Columns::NONE, HashMap::default, |found, batch| {
-                for ids in batch.stream.chunk_by(u32::eq) {
-                    let stream = &batch.streams[ids[0] as usize];
-                    found.entry(stream.series).or_insert_with(|| stream.clone());
-                }
-                self.check_size(found.len() * 2 * size_of::<Stream>())
-            })?;
-        Ok(found.into_iter().flatten().collect::<HashMap<_, _>>().into_values().collect())
+    fn plan(&self, selection: Selection) -> Plan {
+        Plan::new(selection, self.options.scan_only)
     }
 
     fn partitions_in(&self, range: TimeRange) -> Vec<&Partition> {
-        let touches =
-            |partition: &&Partition| partition.manifest.times.hull_within(range).is_some();
-        self.snapshot.iter().filter(touches).collect()
+        self.snapshot.iter().filter(|partition| self.times_of(partition, range).is_some()).collect()
     }
 
-    fn check_size(&self, bytes: usize) -> Result<()> {
-        let limit = self.options.query_bytes;
-        if bytes > limit { Err(ReadError::TooLarge { limit }) } else { Ok(()) }
+    /// The times in `range` that a partition may hold.
+    fn times_of(&self, partition: &Partition, range: TimeRange) -> Option<TimeRange> {
+        match self.options.scan_only {
+            true => range.overlap(TimeRange::ALL),
+            false => partition.manifest.times.hull_within(range),
+        }
     }
 
-    /// Folds every selected row into one of a few states.
-    fn fold_rows<S: Send>(
-        &self,
-        selection: &Selection,
-        columns: Columns,
-        start: impl Fn() -> S + Sync,
-        add: impl Fn(&mut S, Batch) -> Result<()> + Sync,
-    ) -> Result<Vec<S>> {
-        self.fold(&self.partitions_in(selection.range), start, |state, partition| {
-            let Some(reading) = Reading::plan(partition, selection)? else { return Ok(()) };
-            reading.batches(columns, self.deadline).try_for_each(|batch| add(state, batch?))
-        })
+    /// Notes that the query now holds `bytes`. Small ones pass whatever the others hold, so that one
+    /// huge query cannot fail them all.
+    fn hold(&self, bytes: usize) -> Result<()> {
+        let (Share { all, own }, limit) = (&*self.memory, self.options.query_bytes);
+        let growth = bytes.saturating_sub(own.fetch_max(bytes, Ordering::Relaxed));
+        let all = all.fetch_add(growth, Ordering::Relaxed) + growth;
+        if all > limit && bytes > limit / 16 { Err(ReadError::TooLarge { limit }) } else { Ok(()) }
     }
 
     /// Shares `items` among a few threads, each with a state of its own, up to the first error.

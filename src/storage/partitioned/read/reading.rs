@@ -8,14 +8,14 @@ use crate::model::{
     Batch, Column, Columns, Deadline, Filter, RowFilter, Selection, Stream, TimeRange,
 };
 use crate::storage::partitioned::database::Condition;
+use crate::storage::partitioned::derived::{Lookup, Segment};
 use crate::storage::partitioned::partition::Partition;
 use crate::storage::partitioned::tables::field_of;
-use crate::storage::partitioned::zones::Zone;
 
 /// Bounds one read's memory, and the time between two looks at the deadline.
 const READ_ROWS_MAX: u32 = 1 << 16;
-/// A longer list costs the database more to parse than it saves.
-const CONDITION_VALUES_MAX: usize = 2048;
+/// A read has a fixed cost of many blocks, so one takes blocks that lie apart too.
+const READ_RANGES_MAX: usize = 16;
 
 /// A block that may hold selected rows.
 #[derive(Clone, Copy)]
@@ -25,10 +25,41 @@ pub struct Block {
     pub times: TimeRange,
 }
 
+/// A selection, with what is worked out for it once for all partitions.
+pub struct Plan {
+    pub selection: Selection,
+    lookup: Option<Lookup>,
+    scan_only: bool,
+}
+
+impl Plan {
+    pub fn new(selection: Selection, scan_only: bool) -> Self {
+        Self { lookup: Lookup::of(&selection).filter(|_| !scan_only), selection, scan_only }
+    }
+
+    /// Those of `blocks` that the index does not rule out.
+    fn candidates(&self, partition: &Partition, blocks: Range<u32>) -> Result<Vec<u32>> {
+        let Some(lookup) = self.lookup.as_ref().filter(|_| !blocks.is_empty()) else {
+            return Ok(blocks.collect());
+        };
+        let (mut found, mut undigested) = (Vec::new(), 0);
+        for Segment { blocks: own, sidecar } in partition.segments()?.iter() {
+            if own.start < blocks.end && blocks.start < own.end {
+                found.extend(partition.blame(lookup.blocks(&sidecar.open()?))?);
+            }
+            undigested = own.end;
+        }
+        found.extend(undigested..blocks.end);
+        found.retain(|block| blocks.contains(block));
+        Ok(found)
+    }
+}
+
 pub struct Reading<'a> {
     pub partition: &'a Partition,
     pub blocks: Vec<Block>,
     selection: &'a Selection,
+    range: TimeRange,
     streams: Arc<Vec<Arc<Stream>>>,
     /// By stream.
     filters: Vec<Option<RowFilter<'a>>>,
@@ -38,12 +69,32 @@ pub struct Reading<'a> {
 
 impl<'a> Reading<'a> {
     /// Gives `None` if no row can match.
-    pub fn plan(partition: &'a Partition, selection: &'a Selection) -> Result<Option<Self>> {
-        let zones = partition.zones()?;
-        let block = |(index, zone): (u32, &Zone)| {
-            Some(Block { index, times: zone.times.hull_within(selection.range)? })
+    pub fn of(partition: &'a Partition, plan: &'a Plan) -> Result<Option<Self>> {
+        Self::of_part(partition, plan, plan.selection.range, 0..partition.manifest.blocks())
+    }
+
+    /// The same for some blocks, and with `range` in place of the selection's.
+    ///
+    /// It asks the index, then the zones, then the streams: each costs more than the one before.
+    pub fn of_part(
+        partition: &'a Partition,
+        plan: &'a Plan,
+        range: TimeRange,
+        blocks: Range<u32>,
+    ) -> Result<Option<Self>> {
+        let (selection, candidates) = (&plan.selection, plan.candidates(partition, blocks)?);
+        if candidates.is_empty() {
+            return Ok(None);
+        }
+        let zones = if plan.scan_only { Arc::default() } else { partition.zones()? };
+        let block = |index: u32| {
+            let zone = zones.get(index as usize);
+            Some(Block {
+                index,
+                times: zone.map_or(Some(range), |zone| zone.times.hull_within(range))?,
+            })
         };
-        let mut blocks: Vec<_> = (0..).zip(zones.iter()).filter_map(block).collect();
+        let mut blocks: Vec<_> = candidates.into_iter().filter_map(block).collect();
         if blocks.is_empty() {
             return Ok(None);
         }
@@ -52,21 +103,29 @@ impl<'a> Reading<'a> {
         let wanted: Vec<u32> =
             (0..).zip(&filters).filter_map(|(id, f)| f.as_ref().map(|_| id)).collect();
         blocks.retain(|block| {
-            let (least, most) = zones[block.index as usize].streams;
+            let (least, most) =
+                zones.get(block.index as usize).map_or((0, u32::MAX), |zone| zone.streams);
             wanted.get(wanted.partition_point(|id| *id < least)).is_some_and(|id| *id <= most)
         });
-        let reading = Self { partition, blocks, selection, streams, filters, wanted };
+        let reading = Self { partition, blocks, selection, range, streams, filters, wanted };
         Ok((!reading.blocks.is_empty()).then_some(reading))
     }
 
-    /// Joins neighbours among `blocks`, which ascend, into runs that one read may take.
-    pub fn runs(&self, blocks: impl IntoIterator<Item = u32>) -> Vec<Range<u32>> {
-        let blocks_max = READ_ROWS_MAX / self.partition.manifest.block_rows;
-        let mut runs: Vec<Range<u32>> = Vec::new();
+    /// Groups `blocks`, which ascend, into what one read may take: a few ranges of blocks.
+    pub fn runs(&self, blocks: impl IntoIterator<Item = u32>) -> Vec<Vec<Range<u32>>> {
+        let blocks_max = (READ_ROWS_MAX / self.partition.manifest.block_rows) as usize;
+        let has_room = |run: &&mut Vec<Range<u32>>| {
+            run.len() < READ_RANGES_MAX && run.iter().map(Range::len).sum::<usize>() < blocks_max
+        };
+        let mut runs = Vec::new();
         for block in blocks {
-            match runs.last_mut() {
-                Some(run) if run.end == block && block - run.start < blocks_max => run.end += 1,
-                _ => runs.push(block..block + 1),
+            let alone = block..block + 1;
+            match runs.last_mut().filter(has_room) {
+                Some(run) => match run.last_mut().filter(|range| range.end == block) {
+                    Some(range) => range.end += 1,
+                    None => run.push(alone),
+                },
+                None => runs.push(vec![alone]),
             }
         }
         runs
@@ -81,16 +140,19 @@ impl<'a> Reading<'a> {
         let runs = self.runs(self.blocks.iter().map(|block| block.index)).into_iter();
         let batches = runs.map(move |run| {
             deadline.check()?;
-            self.read(run, columns, self.selection.range)
+            self.read(&run, columns, self.range)
         });
         batches.filter(|batch| !batch.as_ref().is_ok_and(Batch::is_empty))
     }
 
-    /// The selected rows of `blocks` that lie in `range`, which the selection's must cover.
-    pub fn read(&self, blocks: Range<u32>, columns: Columns, range: TimeRange) -> Result<Batch> {
+    /// The selected rows of `blocks` that lie in `range`.
+    pub fn read(&self, blocks: &[Range<u32>], columns: Columns, range: TimeRange) -> Result<Batch> {
         let per_row = self.filters.iter().flatten().any(|filter| !filter.is_trivial());
         let columns = if per_row { columns | self.selection.filter.columns() } else { columns };
-        let positions = self.partition.manifest.positions_of(blocks);
+        let positions = blocks
+            .iter()
+            .map(|blocks| self.partition.manifest.positions_of(blocks.clone()))
+            .collect();
         let batch =
             self.partition.read(&self.streams, columns, positions, self.conditions(range))?;
         let matches = |row: &u32| {
@@ -109,13 +171,11 @@ impl<'a> Reading<'a> {
         if times.is_some_and(|times| !range.covers(times)) {
             conditions.push(Condition::Within(field_of(Column::Time), range));
         }
-        if self.wanted.len() <= CONDITION_VALUES_MAX.min(self.streams.len() / 2) {
+        if self.wanted.len() <= self.streams.len() / 2 {
             conditions.push(Condition::AmongIndexes(field_of(Column::Stream), &self.wanted));
         }
         for filter in self.selection.filter.conjuncts() {
-            if let Filter::TraceIds(ids) = filter
-                && (1..=CONDITION_VALUES_MAX).contains(&ids.len())
-            {
+            if let Filter::TraceIds(ids) = filter {
                 conditions.push(Condition::AmongTraceIds(field_of(Column::TraceId), ids));
             }
         }

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 
-use super::reading::Reading;
+use super::reading::{Plan, Reading};
 use super::{Query, Result};
 use crate::model::{
     Batch, Columns, Direction, Page, Position, RowId, Scan, Selection, Stopped, TimeRange,
@@ -30,7 +30,7 @@ struct Entry {
 
 struct Search<'a> {
     scan: &'a Scan,
-    selection: &'a Selection,
+    plan: &'a Plan,
     horizon: RowId,
     partitions: Vec<&'a Partition>,
     /// With the number of their blocks that are still queued.
@@ -50,12 +50,13 @@ impl Query<'_> {
             }
         };
         let range = range.overlap(scan.selection.range).unwrap_or(TimeRange { from: 0, to: 0 });
-        let selection = Selection { range, ..scan.selection.clone() };
-        let mut search = Search::new(self, scan, &selection);
+        let plan = self.plan(Selection { range, ..scan.selection.clone() });
+        let mut search = Search::new(self, scan, &plan);
 
         // The waves run to a later deadline, so that the timeout itself falls between two of them.
         let grace = self.deadline.with_grace();
-        let patient = Query { deadline: &grace, snapshot: self.snapshot.clone(), ..*self };
+        let (snapshot, memory) = (self.snapshot.clone(), self.memory.clone());
+        let patient = Query { deadline: &grace, snapshot, memory, ..*self };
         let start = search.frontier();
         let mut size = 1;
         while !search.is_done() {
@@ -76,18 +77,19 @@ impl Query<'_> {
 }
 
 impl<'a> Search<'a> {
-    fn new(query: &'a Query, scan: &'a Scan, selection: &'a Selection) -> Self {
+    fn new(query: &'a Query, scan: &'a Scan, plan: &'a Plan) -> Self {
+        let selection = &plan.selection;
         let horizon = query.snapshot.end().min(scan.horizon.unwrap_or(RowId::MAX));
         let mut partitions = query.partitions_in(selection.range);
         partitions.retain(|partition| partition.manifest.first_row < horizon);
-        let entry = |(partition, Partition { manifest, .. }): (usize, &Partition)| {
-            let times = manifest.times.hull_within(selection.range)?;
-            let best = best_rank(scan.direction, times, manifest.row_ids());
+        let entry = |(partition, whole): (usize, &Partition)| {
+            let times = query.times_of(whole, selection.range)?;
+            let best = best_rank(scan.direction, times, whole.manifest.row_ids());
             Some(Reverse(Entry { best, partition, block: None }))
         };
         let queue = partitions.iter().copied().enumerate().filter_map(entry).collect();
         let (readings, rows) = Default::default();
-        Self { scan, selection, horizon, partitions, readings, queue, rows }
+        Self { scan, plan, horizon, partitions, readings, queue, rows }
     }
 
     /// Every row before this has been seen.
@@ -124,7 +126,7 @@ impl<'a> Search<'a> {
             entries.extend(self.queue.pop().map(|entry| entry.0));
         }
         let outcome = self.read(query, &entries).and_then(|found| {
-            let planned = self.plan(query, &entries)?;
+            let planned = self.expand(query, &entries)?;
             Ok((found, planned))
         });
         let (found, planned) =
@@ -139,17 +141,17 @@ impl<'a> Search<'a> {
             self.rows = self.best_of(&Batch::concat(found.iter().chain([&self.rows])));
         }
         if self.scan.columns != Columns::ALL {
-            return query.check_size(self.rows.bytes());
+            return query.hold(self.rows.bytes());
         }
         // Whole rows are shown with their resources.
         let sources = (0..self.rows.len()).map(|row| self.rows.stream_of(row).source.bytes());
-        query.check_size(self.rows.expanded_bytes() + sources.sum::<usize>())
+        query.hold(self.rows.expanded_bytes() + sources.sum::<usize>())
     }
 
-    fn plan(&self, query: &Query, entries: &[Entry]) -> Result<Vec<(usize, Reading<'a>)>> {
+    fn expand(&self, query: &Query, entries: &[Entry]) -> Result<Vec<(usize, Reading<'a>)>> {
         let unplanned: Vec<_> = entries.iter().filter(|entry| entry.block.is_none()).collect();
         let planned = query.fold(&unplanned, Vec::new, |planned, entry| {
-            let reading = Reading::plan(self.partitions[entry.partition], self.selection)?;
+            let reading = Reading::of(self.partitions[entry.partition], self.plan)?;
             planned.extend(reading.map(|reading| (entry.partition, reading)));
             Ok(())
         })?;
@@ -178,7 +180,7 @@ impl<'a> Search<'a> {
             let joined = reading.runs(blocks.iter().map(|(_, block)| *block));
             runs.extend(joined.into_iter().map(|run| (reading, run)));
         }
-        let mut range = self.selection.range;
+        let mut range = self.plan.selection.range;
         match (self.cutoff().map(|rank| self.scan.direction.rank(rank).time), self.scan.direction) {
             (Some(time), Direction::Backward) => range.from = time,
             (Some(time), Direction::Forward) => range.to = time + 1,
@@ -186,8 +188,8 @@ impl<'a> Search<'a> {
         }
         let found = query.fold(&runs, Vec::new, |found, (reading, run)| {
             // All batches need the same columns, whether or not their filter looks at them.
-            let columns = self.scan.columns | self.selection.filter.columns();
-            let batch = reading.read(run.clone(), columns, range)?;
+            let columns = self.scan.columns | self.plan.selection.filter.columns();
+            let batch = reading.read(run, columns, range)?;
             found.extend(Some(self.best_of(&batch)).filter(|batch| !batch.is_empty()));
             Ok(())
         })?;

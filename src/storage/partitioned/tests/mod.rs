@@ -1,7 +1,8 @@
 //! What no client can cause on purpose, through the trait and on each engine: failed commits, crashes
-//! between two steps, and deadlines at a known point.
+//! between two steps, deadlines at a known point, and which reads a query makes.
 
 mod deadlines;
+mod derived;
 mod faults;
 mod recovery;
 
@@ -36,6 +37,7 @@ fn open_with(
         cache_bytes: 1 << 20,
         query_bytes: 16 << 20,
         threads: 2,
+        scan_only: false,
     };
     let dir = DataDir::lock(path).unwrap();
     let database = wrap(options::database(kind, &options, &dir).unwrap());

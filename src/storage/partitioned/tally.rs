@@ -7,12 +7,12 @@ use foldhash::HashMap;
 
 use crate::model::details::{self, PointDetails};
 use crate::model::{
-    Aggregate, Aggregation, Batch, Cell, Column, Columns, Exception, Group, Measure, Nanos, Sketch,
-    Stream, TimeRange,
+    Aggregate, Aggregation, Batch, Cell, Column, Columns, Exception, Facets, Filter, Group,
+    Measure, Nanos, Sketch, Stream, TimeRange,
 };
 
 pub struct Tally<'a> {
-    aggregation: &'a Aggregation,
+    pub aggregation: &'a Aggregation,
     group_ids: HashMap<Group, u32>,
     /// By group and bucket.
     cell_ids: HashMap<(u32, Nanos), u32>,
@@ -49,7 +49,16 @@ impl<'a> Tally<'a> {
         })
     }
 
-    /// Adds every row of `batch`. Increases need more than the row, so they only count here.
+    /// Which rows `measure` is of, if not all.
+    pub fn measurable(measure: Measure) -> Option<Filter> {
+        match measure {
+            Measure::Count | Measure::Durations => None,
+            Measure::Exceptions => Some(Filter::HasException),
+            Measure::Values | Measure::Increase => Some(Filter::Recorded),
+        }
+    }
+
+    /// Adds the measurable rows of `batch`. Increases need more than the row, so they only count.
     pub fn add(&mut self, batch: &Batch) {
         match self.aggregation.measure {
             Measure::Count | Measure::Increase => self.add_each(batch, |_, _| {}),
@@ -59,8 +68,18 @@ impl<'a> Tally<'a> {
                 cell.sum += elapsed as f64;
                 cell.sketch.add(Sketch::bucket_of(elapsed), 1);
             }),
-            Measure::Values => self.add_each(batch, |cell, row| add_value(cell, batch, row)),
-            Measure::Exceptions => (0..batch.len()).for_each(|row| self.add_exceptions(batch, row)),
+            Measure::Values if batch.streams.iter().all(|stream| stream.is_recorded()) => {
+                self.add_each(batch, |cell, row| add_value(cell, batch, row));
+            }
+            Measure::Values => {
+                let rows = (0..batch.len() as u32)
+                    .filter(|row| batch.stream_of(*row as usize).is_recorded());
+                let batch = batch.take(&Vec::from_iter(rows));
+                self.add_each(&batch, |cell, row| add_value(cell, &batch, row));
+            }
+            Measure::Exceptions => (0..batch.len())
+                .filter(|row| batch.stream_of(*row).descriptor.has_exception)
+                .for_each(|row| self.add_exceptions(batch, row)),
         }
     }
 
@@ -83,12 +102,9 @@ impl<'a> Tally<'a> {
         for exception in Exception::in_row(self.aggregation.selection.signal, batch, row) {
             let id = exception.fingerprint(&stream.facets.service);
             let group = self.group_id(Group { id, ..self.aggregation.group_of(stream) });
-            let stepped = self.aggregation.step.is_some();
             let cell = self.cell(group, batch.time[row]);
+            cell.offer_last(batch.position(row), f64::NAN);
             cell.count_at(batch.time[row]);
-            if !stepped {
-                cell.offer_exception(&exception);
-            }
         }
     }
 
@@ -120,6 +136,14 @@ impl<'a> Tally<'a> {
     pub fn group_of_row(&mut self, batch: &Batch, row: usize) -> u32 {
         self.look_at(batch);
         self.group_of_stream(batch.stream[row])
+    }
+
+    /// The group of a summary's cells, unless the filter leaves them out.
+    pub fn group_of_facets(&mut self, facets: &Facets, id: u64) -> Option<u32> {
+        let selected = self.aggregation.selection.filter.on_facets(facets)?;
+        selected.then(|| {
+            self.group_id(Group { id, ..self.aggregation.with_facets(Group::default(), facets) })
+        })
     }
 
     fn group_id(&mut self, group: Group) -> u32 {
@@ -160,6 +184,12 @@ impl<'a> Tally<'a> {
         total.fetch_add(growth, Ordering::Relaxed).wrapping_add(growth)
     }
 
+    pub fn into_aggregate(self) -> Aggregate {
+        let mut aggregate = Aggregate::new();
+        self.merge_into(&mut aggregate);
+        aggregate
+    }
+
     pub fn merge_into(self, aggregate: &mut Aggregate) {
         let mut by_group = vec![Vec::new(); self.group_ids.len()];
         let mut cells = self.cells;
@@ -191,7 +221,5 @@ fn add_value(cell: &mut Cell, batch: &Batch, row: usize) {
     cell.sum += value;
     cell.min = cell.min.min(min);
     cell.max = cell.max.max(max);
-    if (batch.time[row], batch.id[row]) >= (cell.last_time, cell.last.0) {
-        cell.last = (batch.id[row], value);
-    }
+    cell.offer_last(batch.position(row), value);
 }

@@ -1,0 +1,60 @@
+//! A cell as a summary stores it: only the fields that its measure fills.
+
+use super::postings::{read_varint, write_varint};
+use super::sidecar::encode;
+use crate::model::{Cell, Increase, Measure, Nanos, TimeRange};
+
+/// `times` are those of the cell's slice. They stand in for its own where no page shows those.
+pub fn write(measure: Measure, cell: &Cell, times: TimeRange, into: &mut Vec<u8>) {
+    let until_end = |time: Nanos| (times.to - 1 - time) as u64;
+    write_varint(cell.count, into);
+    match measure {
+        Measure::Count => write_varint(until_end(cell.last_time), into),
+        Measure::Exceptions => {
+            encode(&(until_end(cell.last_time), until_end(cell.first_time), cell.last.0), into);
+        }
+        Measure::Values => encode(&[cell.sum, cell.min, cell.max], into),
+        Measure::Increase => encode(&cell.increase, into),
+        Measure::Durations => {
+            encode(&(until_end(cell.last_time), cell.errors, cell.sum), into);
+            // Most counts are 1, and cost no byte of their own.
+            let mut previous = 0;
+            for (bucket, count) in cell.sketch.buckets() {
+                let step = u64::from(bucket - std::mem::replace(&mut previous, bucket));
+                write_varint(step << 1 | u64::from(count > 1), into);
+                if count > 1 {
+                    write_varint(count.into(), into);
+                }
+            }
+        }
+    }
+}
+
+/// Merges a stored cell into `into`. Gives `None` if the bytes are not one.
+pub fn merge(measure: Measure, mut bytes: &[u8], times: TimeRange, into: &mut Cell) -> Option<()> {
+    let time = |until_end: u64| times.to - 1 - until_end as Nanos;
+    let count = read_varint(&mut bytes)?;
+    let mut cell = Cell { count, first_time: times.from, last_time: time(0), ..Cell::default() };
+    match measure {
+        Measure::Count => cell.last_time = time(read_varint(&mut bytes)?),
+        Measure::Exceptions => {
+            let (last, first, id) = postcard::from_bytes(bytes).ok()?;
+            (cell.last_time, cell.first_time, cell.last.0) = (time(last), time(first), id);
+        }
+        Measure::Values => [cell.sum, cell.min, cell.max] = postcard::from_bytes(bytes).ok()?,
+        Measure::Increase => cell.increase = postcard::from_bytes::<Increase>(bytes).ok()?,
+        Measure::Durations => {
+            let last;
+            ((last, cell.errors, cell.sum), bytes) = postcard::take_from_bytes(bytes).ok()?;
+            cell.last_time = time(last);
+            let mut bucket = 0;
+            while let Some(step) = read_varint(&mut bytes) {
+                bucket += (step >> 1) as u16;
+                let count = if step & 1 == 1 { read_varint(&mut bytes)? } else { 1 };
+                into.sketch.add(bucket, count as u32);
+            }
+        }
+    }
+    into.merge(&cell);
+    Some(())
+}

@@ -1,0 +1,175 @@
+//! What is derived from the rows, so that a page need not read them: summaries and one index.
+//!
+//! A head digests its rows every few blocks, into a segment in memory; the rows after the last one
+//! are simply read. Sealing joins the segments into one, on disk. Queries treat both alike.
+
+mod cells;
+mod indexer;
+mod lookup;
+mod postings;
+pub mod runs;
+mod sidecar;
+pub mod summary;
+mod terms;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use self::indexer::Indexer;
+pub use self::lookup::Lookup;
+use self::postings::Postings;
+pub use self::sidecar::{Sidecar, SidecarWriter};
+use self::summary::Kind;
+use super::intervals::Intervals;
+use super::partition::Manifest;
+use super::tally::Tally;
+use crate::model::{Batch, Nanos, Signal};
+use crate::storage::Fault;
+
+/// Fewer would make more segments for each query to visit; more, a longer tail for it to read.
+const SEGMENT_BLOCKS: usize = 4;
+
+/// The ids of a sealed partition's series.
+pub const SERIES_SECTION: &str = "series";
+
+/// What is derived from some of a partition's blocks.
+#[derive(Clone)]
+pub struct Segment {
+    pub blocks: Range<u32>,
+    pub sidecar: Arc<Sidecar>,
+}
+
+/// Turns one partition's rows into segments, as they come.
+pub struct Digester {
+    signal: Signal,
+    block_rows: usize,
+    indexer: Indexer,
+    /// The rows after the last segment.
+    tail: Batch,
+    pub segments: Arc<Vec<Segment>>,
+}
+
+impl Digester {
+    pub fn new(signal: Signal, block_rows: u32) -> Self {
+        let (indexer, tail, segments) =
+            (Indexer::new(signal, block_rows), Batch::default(), Arc::default());
+        Self { signal, block_rows: block_rows as usize, indexer, tail, segments }
+    }
+
+    /// `rows` have their ids, and the partition's streams.
+    pub fn add(&mut self, rows: &Batch) {
+        self.tail.append(rows, |stream| stream);
+        self.tail.streams = rows.streams.clone();
+        if self.tail.len() >= SEGMENT_BLOCKS * self.block_rows {
+            let rest = self.tail.split_off(self.tail.len() - self.tail.len() % self.block_rows);
+            let whole_blocks = std::mem::replace(&mut self.tail, rest);
+            self.digest(&whole_blocks);
+        }
+    }
+
+    fn digest(&mut self, rows: &Batch) {
+        let first = self.segments.last().map_or(0, |segment| segment.blocks.end);
+        let blocks = first..first + rows.len().div_ceil(self.block_rows) as u32;
+        let mut sidecar = SidecarWriter::new();
+        Postings::write(
+            &self.indexer.entries(rows, first, self.block_rows),
+            blocks.end,
+            &mut sidecar,
+        );
+        let step = summary::finest_step(&Intervals::of(&rows.time), rows.len(), self.block_rows);
+        summarise(self.signal, rows, step, usize::MAX, &mut sidecar);
+        Arc::make_mut(&mut self.segments)
+            .push(Segment { blocks, sidecar: Arc::new(sidecar.into_memory()) });
+    }
+
+    /// Joins all that it has seen into a sealed partition's derived data. No row may follow.
+    pub fn finish(&mut self, manifest: &Manifest) -> Result<SidecarWriter, Fault> {
+        let tail = std::mem::take(&mut self.tail);
+        if !tail.is_empty() {
+            self.digest(&tail);
+        }
+        let (mut sidecar, mut entries) = (SidecarWriter::new(), Vec::new());
+        for segment in self.segments.iter() {
+            Postings::read_all(&segment.sidecar.open()?, &mut entries)?;
+        }
+        // The stable sort merges the runs that are in order already.
+        entries.sort();
+        Postings::write(&entries, manifest.blocks(), &mut sidecar);
+        drop(entries);
+        for kind in Kind::all_of(self.signal) {
+            self.join_summaries(kind, manifest, &mut sidecar)?;
+        }
+        Ok(sidecar)
+    }
+
+    fn join_summaries(
+        &self,
+        kind: &Kind,
+        manifest: &Manifest,
+        into: &mut SidecarWriter,
+    ) -> Result<(), Fault> {
+        let sections = || {
+            let sidecars = self.segments.iter().map(|segment| &*segment.sidecar);
+            sidecars.flat_map(|sidecar| kind.sections_in(sidecar).map(move |name| (sidecar, name)))
+        };
+        // The finest step that every segment has, which may be less than the partition could use.
+        let mut step = finest_step(manifest);
+        for (sidecar, name) in sections() {
+            let resolved = kind.resolve(sidecar, name, &kind.aggregation(Nanos::MAX))?;
+            step = resolved.map_or(step, |resolved| step.max(resolved.finest_step));
+        }
+        let aggregation = kind.aggregation(step);
+        let mut tally = Tally::new(&aggregation);
+        for (sidecar, name) in sections() {
+            kind.resolve(sidecar, name, &aggregation)?
+                .iter()
+                .try_for_each(|r| r.add_to(&mut tally))?;
+        }
+        kind.write(
+            (&tally.into_aggregate(), step),
+            std::iter::empty(),
+            level_bytes_max(manifest),
+            into,
+        );
+        Ok(())
+    }
+}
+
+/// The derived data of `points`, which are a whole partition sorted by series.
+pub fn of_sorted_points(points: &Batch, manifest: &Manifest) -> SidecarWriter {
+    let mut sidecar = SidecarWriter::new();
+    let mut indexer = Indexer::new(Signal::Metrics, manifest.block_rows);
+    let entries = indexer.entries(points, 0, manifest.block_rows as usize);
+    Postings::write(&entries, manifest.blocks(), &mut sidecar);
+    let (step, bytes_max) = (finest_step(manifest), level_bytes_max(manifest));
+    summarise(Signal::Metrics, points, step, bytes_max, &mut sidecar);
+    runs::write(points, step, bytes_max, &mut sidecar);
+    let series = BTreeSet::from_iter(points.streams.iter().map(|stream| stream.series));
+    sidecar.add(SERIES_SECTION.to_owned(), &series);
+    sidecar
+}
+
+fn summarise(
+    signal: Signal,
+    rows: &Batch,
+    step: Nanos,
+    level_bytes_max: usize,
+    into: &mut SidecarWriter,
+) {
+    for kind in Kind::all_of(signal) {
+        let aggregation = kind.aggregation(step);
+        let mut tally = Tally::new(&aggregation);
+        tally.add(rows);
+        kind.write((&tally.into_aggregate(), step), std::iter::empty(), level_bytes_max, into);
+    }
+}
+
+fn finest_step(manifest: &Manifest) -> Nanos {
+    summary::finest_step(&manifest.times, manifest.rows as usize, manifest.block_rows as usize)
+}
+
+/// A level is kept only if it replaces many rows: at full size, if it is under 1/64 of their bytes.
+fn level_bytes_max(manifest: &Manifest) -> usize {
+    manifest.bytes * 128 / manifest.block_rows as usize
+}

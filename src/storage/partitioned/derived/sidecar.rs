@@ -1,0 +1,168 @@
+//! Derived data as bytes: in a sealed partition's file, or in memory for a part of a head.
+//!
+//! Pieces come first, then a table of contents, then that table's length as four little-endian
+//! bytes. But for the postings, each is postcard in a zstd frame with a checksum.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use zstd::bulk::{Compressor, Decompressor};
+
+use super::postings::Postings;
+use crate::storage::Fault;
+use crate::storage::partitioned::files::At;
+
+const FILE_NAME: &str = "derived.bin";
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Place {
+    offset: u64,
+    length: u32,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Contents {
+    sections: BTreeMap<String, Place>,
+    pub postings: Postings,
+}
+
+pub struct SidecarWriter {
+    pub bytes: Vec<u8>,
+    pub contents: Contents,
+    compressor: Compressor<'static>,
+}
+
+/// Holds no file open.
+pub struct Sidecar {
+    pub contents: Contents,
+    store: Store,
+}
+
+enum Store {
+    File(PathBuf),
+    Memory(Vec<u8>),
+}
+
+/// A sidecar that is being read.
+pub struct Opened<'a> {
+    pub sidecar: &'a Sidecar,
+    file: Option<File>,
+}
+
+/// Encoding our own values into memory has no way to fail.
+pub fn encode(value: &impl Serialize, into: &mut Vec<u8>) {
+    postcard::to_io(value, into).expect("postcard writes any of our values");
+}
+
+pub fn damaged(_: impl Sized) -> Fault {
+    Fault::new("derived data is damaged")
+}
+
+impl SidecarWriter {
+    pub fn new() -> Self {
+        let mut compressor = Compressor::new(1).expect("level 1 is valid");
+        compressor.include_checksum(true).expect("a new compressor takes parameters");
+        Self { bytes: Vec::new(), contents: Contents::default(), compressor }
+    }
+
+    /// Adds a piece that another one points to.
+    pub fn put(&mut self, value: &impl Serialize) -> Place {
+        let mut plain = Vec::new();
+        encode(value, &mut plain);
+        let packed = self.compressor.compress(&plain).expect("zstd compresses any bytes");
+        let place = Place { offset: self.bytes.len() as u64, length: packed.len() as u32 };
+        self.bytes.extend(packed);
+        place
+    }
+
+    /// Adds a piece that is found by name.
+    pub fn add(&mut self, name: String, section: &impl Serialize) {
+        let place = self.put(section);
+        self.contents.sections.insert(name, place);
+    }
+
+    pub fn into_memory(mut self) -> Sidecar {
+        self.bytes.shrink_to_fit();
+        Sidecar { contents: self.contents, store: Store::Memory(self.bytes) }
+    }
+
+    pub fn write(mut self, dir: &Path) -> Result<(), Fault> {
+        let contents = std::mem::take(&mut self.contents);
+        let length = self.put(&contents).length;
+        self.bytes.extend(length.to_le_bytes());
+        let path = dir.join(FILE_NAME);
+        fs::write(&path, self.bytes).at(&path)
+    }
+}
+
+impl Sidecar {
+    pub fn load(dir: &Path) -> Result<Self, Fault> {
+        let path = dir.join(FILE_NAME);
+        let end = fs::metadata(&path).at(&path)?.len().saturating_sub(4);
+        let mut sidecar = Self { contents: Contents::default(), store: Store::File(path) };
+        let (opened, mut length) = (sidecar.open()?, [0; 4]);
+        opened.read(end, &mut length)?;
+        let length = u32::from_le_bytes(length);
+        let offset = end.checked_sub(length.into()).ok_or_else(|| damaged(()))?;
+        sidecar.contents =
+            postcard::from_bytes(&opened.unpack(Place { offset, length })?).map_err(damaged)?;
+        Ok(sidecar)
+    }
+
+    /// About what its table of contents takes in memory.
+    pub fn bytes(&self) -> usize {
+        self.contents.sections.keys().map(|name| name.len() + 64).sum()
+    }
+
+    pub fn place_of(&self, section: &str) -> Option<Place> {
+        self.contents.sections.get(section).copied()
+    }
+
+    pub fn sections(&self) -> impl Iterator<Item = &str> {
+        self.contents.sections.keys().map(String::as_str)
+    }
+
+    pub fn open(&self) -> Result<Opened<'_>, Fault> {
+        let file = match &self.store {
+            Store::File(path) => Some(File::open(path).at(path)?),
+            Store::Memory(_) => None,
+        };
+        Ok(Opened { sidecar: self, file })
+    }
+
+    pub fn section<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Fault> {
+        let Some(place) = self.place_of(name) else { return Ok(None) };
+        postcard::from_bytes(&self.open()?.unpack(place)?).map(Some).map_err(damaged)
+    }
+}
+
+impl Opened<'_> {
+    pub fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), Fault> {
+        match (&self.sidecar.store, &self.file) {
+            (Store::File(path), Some(file)) => file.read_exact_at(into, offset).at(path),
+            (Store::Memory(bytes), _) => {
+                let bytes = bytes.get(offset as usize..offset as usize + into.len());
+                bytes.map(|bytes| into.copy_from_slice(bytes)).ok_or_else(|| damaged(()))
+            }
+            (Store::File(_), None) => Err(damaged(())),
+        }
+    }
+
+    /// A piece's postcard.
+    pub fn unpack(&self, place: Place) -> Result<Vec<u8>, Fault> {
+        // Setting one up takes longer than unpacking a summary.
+        thread_local!(static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default());
+        let mut packed = vec![0; place.length as usize];
+        self.read(place.offset, &mut packed)?;
+        let size = zstd::zstd_safe::get_frame_content_size(&packed).ok().flatten();
+        let size = size.and_then(|size| u32::try_from(size).ok()).ok_or_else(|| damaged(()))?;
+        DECOMPRESSOR
+            .with_borrow_mut(|zstd| zstd.decompress(&packed, size as usize))
+            .map_err(damaged)
+    }
+}

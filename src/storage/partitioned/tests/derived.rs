@@ -1,0 +1,208 @@
+//! Summaries and the index: that they give the rows' answers, and that they spare reading them.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rand::prelude::*;
+
+use super::*;
+use crate::model::text::Needle;
+use crate::model::time::{DAY, HOUR, MINUTE};
+use crate::model::{Aggregation, Dimension, Measure, MetricKind};
+use crate::storage::Fault;
+use crate::storage::partitioned::database::{Read, Reader, Rows, Table, Writer};
+use crate::storage::partitioned::read::Query;
+
+/// Counts the reads of sealed partitions' tables.
+struct Counting<T>(T, Arc<AtomicUsize>);
+
+impl Database for Counting<Box<dyn Database>> {
+    fn version(&self) -> String {
+        self.0.version()
+    }
+
+    fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
+        self.0.open_head(dir, tables)
+    }
+
+    fn open_scratch(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
+        self.0.open_scratch(dir, tables)
+    }
+
+    fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader> {
+        Arc::new(Counting(self.0.open_sealed(dir), self.1.clone()))
+    }
+}
+
+impl Reader for Counting<Arc<dyn Reader>> {
+    fn read(&self, read: &Read) -> Result<Rows, Fault> {
+        self.1.fetch_add(1, Ordering::Relaxed);
+        self.0.read(read)
+    }
+}
+
+/// A sealed store of `writes`, and a count of the reads from it since.
+fn sealed(
+    path: &Path,
+    signal: Signal,
+    writes: &[[Batch; 1]],
+) -> (Partitioned, impl Fn() -> usize + use<>) {
+    let reads = Arc::new(AtomicUsize::new(0));
+    let engine = open_with(EngineKind::Sqlite, path, 16 << 10, |real| {
+        Box::new(Counting(real, reads.clone()))
+    });
+    writes.iter().for_each(|batch| engine.write(signal, batch).unwrap());
+    engine.close().unwrap();
+    reads.store(0, Ordering::Relaxed);
+    (engine, move || reads.swap(0, Ordering::Relaxed))
+}
+
+/// Three counters that report each minute for a day and sometimes reset. Some reports arrive late,
+/// and with `repeats` some arrive again, within the runs that others have formed.
+fn counters(random: &mut SmallRng, repeats: bool) -> Vec<[Batch; 1]> {
+    let source = Arc::new(Source::new(Attributes::default(), Default::default()));
+    let stream = |id| {
+        let mut descriptor = Descriptor { name: "requests".into(), ..Descriptor::default() };
+        (descriptor.metric.kind, descriptor.metric.monotonic) = (MetricKind::Sum, true);
+        let attributes = Attributes(format!(r#"{{"id":{id}}}"#));
+        Arc::new(Stream::new(Signal::Metrics, source.clone(), descriptor, attributes))
+    };
+    let (streams, mut totals, mut reports) =
+        (Arc::new(Vec::from_iter((0..3).map(stream))), [0.0; 3], Vec::new());
+    for minute in 0..1440 {
+        totals = totals.map(|total| {
+            f64::from(random.random_range(0..9))
+                + if random.random_ratio(1, 99) { 0.0 } else { total }
+        });
+        let late = if random.random_ratio(1, 30) { random.random_range(1..200) } else { 0 };
+        reports.push((minute + late, DAY + minute * MINUTE, totals));
+        if repeats && random.random_ratio(1, 200) {
+            reports.push((
+                minute + 150,
+                DAY + minute * MINUTE + random.random_range(0..2),
+                totals.map(|total| total + 1.0),
+            ));
+        }
+    }
+    reports.sort_by_key(|(arrival, ..)| *arrival);
+    let request = |reports: &[(Nanos, Nanos, [f64; 3])]| {
+        let mut batch = Batch { streams: streams.clone(), ..Batch::default() };
+        for (_, time, totals) in reports {
+            batch.time.extend([*time; 3]);
+            batch.stream.extend(0..3);
+            batch.start_time.extend([0; 3]);
+            batch.value.extend(totals);
+            batch.details.extend([""; 3]);
+        }
+        [batch]
+    };
+    reports.chunks(40).map(request).collect()
+}
+
+fn of_requests(measure: Measure, range: TimeRange, step: Nanos) -> Aggregation {
+    let filter = Filter::Metrics(["requests".to_owned()].into());
+    let selection = Selection { signal: Signal::Metrics, range, filter };
+    Aggregation::new(selection, measure).by([Dimension::Service]).every(step)
+}
+
+/// Each bucket's start, count, sum and increase.
+fn answer(
+    engine: &Partitioned,
+    aggregation: &Aggregation,
+    scan_only: bool,
+) -> Vec<(Nanos, u64, f64, f64)> {
+    let (options, deadline) =
+        (Options { scan_only, ..engine.store.context.options.clone() }, Deadline::never());
+    let query =
+        Query { options: &options, ..engine.query(aggregation.selection.signal, &deadline) };
+    let cells = query.aggregate(aggregation).unwrap().into_values().flatten();
+    cells.map(|(start, cell)| (start, cell.count, cell.sum, cell.increase.amount)).collect()
+}
+
+#[test]
+fn summaries_of_late_and_interleaved_counters_equal_their_rows() {
+    for seed in 0..3 {
+        let (dir, mut random) = (tempfile::tempdir().unwrap(), SmallRng::seed_from_u64(seed));
+        let (engine, _) = sealed(dir.path(), Signal::Metrics, &counters(&mut random, true));
+        for _ in 0..12 {
+            let from = DAY - HOUR + random.random_range(0..20 * HOUR);
+            let range = TimeRange { from, to: from + random.random_range(0..DAY) };
+            let step = *[MINUTE, 7 * MINUTE, 15 * MINUTE, HOUR, DAY].choose(&mut random).unwrap();
+            for measure in [Measure::Values, Measure::Increase] {
+                let aggregation = of_requests(measure, range, step);
+                let [summarised, scanned] =
+                    [false, true].map(|scan| answer(&engine, &aggregation, scan));
+                assert_eq!(summarised, scanned, "seed {seed}: {measure:?} {range:?} by {step}");
+            }
+        }
+    }
+}
+
+#[test]
+fn late_points_leave_increases_to_the_summaries() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writes = counters(&mut SmallRng::seed_from_u64(1), false);
+    // The stragglers at the end would make a partition of their own, too sparse to summarise.
+    writes.truncate(32);
+    let (engine, reads) = sealed(dir.path(), Signal::Metrics, &writes);
+    for measure in [Measure::Values, Measure::Increase] {
+        let aggregation = of_requests(measure, TimeRange::ALL, HOUR);
+        assert!(answer(&engine, &aggregation, false).len() > 20);
+        assert_eq!(reads(), 0);
+        answer(&engine, &aggregation, true);
+        assert!(reads() > 0);
+    }
+}
+
+#[test]
+fn a_search_finds_every_part_of_a_body_and_reads_little_else() {
+    let (dir, mut random) = (tempfile::tempdir().unwrap(), SmallRng::seed_from_u64(5));
+    let mut body = |_| {
+        format!(
+            "Order {:024x} for Éloïse{} shipped",
+            random.random::<u128>() >> 32,
+            random.random::<u8>()
+        )
+    };
+    let writes = Vec::from_iter((0..8).map(|write| {
+        let [batch] = logs("a", 100 * write..100 * write + 100);
+        [Batch { body: (0..100).map(&mut body).collect(), ..batch }]
+    }));
+    let (engine, reads) = sealed(dir.path(), Signal::Logs, &writes);
+    let search = |text: &str| {
+        let mut scan = all_logs(Direction::Forward, 1000);
+        scan.selection.filter = Filter::BodyContains(Needle::new(text));
+        engine.scan(&scan, &Deadline::never()).unwrap().rows.time
+    };
+
+    let letters = Vec::from_iter(writes[3][0].body.get(42).to_uppercase().chars());
+    for length in [4, 9, 10, 11, 17] {
+        for part in letters.windows(length).map(String::from_iter) {
+            assert!(search(&part).contains(&342), "{part}");
+        }
+    }
+    reads();
+    assert_eq!(search(&String::from_iter(&letters[20..30])), [342]);
+    assert_eq!(reads(), 1);
+    assert!(search("cancelled").is_empty());
+    assert_eq!(reads(), 0);
+}
+
+#[test]
+fn small_neighbours_merge_and_keep_their_ids() {
+    for &kind in ENGINES {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, time) in [("a", 3), ("b", 2), ("c", 1)] {
+            let engine = open(kind, dir.path(), 1024);
+            engine.write(Signal::Logs, &logs(name, [time; 12])).unwrap();
+            engine.close().unwrap();
+        }
+        let engine = open(kind, dir.path(), 1 << 20);
+        drop(engine.worker.lock().take());
+        engine.store.lanes.logs.work(&engine.store.context).unwrap();
+        assert_eq!(std::fs::read_dir(dir.path().join("logs")).unwrap().count(), 1);
+        let rows =
+            engine.scan(&all_logs(Direction::Backward, 13), &Deadline::never()).unwrap().rows;
+        assert_eq!(rows.id, Vec::from_iter((0..12).rev().chain([23])));
+        assert_eq!(stored(&engine)[11..13], ["c1", "b2"]);
+    }
+}
