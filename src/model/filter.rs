@@ -178,7 +178,10 @@ impl RowFilter<'_> {
             Check::Attribute(filter) => filter.on_own(batch.own_attributes(row)),
             Check::Duration(range) => range.contains(&batch.elapsed(row)),
             Check::Body(needle) => needle.is_in(&batch.body_text(row)),
-            Check::TraceIds(ids) => ids.binary_search(&batch.trace_id[row]).is_ok(),
+            Check::TraceIds(ids) => {
+                let number = |id: &TraceId| u128::from_be_bytes(id.0);
+                ids.binary_search_by_key(&number(&batch.trace_id[row]), number).is_ok()
+            }
         })
     }
 }

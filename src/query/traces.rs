@@ -13,8 +13,10 @@ use crate::model::{
 };
 use crate::storage::ReadError;
 
-/// Matching spans to scan for each trace that a page still needs.
-const SPANS_PER_TRACE: usize = 20;
+/// The first scan bets on one matching span in each trace, as rare matches are dear to find. Each
+/// later one asks for this many times more.
+const SCAN_GROWTH: usize = 16;
+const SCAN_SPANS_MAX: usize = 1 << 16;
 /// Bounds the spans in memory at once.
 const FETCH_TRACES_MAX: usize = 256;
 
@@ -54,7 +56,7 @@ impl Queries<'_> {
             selection: subject.of(Signal::Traces),
             columns: Columns::of(&[Column::TraceId]),
             direction: Direction::Backward,
-            limit: SPANS_PER_TRACE * paging.limit,
+            limit: paging.limit + paging.limit / 8,
             after,
             horizon,
         };
@@ -105,6 +107,7 @@ impl Search {
     fn advance(&mut self, queries: &Queries) -> std::result::Result<(), ReadError> {
         let page = queries.engine.scan(&self.scan, queries.deadline)?;
         self.scan.horizon = Some(page.horizon);
+        self.scan.limit = SCAN_SPANS_MAX.min(SCAN_GROWTH * self.scan.limit);
         for (row, id) in page.rows.trace_id.iter().enumerate() {
             if self.found.len() == self.limit {
                 return Ok(());

@@ -47,9 +47,9 @@ fn among_indexes(field: &str, indexes: &[u32]) -> Option<String> {
     let mut mask = vec![b'0'; (last - first) as usize + 1];
     indexes.iter().for_each(|index| mask[(index - first) as usize] = b'1');
     let mask = String::from_utf8(mask).ok()?;
-    // Conditions run in any order, so the bit must exist for rows outside the range too.
-    let bit = format!("least(greatest({field}, {first}), {last})::INTEGER - {first}");
-    Some(format!("{range} AND get_bit('{mask}'::BIT, {bit}) = 1"))
+    // Conditions run in any order, and a bit outside the mask is an error.
+    let bit = format!("get_bit('{mask}'::BIT, {field}::INTEGER - {first})");
+    Some(format!("{range} AND CASE WHEN {range} THEN {bit} = 1 END"))
 }
 
 fn select(connection: &Connection, from: &str, position: &str, read: &Read) -> Result<Rows, Fault> {
