@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::interner::Interner;
+use crate::model::PerSignal;
 use crate::storage::Fault;
 
 /// A partition's serial number, and which part of it.
@@ -15,7 +16,8 @@ pub type Key = (u64, &'static str);
 pub struct Cache {
     bytes_max: usize,
     state: Mutex<State>,
-    pub streams: Interner,
+    /// Apart, as streams that are stored alike mean different things in different signals.
+    pub streams: PerSignal<Interner>,
 }
 
 #[derive(Default)]
@@ -33,7 +35,7 @@ struct Entry {
 
 impl Cache {
     pub fn new(bytes_max: usize) -> Self {
-        Self { bytes_max, state: Mutex::default(), streams: Interner::default() }
+        Self { bytes_max, state: Mutex::default(), streams: PerSignal::default() }
     }
 
     /// `load` gives the value and its size. It runs unlocked, so two queries may both run it.

@@ -141,7 +141,11 @@ impl Partition {
         match &self.state {
             State::Open { streams, .. } => Ok(streams.clone()),
             State::Sealed { serial, cache, .. } => cache.get((*serial, "streams"), || {
-                self.blame(tables::read_streams(&*self.reader, self.signal, &cache.streams))
+                self.blame(tables::read_streams(
+                    &*self.reader,
+                    self.signal,
+                    &cache.streams[self.signal],
+                ))
             }),
         }
     }

@@ -88,13 +88,16 @@ fn publish(
     fill: impl FnOnce(&Path) -> Result<SidecarWriter, Fault>,
 ) -> Result<Partition, Fault> {
     let path = catalog::sealed_path(context, signal, &manifest.row_ids());
+    if path.exists() {
+        // An earlier try got as far as the rename, so it is whole. Deleting it would not be atomic.
+        files::sync_parent(&path)?;
+        return Partition::open_sealed(context, signal, path);
+    }
     let temporary = context.dir.scratch().join("sealing");
     let written = files::create_empty(&temporary).and_then(|()| {
         fill(&temporary)?.write(&temporary)?;
         manifest.write(&temporary)?;
         files::sync_all_in(&temporary)?;
-        // An earlier try may have got as far as the rename.
-        files::remove(&path)?;
         files::commit_rename(&temporary, &path)
     });
     files::remove(&temporary)?;

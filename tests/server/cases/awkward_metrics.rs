@@ -12,6 +12,7 @@ conformance!(
     a_point_with_no_recorded_value_is_a_gap,
     histograms_interpolate_and_merge_across_scales,
     an_absent_sum_is_not_zero,
+    a_span_that_is_stored_like_a_point_is_not_taken_for_it,
 );
 
 /// Expects one series, with these values at these minutes after [`T0`] and nothing else.
@@ -159,4 +160,16 @@ fn an_absent_sum_is_not_zero(engine: Engine) {
     let server = Server::start(engine);
     server.store(&records([histogram("sizes", DELTA, point)]));
     assert_chart(&server, "name=sizes&agg=avg", &[(0, GAP)]);
+}
+
+/// Sealed partitions share their streams, and once did so across signals.
+fn a_span_that_is_stored_like_a_point_is_not_taken_for_it(engine: Engine) {
+    let mut server = Server::start(engine);
+    let child = Span { name: "x".into(), kind: 0, flags: 1, parent_span_id: vec![1; 8], ..span(1) };
+    let marker = |name| gauge(name, NumberDataPoint { flags: 1, value: None, ..number(0, 0.0) });
+    server.store(&records([child.clone(), Span { name: "y".into(), ..child }]));
+    server.store(&records(["x", "y"].map(marker)));
+    server.restart();
+    server.get(Query::first_day("traces"));
+    assert_eq!(server.get(Query::first_day("metrics"))["total"], 2);
 }

@@ -1,7 +1,8 @@
 use std::fs;
 
 use super::*;
-use crate::storage::partitioned::files;
+use crate::storage::partitioned::head::Head;
+use crate::storage::partitioned::{files, seal};
 
 const HEAD: &str = "logs/head-00000000000000000000";
 
@@ -70,4 +71,18 @@ fn a_path_is_never_read_as_sql_a_pattern_or_a_uri() {
         engine.close().unwrap();
         assert_eq!(stored(&engine), ["a1"]);
     }
+}
+
+/// A kill in the middle of deleting it would have left a gutted partition that covers the head.
+#[test]
+fn a_seal_that_is_tried_again_keeps_what_the_first_try_published() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open(EngineKind::Sqlite, dir.path(), 1 << 20);
+    let context = &engine.store.context;
+    let mut head = Head::create(context, Signal::Logs, 0).unwrap();
+    head.append(&logs("a", [1]), 0).unwrap();
+    let witness = seal::seal(context, &mut head).unwrap().dir.path.join("witness");
+    fs::write(&witness, "").unwrap();
+    assert_eq!(seal::seal(context, &mut head).unwrap().manifest.rows, 1);
+    assert!(witness.exists());
 }
