@@ -9,6 +9,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::serve::ListenerExt;
 use bytesize::ByteSize;
+use socket2::SockRef;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -23,6 +24,9 @@ const DRAIN_MAX: Duration = Duration::from_secs(30);
 /// Most of a request's time goes to waiting for a sync, which many can share.
 const REQUESTS_PER_CORE: usize = 128;
 const QUERIES_PER_CORE: usize = 4;
+/// Connections that may wait to be accepted. Past the usual 128, a burst of senders is reset, or
+/// loses a second, before the gate ever sees it.
+const BACKLOG: i32 = 4096;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -137,7 +141,8 @@ fn one_line(error: &impl ToString) -> String {
 }
 
 fn bind(addr: &str, flag: &str) -> Result<TcpListener, Failure> {
-    TcpListener::bind(addr).map_err(|cause| {
+    let widen = |listener| SockRef::from(&listener).listen(BACKLOG).map(|()| listener);
+    TcpListener::bind(addr).and_then(widen).map_err(|cause| {
         Failure::new(match cause.kind() {
             ErrorKind::AddrInUse => {
                 format!(

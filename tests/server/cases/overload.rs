@@ -128,3 +128,18 @@ fn a_stalled_sender_does_not_hold_the_gate_shut(engine: Engine) {
     eventually("its bytes are released", || (gate("bytes_in_flight") == 0).then_some(()));
     assert_same_records(&server.export_all(), &records);
 }
+
+/// With the default backlog of 128, the rest of a burst was dropped while the server was busy.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_burst_of_connections_waits_to_be_accepted() {
+    use rustix::process::Signal as UnixSignal;
+
+    let server = Server::start(Engine("sqlite"));
+    let address = server.http_url.trim_start_matches("http://").parse().unwrap();
+    server.signal(UnixSignal::STOP);
+    let connect = |_| std::net::TcpStream::connect_timeout(&address, PATIENCE / 10);
+    let burst: Result<Vec<_>, _> = (0..300).map(connect).collect();
+    server.signal(UnixSignal::CONT);
+    burst.unwrap();
+}
