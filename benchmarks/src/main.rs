@@ -6,6 +6,7 @@ mod fill;
 mod interrupt;
 mod peers;
 mod probe;
+mod process;
 mod profile;
 mod quick;
 mod ramp;

@@ -35,6 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
         levels: vec![rows],
         repeat: 3,
         under_load: false,
+        also_scan_only: false,
         probe_timeout: Duration::from_secs(6).into(),
         seed: 1,
         out: None,

@@ -1,18 +1,15 @@
 //! The server under test: one that is started on a fresh directory, or one that already runs.
 
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
 use crate::client::Client;
+use crate::process::Process;
 use crate::{interrupt, show};
 
 const SETTLE_MAX: Duration = Duration::from_secs(1800);
@@ -68,49 +65,27 @@ impl TargetArgs {
     }
 
     pub fn start(&self, engine: &str, more_flags: &[&str]) -> Result<Target> {
+        let flags = self.server_flags.iter().map(String::as_str).chain(more_flags.iter().copied());
+        let flags = Vec::from_iter(flags.map(str::to_owned));
         let (url, process) = match &self.url {
             Some(url) => (url.clone(), None),
-            None => self.spawn(engine, more_flags).map(|(url, process)| (url, Some(process)))?,
+            None => {
+                let process =
+                    Process::start(self.server.as_deref(), &self.work_dir, engine, &flags)?;
+                (process.url.clone(), Some(process))
+            }
         };
         let client = self.tokens.client(&url);
         let status = client.status()?;
         let text = |field: &str| status[field].as_str().unwrap_or_default().to_owned();
-        let flags = self.server_flags.iter().map(String::as_str).chain(more_flags.iter().copied());
         let server = ServerInfo {
             version: text("version"),
             engine: text("engine"),
             engine_version: text("engine_version"),
             durability: text("durability"),
-            flags: flags.map(str::to_owned).collect(),
+            flags,
         };
-        Ok(Target { client, server, process })
-    }
-
-    fn spawn(&self, engine: &str, more_flags: &[&str]) -> Result<(String, Process)> {
-        let beside =
-            || Ok::<_, anyhow::Error>(std::env::current_exe()?.with_file_name("cliffless"));
-        let binary = self.server.clone().map_or_else(beside, Ok)?;
-        let dir = tempfile::Builder::new().prefix("cliffless-bench-").tempdir_in(&self.work_dir);
-        let dir = dir.context("cannot make a data directory; choose another --work-dir")?;
-        let child = Command::new(&binary)
-            .args(["serve", "--engine", engine, "--data-dir"])
-            .arg(dir.path())
-            .args(["--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0"])
-            .args(&self.server_flags)
-            .args(more_flags)
-            // Ctrl-C is for this process, which then saves its results and stops the server.
-            .process_group(0)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .spawn();
-        let remedy = "run `cargo build --release --workspace`, or pass --server";
-        let child = child.with_context(|| format!("cannot run {}; {remedy}", binary.display()))?;
-        let mut process = Process { child, dir };
-        let banner = BufReader::new(process.child.stdout.as_mut().context("no pipe")?).lines();
-        let url = banner
-            .map_while(Result::ok)
-            .find_map(|line| Some(line.strip_prefix("HTTP:")?.trim().to_owned()));
-        Ok((url.context("the server did not start")?, process))
+        Ok(Target { client, server, tokens: self.tokens.clone(), process })
     }
 }
 
@@ -126,49 +101,37 @@ pub struct ServerInfo {
 pub struct Target {
     pub client: Client,
     pub server: ServerInfo,
+    tokens: Tokens,
     process: Option<Process>,
 }
 
-struct Process {
-    child: Child,
-    dir: TempDir,
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // Its data is about to go, so there is nothing to drain.
-        drop(self.child.kill().and_then(|()| self.child.wait()));
-    }
-}
-
 impl Target {
-    fn proc_file(&self, name: &str) -> Option<String> {
-        fs::read_to_string(format!("/proc/{}/{name}", self.process.as_ref()?.child.id())).ok()
+    /// Stops the server cleanly, and starts it on the same data with `more_flags` after its own.
+    pub fn restart(&mut self, more_flags: &[&str]) -> Result<()> {
+        let process = self.process.as_mut().context("this needs a server of its own, not --url")?;
+        process.restart(more_flags)?;
+        self.client = self.tokens.client(&process.url);
+        Ok(())
     }
 
     /// User and system time so far, where the server is ours and the system tells.
     pub fn cpu_seconds(&self) -> Option<f64> {
-        let stat = self.proc_file("stat")?;
-        let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-        let ticks: u64 = times.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>()?;
-        Some(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+        self.process.as_ref()?.cpu_seconds()
     }
 
+    /// Since its last start.
     pub fn peak_resident_bytes(&self) -> Option<u64> {
-        let status = self.proc_file("status")?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-        Some(peak.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+        self.process.as_ref()?.memory("VmHWM")
     }
 
     /// Starts the peak anew from what is resident now, where the system allows.
     pub fn forget_peak_resident(&self) {
-        if let Some(process) = &self.process {
-            drop(fs::write(format!("/proc/{}/clear_refs", process.child.id()), "5"));
-        }
+        self.process.iter().for_each(Process::forget_peak_resident);
     }
 
-    pub fn free_disk_bytes(&self) -> Option<u64> {
-        free_bytes(self.process.as_ref()?.dir.path())
+    /// Says why `rows` more rows will not fit, if the server is ours and they will not.
+    pub fn lack_of_room(&self, rows: u64, bytes_per_row: f64) -> Option<String> {
+        lack_of_room(self.process.as_ref()?.dir.path(), rows, bytes_per_row)
     }
 
     /// The rows of all signals, and the bytes that they take on disk.
@@ -217,4 +180,16 @@ pub fn lack_of_room(dir: &Path, rows: u64, bytes_per_row: f64) -> Option<String>
             "{rows} more rows need about {needed}, and {free} is free; choose another --work-dir"
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_that_would_not_fit_are_refused() {
+        let dir = std::env::temp_dir();
+        assert_eq!(lack_of_room(&dir, 1000, 300.0), None);
+        assert!(lack_of_room(&dir, 10_000_000, 1e9).unwrap().contains("10M more rows need"));
+    }
 }

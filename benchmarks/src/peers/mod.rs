@@ -255,7 +255,7 @@ impl Trials<'_> {
         let rounds = Vec::from_iter((0..self.plan.repeats).map(|repeat| generator.probes(repeat)));
         let bar = show::progress("probes", rounds.iter().map(|round| round.len() as u64).sum());
         let timeout = *self.args.probe_timeout;
-        time_probes(rounds.iter(), |question| {
+        time_probes(rounds.iter(), f64::INFINITY, |question| {
             let (answer, took) = ask(question);
             bar.inc(1);
             // Systems notice a timeout at their own pace, and may even answer after it.

@@ -28,7 +28,7 @@ pub struct Level {
     pub disk_bytes: u64,
     /// Over every row stored, those of earlier levels' loads included.
     pub bytes_per_row: f64,
-    /// Since the server started.
+    /// Over the climb so far.
     pub peak_resident_bytes: Option<u64>,
     pub idle: Vec<ProbeTimes>,
     pub under_load: Option<UnderLoad>,
@@ -51,7 +51,7 @@ pub struct UnderLoad {
 pub struct ProbeTimes {
     pub name: String,
     pub ms: Vec<f64>,
-    /// Why it has no right answer. It is not asked again after that.
+    /// Why it has no right answer.
     pub error: Option<String>,
     /// It answered, but not rightly.
     pub wrong: bool,
@@ -69,8 +69,11 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 /// Asks each round's probes in turn. `ask` gives an answer's JSON and how long it took.
+///
+/// A probe is not asked again once it has failed, or has taken `enough_ms`.
 pub fn time_probes<'a>(
     rounds: impl Iterator<Item = &'a Vec<Probe>>,
+    enough_ms: f64,
     mut ask: impl FnMut(&Question) -> (Result<Vec<u8>>, Duration),
 ) -> Result<Vec<ProbeTimes>> {
     let mut all = Vec::new();
@@ -86,7 +89,7 @@ pub fn time_probes<'a>(
                 });
             }
             let times: &mut ProbeTimes = &mut all[index];
-            if times.error.is_some() {
+            if times.error.is_some() || times.ms.last() >= Some(&enough_ms) {
                 continue;
             }
             let (answer, took) = ask(&probe.question);
@@ -122,11 +125,12 @@ fn judge(probes: &[ProbeTimes]) -> Option<String> {
 }
 
 impl Level {
+    /// With `load`, it also probes while rows of that profile arrive.
     pub fn probe(
         args: &Args,
         target: &Target,
         generator: &dyn Generator,
-        profile: Profile,
+        load: Option<Profile>,
         rows: u64,
         fill: Fill,
     ) -> Result<Self> {
@@ -135,12 +139,13 @@ impl Level {
             (0..args.repeat.into()).map(|repeat| generator.probes(repeat)).collect();
         let bar = show::progress("probes", rounds.iter().map(|round| round.len() as u64).sum());
         let ask = asker(&target.client, *args.probe_timeout);
-        let idle = time_probes(rounds.iter(), |question| (ask(question), bar.inc(1)).0)?;
+        let idle =
+            time_probes(rounds.iter(), SLOWEST_MS, |question| (ask(question), bar.inc(1)).0)?;
         drop(bar);
 
         let mut failure = judge(&idle);
         let mut under_load = None;
-        if args.under_load && failure.is_none() {
+        if let Some(profile) = load.filter(|_| failure.is_none()) {
             // A tiny level has a tiny fill, and needs no long load.
             let time = LOAD_TIME.min(Duration::from_secs_f64(4.0 * fill.seconds));
             let load = Load { profile, rate: LOAD_SHARE * fill.rows_per_second, time };
@@ -228,7 +233,7 @@ impl Load {
             let more =
                 |(index, _): &(usize, _)| *index < rounds.len() || start.elapsed() < self.time;
             let endless = rounds.iter().cycle().enumerate().take_while(more);
-            let probes = time_probes(endless.map(|(_, round)| round), paced);
+            let probes = time_probes(endless.map(|(_, round)| round), SLOWEST_MS, paced);
             stop.store(true, Ordering::Relaxed);
             probes
         })?;
@@ -261,7 +266,7 @@ mod tests {
         let (rounds, mut seconds) = ([(); 3].map(|()| vec![probe()]), seconds.into_iter());
         let ask =
             |_: &Question| (Ok(answer.into()), Duration::from_secs_f64(seconds.next().unwrap()));
-        judge(&time_probes(rounds.iter(), ask).unwrap())
+        judge(&time_probes(rounds.iter(), SLOWEST_MS, ask).unwrap())
     }
 
     #[test]

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 pub use self::level::{Level, ProbeTimes, time_probes};
@@ -20,8 +19,9 @@ use crate::{fill, show};
 /// A level passes if its median probe takes no longer than this, and none reaches [`SLOWEST_MS`].
 pub const MEDIAN_MAX_MS: f64 = 5000.0;
 pub const SLOWEST_MS: f64 = 6000.0;
-/// Left free beyond a level's estimate: the disk has other users.
-const DISK_RESERVE: u64 = 1 << 30;
+const SCAN_ONLY: &str = "--scan-only";
+/// Before any level has shown what a row takes.
+const BYTES_PER_ROW_GUESS: f64 = 300.0;
 
 #[derive(Clone, clap::Args)]
 pub struct Args {
@@ -43,6 +43,10 @@ pub struct Args {
     /// Also probe while all three signals arrive, together at a quarter of the fill's rate
     #[arg(long)]
     pub under_load: bool,
+
+    /// Also probe each level with the server restarted under --scan-only, up to that cliff
+    #[arg(long, conflicts_with = "url")]
+    pub also_scan_only: bool,
 
     /// When to give up on a probe. Raise it to see how long pages take past the cliff
     #[arg(long, default_value = "6s", value_name = "DURATION")]
@@ -112,7 +116,7 @@ pub fn climb_all(args: &Args, recorder: &mut Recorder) -> Result<()> {
     for &profile in &args.profile {
         for engine in args.target.engines() {
             for &signal in &args.signal {
-                climb(args, &args.target.start(engine, &flags)?, profile, signal, recorder)?;
+                climb(args, &mut args.target.start(engine, &flags)?, profile, signal, recorder)?;
             }
         }
     }
@@ -121,7 +125,7 @@ pub fn climb_all(args: &Args, recorder: &mut Recorder) -> Result<()> {
 
 fn climb(
     args: &Args,
-    target: &Target,
+    target: &mut Target,
     profile: Profile,
     signal: Signal,
     recorder: &mut Recorder,
@@ -131,62 +135,82 @@ fn climb(
     let (levels, repeats) = (args.levels.clone(), args.repeat.into());
     let mut generator =
         profile.generator(&Plan { signal, seed: args.seed, clock, levels, repeats });
-    let server = target.server.clone();
-    let mut climb = Climb { server, profile, signal, levels: Vec::new(), stopped: None };
-    let index = recorder.add(Run::Staircase(climb.clone()))?;
+    let mut climb = Recorded::new(target.server.clone(), profile, signal, recorder)?;
+    let mut scanning = None;
+    if args.also_scan_only {
+        let mut server = target.server.clone();
+        server.flags.push(SCAN_ONLY.to_owned());
+        scanning = Some(Recorded::new(server, profile, signal, recorder)?);
+    }
 
     for &rows in &args.levels {
-        let previous = climb.levels.last();
-        climb.stopped = lack_of_disk(previous, rows, target.free_disk_bytes());
-        if climb.stopped.is_some() {
-            break;
-        }
-        let label = format!("{} to {}", climb.name(), show::count(rows as f64));
+        let previous = climb.climb.levels.last();
         let more = rows - previous.map_or(0, |level| level.rows);
-        let bar = show::progress(&label, more);
+        let bytes_per_row = previous.map_or(BYTES_PER_ROW_GUESS, |level| level.bytes_per_row);
+        if let Some(why) = target.lack_of_room(more, bytes_per_row) {
+            return climb.stop(why, recorder);
+        }
+        let bar = show::progress(climb.label(rows), more);
         let filled = fill::measure(target, &mut *generator, more, &bar, &mut |_| Ok(()));
         drop(bar);
+        let load = args.under_load.then_some(profile);
         let level =
-            filled.and_then(|fill| Level::probe(args, target, &*generator, profile, rows, fill));
-        match level {
-            Ok(level) => {
-                eprintln!("{label}: {}", level.summary());
-                climb.levels.push(level);
-            }
-            Err(error) => {
-                climb.stopped = Some(format!("{error:#}"));
-                return recorder.update(index, Run::Staircase(climb)).and(Err(error));
-            }
+            filled.and_then(|fill| Level::probe(args, target, &*generator, load, rows, fill));
+        let level = climb.add(level, recorder)?;
+
+        if let Some(scanning) = scanning.as_mut().filter(|scanning| scanning.goes_on()) {
+            target.restart(&[SCAN_ONLY]).and_then(|()| target.settle())?;
+            scanning
+                .add(Level::probe(args, target, &*generator, None, rows, level.fill), recorder)?;
+            target.restart(&[])?;
         }
-        recorder.update(index, Run::Staircase(climb.clone()))?;
-        if climb.cliff() != Some(rows) {
+        if !climb.goes_on() {
             break;
         }
     }
-    recorder.update(index, Run::Staircase(climb))
+    Ok(())
 }
 
-/// Says why `rows` rows will not fit, going by what a row took at the previous level.
-fn lack_of_disk(previous: Option<&Level>, rows: u64, free: Option<u64>) -> Option<String> {
-    const BYTES_PER_ROW_GUESS: f64 = 300.0;
-    let per_row = previous.map_or(BYTES_PER_ROW_GUESS, |level| level.bytes_per_row);
-    let more = rows - previous.map_or(0, |level| level.rows);
-    let needed = (1.1 * per_row * more as f64) as u64 + DISK_RESERVE;
-    free.filter(|free| *free < needed).map(|free| {
-        let (rows, needed, free) = (show::count(rows as f64), ByteSize(needed), ByteSize(free));
-        format!(
-            "{rows} rows need about {needed} more, and {free} is free; choose another --work-dir"
-        )
-    })
+/// A climb that is saved as it grows.
+struct Recorded {
+    climb: Climb,
+    index: usize,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl Recorded {
+    fn new(
+        server: ServerInfo,
+        profile: Profile,
+        signal: Signal,
+        recorder: &mut Recorder,
+    ) -> Result<Self> {
+        let climb = Climb { server, profile, signal, levels: Vec::new(), stopped: None };
+        Ok(Self { index: recorder.add(Run::Staircase(climb.clone()))?, climb })
+    }
 
-    #[test]
-    fn a_level_that_would_not_fit_is_not_begun() {
-        assert_eq!(lack_of_disk(None, 1_000_000, Some(2 << 30)), None);
-        assert!(lack_of_disk(None, 10_000_000, Some(2 << 30)).unwrap().contains("10M rows need"));
+    fn label(&self, rows: u64) -> String {
+        format!("{} to {}", self.climb.name(), show::count(rows as f64))
+    }
+
+    fn goes_on(&self) -> bool {
+        self.climb.levels.iter().all(|level| level.failure.is_none())
+    }
+
+    fn add(&mut self, level: Result<Level>, recorder: &mut Recorder) -> Result<Level> {
+        let mut level = match level {
+            Ok(level) => level,
+            Err(error) => return self.stop(format!("{error:#}"), recorder).and(Err(error)),
+        };
+        // The server may have been restarted since.
+        let earlier = self.climb.levels.last().and_then(|level| level.peak_resident_bytes);
+        level.peak_resident_bytes = level.peak_resident_bytes.max(earlier);
+        eprintln!("{}: {}", self.label(level.rows), level.summary());
+        self.climb.levels.push(level.clone());
+        recorder.update(self.index, Run::Staircase(self.climb.clone())).map(|()| level)
+    }
+
+    fn stop(&mut self, why: String, recorder: &mut Recorder) -> Result<()> {
+        self.climb.stopped = Some(why);
+        recorder.update(self.index, Run::Staircase(self.climb.clone()))
     }
 }

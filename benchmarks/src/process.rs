@@ -1,0 +1,100 @@
+//! A server that the benchmark runs, on a directory that goes when it does.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+pub struct Process {
+    pub url: String,
+    /// Before `dir`, so that it ends before its files go.
+    child: Running,
+    pub dir: TempDir,
+    binary: PathBuf,
+    flags: Vec<String>,
+}
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Its data is about to go, so there is nothing to drain.
+        drop(self.0.kill().and_then(|()| self.0.wait()));
+    }
+}
+
+impl Process {
+    /// Without `binary`, it runs the `cliffless` beside this program.
+    pub fn start(
+        binary: Option<&Path>,
+        work_dir: &Path,
+        engine: &str,
+        flags: &[String],
+    ) -> Result<Self> {
+        let binary = match binary {
+            Some(binary) => binary.to_owned(),
+            None => std::env::current_exe()?.with_file_name("cliffless"),
+        };
+        let dir = tempfile::Builder::new().prefix("cliffless-bench-").tempdir_in(work_dir);
+        let dir = dir.context("cannot make a data directory; choose another --work-dir")?;
+        let flags = [&[format!("--engine={engine}")], flags].concat();
+        let (child, url) = spawn(&binary, dir.path(), &flags, &[])?;
+        Ok(Self { url, child, dir, binary, flags })
+    }
+
+    pub fn restart(&mut self, more_flags: &[&str]) -> Result<()> {
+        kill_process(Pid::from_child(&self.child.0), Signal::TERM)?;
+        self.child.0.wait()?;
+        (self.child, self.url) = spawn(&self.binary, self.dir.path(), &self.flags, more_flags)?;
+        Ok(())
+    }
+
+    fn proc_path(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.child.0.id())
+    }
+
+    pub fn cpu_seconds(&self) -> Option<f64> {
+        let stat = fs::read_to_string(self.proc_path("stat")).ok()?;
+        let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        let ticks: u64 = times.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>()?;
+        Some(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+    }
+
+    /// One of the sizes in its `status`, in bytes.
+    pub fn memory(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(self.proc_path("status")).ok()?;
+        let size = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        Some(size.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+    }
+
+    pub fn forget_peak_resident(&self) {
+        drop(fs::write(self.proc_path("clear_refs"), "5"));
+    }
+}
+
+/// Also gives its URL, once it listens.
+fn spawn(binary: &Path, dir: &Path, flags: &[String], more: &[&str]) -> Result<(Running, String)> {
+    let child = Command::new(binary)
+        .args(["serve", "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0", "--data-dir"])
+        .arg(dir)
+        .args(flags)
+        .args(more)
+        // Ctrl-C is for this process, which then saves its results and stops the server.
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn();
+    let remedy = "run `cargo build --release --workspace`, or pass --server";
+    let child = child.with_context(|| format!("cannot run {}; {remedy}", binary.display()))?;
+    let mut child = Running(child);
+    let banner = BufReader::new(child.0.stdout.as_mut().context("no pipe")?).lines();
+    let url = banner
+        .map_while(Result::ok)
+        .find_map(|line| Some(line.strip_prefix("HTTP:")?.trim().to_owned()));
+    Ok((child, url.context("the server did not start")?))
+}
