@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::text::Needle;
 use super::{AttributeFilter, Batch, Column, Columns, Facets, Nanos, Signal, Stream};
 use super::{TimeRange, TraceId};
@@ -38,17 +40,14 @@ pub enum Filter {
     Attribute(Arc<AttributeFilter>),
     Duration(RangeInclusive<Nanos>),
     BodyContains(Needle),
-    /// Sorted.
-    TraceIds(Arc<[TraceId]>),
+    TraceIds(Arc<HashSet<TraceId>>),
 }
 
 impl Filter {
     pub const ANYTHING: Self = Self::All(Vec::new());
 
     pub fn trace_ids(ids: &[TraceId]) -> Self {
-        let mut ids = ids.to_vec();
-        ids.sort_unstable();
-        Self::TraceIds(ids.into())
+        Self::TraceIds(Arc::new(ids.iter().copied().collect()))
     }
 
     pub fn and(self, other: impl Into<Option<Self>>) -> Self {
@@ -161,7 +160,7 @@ enum Check<'a> {
     Attribute(&'a AttributeFilter),
     Duration(&'a RangeInclusive<Nanos>),
     Body(&'a Needle),
-    TraceIds(&'a [TraceId]),
+    TraceIds(&'a HashSet<TraceId>),
 }
 
 impl RowFilter<'_> {
@@ -178,10 +177,7 @@ impl RowFilter<'_> {
             Check::Attribute(filter) => filter.on_own(batch.own_attributes(row)),
             Check::Duration(range) => range.contains(&batch.elapsed(row)),
             Check::Body(needle) => needle.is_in(&batch.body_text(row)),
-            Check::TraceIds(ids) => {
-                let number = |id: &TraceId| u128::from_be_bytes(id.0);
-                ids.binary_search_by_key(&number(&batch.trace_id[row]), number).is_ok()
-            }
+            Check::TraceIds(ids) => ids.contains(&batch.trace_id[row]),
         })
     }
 }

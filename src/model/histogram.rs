@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::details::{Buckets, PointDetails};
 use super::{MetricDescriptor, MetricKind};
@@ -25,8 +25,24 @@ pub struct Histogram {
 }
 
 /// Counts, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct Counts(Vec<(i64, u64)>);
+
+/// The keys go first and at a fixed width: they repeat from point to point, and so unpack as one copy.
+impl Serialize for Counts {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let keys = Vec::from_iter(self.keys().flat_map(i64::to_le_bytes));
+        (keys, Vec::from_iter(self.0.iter().map(|(_, count)| count))).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Counts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (keys, counts) = <(&[u8], Vec<u64>)>::deserialize(deserializer)?;
+        let keys = keys.as_chunks().0.iter().copied().map(i64::from_le_bytes);
+        Ok(Self(keys.zip(counts).collect()))
+    }
+}
 
 /// Swaps between a double's bits and an integer that sorts as the double does.
 fn ordered(bits: i64) -> i64 {

@@ -76,6 +76,11 @@ impl Sample {
         amount.is_finite().then_some(sample)
     }
 
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.total.heap_bytes()
+    }
+
     /// What it adds after `previous`, the point before it in its series.
     pub fn increase(&self, accumulation: Accumulation, previous: Option<&Self>) -> Increase {
         let whole_if = |counts| if counts { self.total.clone() } else { Increase::default() };

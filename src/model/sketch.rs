@@ -63,8 +63,48 @@ impl Sketch {
     }
 
     /// The buckets that are not empty, in order, with their counts modulo 2^32.
-    pub fn buckets(&self) -> impl Iterator<Item = (u16, u32)> {
-        (self.first..).zip(self.counts.iter().copied()).filter(|(_, count)| *count > 0)
+    fn buckets(&self) -> impl DoubleEndedIterator<Item = (u16, u32)> {
+        let filled = self.counts.iter().enumerate().filter(|(_, count)| **count > 0);
+        filled.map(|(index, count)| (self.first + index as u16, *count))
+    }
+
+    /// Appends the first and last buckets that are not empty, then pairs of bytes: how many buckets
+    /// to go on, and how much to add there. Larger steps and counts take several pairs.
+    ///
+    /// Varints would be smaller, but a chart of a month adds up half a billion of these.
+    pub fn write(&self, into: &mut Vec<u8>) {
+        let mut filled = self.buckets().map(|(bucket, _)| bucket);
+        let Some(mut at) = filled.next() else { return };
+        into.extend([at, filled.next_back().unwrap_or(at)].map(u16::to_le_bytes).as_flattened());
+        for (bucket, mut count) in self.buckets() {
+            while count > 0 {
+                let step = (bucket - at).min(u8::MAX.into());
+                at += step;
+                let part = if at == bucket { count.min(u8::MAX.into()) } else { 0 };
+                count -= part;
+                into.extend([step as u8, part as u8]);
+            }
+        }
+    }
+
+    /// Adds what [`Self::write`] wrote. Gives `None` if the bytes are not that.
+    pub fn merge_stored(&mut self, stored: &[u8]) -> Option<()> {
+        let [first, last, pairs @ ..] = stored.as_chunks().0 else { return Some(()) };
+        let [first, last] = [*first, *last].map(u16::from_le_bytes);
+        self.add(first, 0);
+        self.add(last, 0);
+        let mut index = usize::from(first - self.first);
+        let counts = &mut self.counts[..];
+        for [step, count] in pairs {
+            index += usize::from(*step);
+            let slot = counts.get_mut(index)?;
+            let wrapped;
+            (*slot, wrapped) = slot.overflowing_add((*count).into());
+            if wrapped {
+                self.carries.push(self.first + index as u16);
+            }
+        }
+        Some(())
     }
 
     pub fn bytes(&self) -> usize {
@@ -73,15 +113,13 @@ impl Sketch {
 
     /// The nearest-rank percentile in nanoseconds, or NaN if the sketch is empty.
     pub fn percentile(&self, percent: u8) -> f64 {
-        let counts = (self.first..).zip(&self.counts).map(|(bucket, count)| {
-            let carries = self.carries.iter().filter(|carry| **carry == bucket).count();
-            (bucket, u64::from(*count) + ((carries as u64) << 32))
-        });
-        let total: u64 = counts.clone().map(|(_, count)| count).sum();
+        let counts = self.counts.iter().map(|count| u64::from(*count));
+        let total = counts.clone().sum::<u64>() + ((self.carries.len() as u64) << 32);
         let rank = (total * u64::from(percent)).div_ceil(100).max(1);
         let mut seen = 0;
-        for (bucket, count) in counts {
-            seen += count;
+        for (bucket, count) in (self.first..).zip(counts) {
+            let carries = self.carries.iter().filter(|carry| **carry == bucket).count();
+            seen += count + ((carries as u64) << 32);
             if seen >= rank {
                 return Self::middle_of(bucket);
             }
@@ -110,6 +148,18 @@ mod tests {
             [0, 127, 128, 1_000_000, Nanos::MAX].map(Sketch::bucket_of),
             [0, 127, 128, 954, 3711]
         );
+    }
+
+    #[test]
+    fn a_stored_sketch_is_pinned_and_adds_up() {
+        let (mut sketch, mut stored, mut twice) =
+            (Sketch::default(), Vec::new(), Sketch::default());
+        sketch.add(3, 256);
+        sketch.add(300, 1);
+        sketch.write(&mut stored);
+        assert_eq!(stored, [3, 0, 44, 1, 0, 255, 0, 1, 255, 0, 42, 1]);
+        twice.merge_stored(&stored).and(twice.merge_stored(&stored)).unwrap();
+        assert_eq!(Vec::from_iter(twice.buckets()), [(3, 512), (300, 2)]);
     }
 
     #[test]

@@ -15,7 +15,6 @@ use parking_lot::RwLock;
 
 use super::{Pool, parquet_file, path_text, quote};
 use crate::storage::Fault;
-use crate::storage::partitioned::BLOCK_ROWS_MAX;
 use crate::storage::partitioned::database::{
     Append, CommitError, Kind, Reader, Slice, Table, Writer,
 };
@@ -97,11 +96,12 @@ impl AttachedWriter {
     fn copy_to_parquet(&self, dir: &Path) -> Result<(), Fault> {
         self.tables.iter().try_for_each(|table| {
             let (database, file) = (&self.attachment.name, quote(&parquet_file(dir, table)?));
-            let table = table.name;
+            // A read costs 20 µs for each of the file's groups, even those that it passes over.
+            let Table { name: table, group_rows, .. } = table;
             Ok(self.connection.execute_batch(&format!(
                 "COPY {database}.{table} TO {file} (
                     FORMAT parquet, PARQUET_VERSION v2, COMPRESSION zstd, COMPRESSION_LEVEL 1,
-                    ROW_GROUP_SIZE {BLOCK_ROWS_MAX}, WRITE_BLOOM_FILTER false)"
+                    ROW_GROUP_SIZE {group_rows}, WRITE_BLOOM_FILTER false)"
             ))?)
         })
     }

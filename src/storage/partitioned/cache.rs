@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::interner::Interner;
-use crate::model::PerSignal;
 use crate::storage::Fault;
 
 /// A partition's serial number, and which part of it.
@@ -16,8 +15,7 @@ pub type Key = (u64, &'static str);
 pub struct Cache {
     bytes_max: usize,
     state: Mutex<State>,
-    /// Apart, as streams that are stored alike mean different things in different signals.
-    pub streams: PerSignal<Interner>,
+    pub interner: Interner,
 }
 
 #[derive(Default)]
@@ -35,7 +33,8 @@ struct Entry {
 
 impl Cache {
     pub fn new(bytes_max: usize) -> Self {
-        Self { bytes_max, state: Mutex::default(), streams: PerSignal::default() }
+        let interner = Interner::new(bytes_max / 4 * 3);
+        Self { bytes_max: bytes_max / 4, state: Mutex::default(), interner }
     }
 
     /// `load` gives the value and its size. It runs unlocked, so two queries may both run it.
@@ -53,10 +52,9 @@ impl Cache {
         let entry = Entry { value: value.clone(), bytes: bytes + 128, used: state.clock };
         state.bytes += entry.bytes;
         state.bytes -= state.entries.insert(key, entry).map_or(0, |replaced| replaced.bytes);
-        let evicted =
-            (state.bytes > self.bytes_max).then(|| state.shrink_to(self.bytes_max / 4 * 3));
-        // Freeing a dictionary takes a while, so it happens unlocked.
-        drop((state, evicted));
+        if state.bytes > self.bytes_max {
+            state.shrink_to(self.bytes_max / 4 * 3);
+        }
         Ok(value)
     }
 }
@@ -69,14 +67,13 @@ impl State {
         Some(entry.value.clone())
     }
 
-    fn shrink_to(&mut self, bytes: usize) -> Vec<Entry> {
+    fn shrink_to(&mut self, bytes: usize) {
         let mut by_age = Vec::from_iter(self.entries.iter().map(|(key, entry)| (entry.used, *key)));
-        by_age.sort_unstable();
-        let evict = |(_, key)| {
-            let entry = (self.bytes > bytes).then(|| self.entries.remove(&key))??;
-            self.bytes -= entry.bytes;
-            Some(entry)
-        };
-        by_age.into_iter().map_while(evict).collect()
+        by_age.sort_unstable_by(|a, b| b.cmp(a));
+        while self.bytes > bytes
+            && let Some((_, key)) = by_age.pop()
+        {
+            self.bytes -= self.entries.remove(&key).map_or(0, |entry| entry.bytes);
+        }
     }
 }

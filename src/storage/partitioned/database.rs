@@ -54,6 +54,9 @@ pub enum CommitError {
 pub struct Table {
     pub name: &'static str,
     pub fields: &'static [Field],
+    /// How many rows tend to be read together, and so are best compressed together.
+    #[cfg_attr(not(feature = "duckdb"), expect(dead_code))]
+    pub group_rows: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -115,7 +118,7 @@ pub enum Condition<'a> {
     Within(Field, TimeRange),
     /// In order.
     AmongIndexes(Field, &'a [u32]),
-    AmongTraceIds(Field, &'a [TraceId]),
+    AmongTraceIds(Field, Vec<TraceId>),
 }
 
 /// In order of position.

@@ -8,7 +8,6 @@ use super::database::{Append, CommitError, Writer};
 use super::derived::Digester;
 use super::dictionary::Dictionary;
 use super::files::{self, At};
-use super::interner::Interner;
 use super::partition::{Directory, Manifest, Partition, State};
 use super::tables::{self, Commit, Entries};
 use super::{Context, zones};
@@ -89,7 +88,7 @@ impl Head {
         let mut empty = Manifest { rows: 0, bytes: 0, times: Default::default(), ..*manifest };
         let mut streams = Vec::new();
         if rows > 0 {
-            streams = tables::read_streams(&**reader, *signal, &Interner::default())?.0;
+            streams = tables::read_streams(&**reader, *signal, |all| vec![None; all.len()])?;
             let commits = tables::read_commits(&**reader)?;
             empty.first_arrival = commits.first().map_or(0, |commit| commit.arrival);
             empty.last_arrival = commits.last().map_or(0, |commit| commit.arrival);
@@ -101,8 +100,11 @@ impl Head {
         let mut loaded = Partition { manifest: empty, state, ..self.partition.clone() };
         let mut stored = loaded.clone();
         stored.manifest.rows = rows;
-        stored.read_all(|batch| absorb(&mut loaded, &mut digester, &batch))?;
+        for piece in stored.pieces(&dictionary.streams) {
+            absorb(&mut loaded, &mut digester, &piece?);
+        }
         loaded.manifest.bytes += dictionary.bytes;
+        loaded.manifest.stream_bytes = dictionary.bytes;
         (self.partition, self.digester, self.dictionary) = (loaded, digester, dictionary);
         self.stale = false;
         Ok(())
@@ -121,7 +123,6 @@ impl Head {
     pub fn append(&mut self, batches: &[Batch], arrival: Nanos) -> Result<(), WriteError> {
         self.refresh()?;
         let (signal, first_row) = (self.partition.signal, self.partition.manifest.row_ids().end);
-        let dictionary_bytes = self.dictionary.bytes;
         let mut entries = Entries::default();
         entries.push_commit(Commit { first_row, arrival });
         let mut rows = Batch::default();
@@ -156,7 +157,8 @@ impl Head {
             manifest.first_arrival = arrival;
         }
         manifest.last_arrival = arrival;
-        manifest.bytes += self.dictionary.bytes - dictionary_bytes;
+        manifest.bytes += self.dictionary.bytes - manifest.stream_bytes;
+        manifest.stream_bytes = self.dictionary.bytes;
         rows.id.extend(first_row..first_row + rows.len() as RowId);
         absorb(&mut self.partition, &mut self.digester, &rows);
         Ok(())

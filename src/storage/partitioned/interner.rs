@@ -1,39 +1,75 @@
-//! Shares streams among the dictionaries of sealed partitions.
+//! Keeps the dictionaries of sealed partitions, and shares streams among them.
 //!
 //! Neighbouring partitions have nearly the same streams. Shared, a dictionary is little more than a
-//! pointer for each, and loading one parses only what is new.
+//! pointer for each, and loading one parses only what is new. Evicting one would free next to nothing,
+//! so all go together once the budget is spent.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
-use crate::model::Stream;
+use super::database::Reader;
+use super::tables;
+use crate::model::{PerSignal, Signal, Stream};
+use crate::storage::Fault;
 
-#[derive(Default)]
-pub struct Interner(Mutex<State>);
+pub struct Interner {
+    bytes_max: usize,
+    state: Mutex<State>,
+}
 
 #[derive(Default)]
 struct State {
-    streams: HashMap<u128, Weak<Stream>>,
-    /// The number at which to drop those that no one uses any more.
-    sweep_at: usize,
+    /// By the partition's serial number.
+    dictionaries: HashMap<u64, Arc<Vec<Arc<Stream>>>>,
+    /// Apart, as streams that are stored alike mean different things in different signals.
+    streams: PerSignal<HashMap<u128, Arc<Stream>>>,
+    /// The addresses of those streams' sources.
+    sources: HashSet<usize>,
+    bytes: usize,
 }
 
 impl Interner {
-    pub fn get(&self, identities: &[u128]) -> Vec<Option<Arc<Stream>>> {
-        let state = self.0.lock();
-        identities.iter().map(|identity| state.streams.get(identity)?.upgrade()).collect()
+    pub fn new(bytes_max: usize) -> Self {
+        Self { bytes_max, state: Mutex::default() }
     }
 
-    pub fn add(&self, streams: &[Arc<Stream>]) {
-        let mut state = self.0.lock();
-        state
-            .streams
-            .extend(streams.iter().map(|stream| (stream.identity, Arc::downgrade(stream))));
-        if state.streams.len() > state.sweep_at {
-            state.streams.retain(|_, stream| stream.strong_count() > 0);
-            state.sweep_at = state.streams.len() * 3 / 2;
+    /// Reading is unlocked, so two queries may both do it.
+    pub fn streams_of(
+        &self,
+        serial: u64,
+        signal: Signal,
+        reader: &dyn Reader,
+    ) -> Result<Arc<Vec<Arc<Stream>>>, Fault> {
+        if let Some(streams) = self.state.lock().dictionaries.get(&serial) {
+            return Ok(streams.clone());
+        }
+        let mut streams = tables::read_streams(reader, signal, |identities| {
+            let known = &self.state.lock().streams[signal];
+            identities.iter().map(|identity| known.get(identity).cloned()).collect()
+        })?;
+        let mut state = self.state.lock();
+        let evicted = (state.bytes > self.bytes_max).then(|| std::mem::take(&mut *state));
+        streams.iter_mut().for_each(|stream| state.share(signal, stream));
+        state.bytes += size_of_val(&streams[..]);
+        let streams = Arc::new(streams);
+        state.dictionaries.insert(serial, streams.clone());
+        // Freeing takes a while, so it happens unlocked.
+        drop((state, evicted));
+        Ok(streams)
+    }
+}
+
+impl State {
+    fn share(&mut self, signal: Signal, stream: &mut Arc<Stream>) {
+        let known = self.streams[signal].entry(stream.identity).or_insert_with(|| {
+            let new_source = self.sources.insert(Arc::as_ptr(&stream.source).addr());
+            self.bytes += stream.bytes + 64 + if new_source { stream.source.bytes() } else { 0 };
+            stream.clone()
+        });
+        if !Arc::ptr_eq(known, stream) {
+            *stream = known.clone();
         }
     }
 }

@@ -1,31 +1,34 @@
-//! Chooses neighbours to join. Heads that are sealed by age, or at a stop, leave small partitions.
+//! Chooses neighbours to join.
 
 use super::catalog::Snapshot;
-use super::partition::{Partition, State};
+use super::partition::{Manifest, Partition, State};
+use crate::model::Signal;
 use crate::model::time::DAY;
 
-/// Sealed neighbours that together fit `bytes_max`, or none.
+/// How many full partitions of short series are joined.
+const POINTS_FAN_IN: usize = 4;
+
+/// Sealed neighbours that are better off as one, or none. A head is full at `full_bytes`.
 ///
-/// No one of them may be over two thirds of the whole, so a row is rewritten only a few times. And
-/// they must have arrived within a day, so that old data can still be dropped day by day.
-pub fn candidates(snapshot: &Snapshot, bytes_max: usize) -> Vec<Partition> {
+/// They must have arrived within a day, so that old data can still be dropped day by day.
+pub fn candidates(snapshot: &Snapshot, full_bytes: usize) -> Vec<Partition> {
     let all: Vec<&Partition> = snapshot.iter().collect();
     for start in 0..all.len() {
-        let (mut bytes, mut largest, mut end) = (0, 0, start);
-        for (index, Partition { manifest, state, .. }) in
+        let (mut run, mut end) = (Run::default(), start);
+        for (index, Partition { signal, manifest, state, .. }) in
             all.iter().copied().enumerate().skip(start)
         {
-            (bytes, largest) = (bytes + manifest.bytes, largest.max(manifest.bytes));
+            run.add(manifest);
             let age = manifest.last_arrival.abs_diff(all[start].manifest.first_arrival);
             let adjoins =
                 index == start || all[index - 1].manifest.row_ids().end == manifest.first_row;
-            if bytes > bytes_max
+            if run.bytes > (POINTS_FAN_IN + 1) * full_bytes
                 || age > DAY as u64
                 || !adjoins
                 || matches!(state, State::Open { .. })
             {
                 break;
-            } else if 3 * largest <= 2 * bytes {
+            } else if run.pays(*signal, full_bytes) {
                 end = index + 1;
             }
         }
@@ -34,4 +37,32 @@ pub fn candidates(snapshot: &Snapshot, bytes_max: usize) -> Vec<Partition> {
         }
     }
     Vec::new()
+}
+
+#[derive(Default)]
+struct Run {
+    bytes: usize,
+    stream_bytes: usize,
+    largest: usize,
+}
+
+impl Run {
+    fn add(&mut self, manifest: &Manifest) {
+        self.bytes += manifest.bytes;
+        self.stream_bytes += manifest.stream_bytes;
+        self.largest = self.largest.max(manifest.bytes);
+    }
+
+    fn pays(&self, signal: Signal, full_bytes: usize) -> bool {
+        // So that a row is rewritten only a few times.
+        let balanced = 3 * self.largest <= 2 * self.bytes;
+        // Heads that are sealed by age, or at a stop, leave these.
+        let small = self.bytes <= full_bytes;
+        // Each partition pays for each series, in its dictionary and in the ends of its runs, and
+        // so does each query. But series of a point or so are new ones, with nothing to share.
+        let short_series = signal == Signal::Metrics
+            && (self.bytes / 32..self.bytes / 8 * 7).contains(&self.stream_bytes)
+            && self.bytes > POINTS_FAN_IN * full_bytes;
+        balanced && (small || short_series)
+    }
 }

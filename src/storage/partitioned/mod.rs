@@ -4,6 +4,7 @@
 //! one is sealed in the background and never changes again. A [`Database`] only stores and returns
 //! columns. Filtering and aggregation happen here, once, so that the engines cannot disagree.
 
+mod by_series;
 mod cache;
 mod catalog;
 mod data_dir;
@@ -46,7 +47,7 @@ use crate::model::{
 
 /// Rows in a block of a full-sized partition: enough to compress well, and few enough to read in a
 /// millisecond or two.
-pub const BLOCK_ROWS_MAX: u32 = 8192;
+const BLOCK_ROWS_MAX: u32 = 8192;
 
 pub struct Partitioned {
     /// Taken when the store closes.

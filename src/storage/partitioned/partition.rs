@@ -29,6 +29,8 @@ pub struct Manifest {
     pub block_rows: u32,
     /// The size of its columns and streams in memory.
     pub bytes: usize,
+    /// The streams' share of that.
+    pub stream_bytes: usize,
     pub first_arrival: Nanos,
     pub last_arrival: Nanos,
     pub times: Intervals,
@@ -140,13 +142,9 @@ impl Partition {
     pub fn streams(&self) -> Result<Arc<Vec<Arc<Stream>>>, Fault> {
         match &self.state {
             State::Open { streams, .. } => Ok(streams.clone()),
-            State::Sealed { serial, cache, .. } => cache.get((*serial, "streams"), || {
-                self.blame(tables::read_streams(
-                    &*self.reader,
-                    self.signal,
-                    &cache.streams[self.signal],
-                ))
-            }),
+            State::Sealed { serial, cache, .. } => {
+                self.blame(cache.interner.streams_of(*serial, self.signal, &*self.reader))
+            }
         }
     }
 
@@ -205,16 +203,16 @@ impl Partition {
     }
 
     /// Every row, whole, in pieces small enough to hold twice.
-    pub fn read_all(&self, mut sink: impl FnMut(Batch)) -> Result<(), Fault> {
+    pub fn pieces(
+        &self,
+        streams: &Arc<Vec<Arc<Stream>>>,
+    ) -> impl Iterator<Item = Result<Batch, Fault>> {
         const PIECE_ROWS: u32 = 1 << 16;
-        let (streams, rows) = (self.streams()?, self.manifest.rows);
-        let mut read = 0;
-        for start in (0..rows).step_by(PIECE_ROWS as usize) {
-            let positions = Vec::from_iter(std::iter::once(start..rows.min(start + PIECE_ROWS)));
-            let batch = self.read(&streams, Columns::ALL, positions, Vec::new())?;
-            read += batch.len();
-            sink(batch);
-        }
-        if read == rows as usize { Ok(()) } else { Err("rows are missing").at(&self.dir.path) }
+        (0..self.manifest.rows).step_by(PIECE_ROWS as usize).map(|start| {
+            let positions = start..self.manifest.rows.min(start + PIECE_ROWS);
+            let piece = self.read(streams, Columns::ALL, vec![positions.clone()], Vec::new())?;
+            let whole = piece.len() == positions.len();
+            if whole { Ok(piece) } else { Err("rows are missing").at(&self.dir.path) }
+        })
     }
 }

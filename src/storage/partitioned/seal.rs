@@ -1,12 +1,12 @@
-//! Writes partitions that never change: from a head, or from small neighbours.
+//! Writes partitions that never change: from a head, or from neighbours.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use super::derived::{self, Digester, SidecarWriter};
+use super::by_series::{self, BySeries};
+use super::derived::{self, SidecarWriter};
 use super::dictionary::Dictionary;
 use super::head::Head;
-use super::partition::{Manifest, Partition};
+use super::partition::{Manifest, Partition, State};
 use super::tables::{self, Entries};
 use super::{Context, catalog, files, zones};
 use crate::model::{Batch, Signal, TimeRange};
@@ -32,52 +32,62 @@ pub fn seal(context: &Context, head: &mut Head) -> Result<Partition, Fault> {
 /// not their ids: storing those would add to each point's size, and nothing reads them.
 pub fn rewrite(context: &Context, parts: &[Partition]) -> Result<Partition, Fault> {
     let signal = parts[0].signal;
-    let (mut manifest, mut rows, commits) = join(parts)?;
+    let of_parts = parts.iter().map(Partition::streams).collect::<Result<Vec<_>, _>>()?;
+    let mut streams = Vec::from_iter(of_parts.iter().flat_map(|streams| streams.iter().cloned()));
     if signal == Signal::Metrics {
-        rows = sort_by_series(rows);
+        streams.sort_by(by_series::compare);
     }
     let mut entries = Entries::default();
-    commits.into_iter().for_each(|commit| entries.push_commit(commit));
-    manifest.bytes = rows.bytes() + Dictionary::of(&rows.streams, &mut entries).bytes;
-    manifest.block_rows = context.block_rows;
-    rows.id = manifest.row_ids().collect();
+    let mut dictionary = Dictionary::of(&streams, &mut entries);
+    for part in parts {
+        tables::read_commits(&*part.reader)?.into_iter().for_each(|one| entries.push_commit(one));
+    }
+    let (streams, manifest) =
+        (dictionary.streams.clone(), joined(context, parts, dictionary.bytes));
+
+    let inputs = parts.iter().zip(&of_parts).map(|(part, own)| {
+        let ids = Vec::from_iter(own.iter().map(|stream| dictionary.id_of(stream, &mut entries)));
+        let streams = streams.clone();
+        part.pieces(own).map(move |piece| {
+            let mut piece = Batch { streams: streams.clone(), id: Vec::new(), ..piece? };
+            piece.stream.iter_mut().for_each(|id| *id = ids[*id as usize]);
+            Ok(piece)
+        })
+    });
+    let inputs: Vec<_> = inputs.collect();
+    let chunks: Box<dyn Iterator<Item = Result<Batch, Fault>>> = match parts[0].state {
+        _ if signal != Signal::Metrics => Box::new(inputs.into_iter().flatten()),
+        State::Open { .. } => Box::new(BySeries::new(streams.clone(), inputs, false)),
+        State::Sealed { .. } => Box::new(BySeries::new(streams.clone(), inputs, true)),
+    };
 
     publish(context, signal, &manifest, |dir| {
         let mut writer = context.database.open_scratch(dir, tables::all(signal))?;
-        writer.commit(&entries.with_rows(signal, &rows))?;
-        writer.seal(dir)?;
-        drop(writer);
-        let mut sidecar = if signal == Signal::Metrics {
-            derived::of_sorted_points(&rows, &manifest)
-        } else {
-            let mut digester = Digester::new(signal, manifest.block_rows);
-            digester.add(&rows);
-            digester.finish(&manifest)?
-        };
-        let mut zones = Vec::new();
-        zones::extend(&mut zones, manifest.block_rows, 0, &rows);
+        let (mut zones, mut position) = (Vec::new(), 0);
+        let stored = chunks.map(|rows| {
+            let mut rows = rows?;
+            rows.id.extend(manifest.row_ids().skip(position as usize).take(rows.len()));
+            writer.commit(&std::mem::take(&mut entries).with_rows(signal, &rows))?;
+            zones::extend(&mut zones, manifest.block_rows, position, &rows);
+            position += rows.len() as u32;
+            Ok(rows)
+        });
+        let mut sidecar = derived::of_rows(signal, &manifest, &streams, stored)?;
         sidecar.add(zones::SECTION.to_owned(), &zones);
-        Ok(sidecar)
+        writer.seal(dir).map(|()| sidecar)
     })
 }
 
-/// The parts' manifests, rows and commits as one's. The rows have no ids.
-fn join(parts: &[Partition]) -> Result<(Manifest, Batch, Vec<tables::Commit>), Fault> {
-    let mut manifest = Manifest { rows: 0, ..parts[0].manifest.clone() };
-    let (mut rows, mut commits, mut dictionary) =
-        (Batch::default(), Vec::new(), Dictionary::default());
-    for part in parts {
-        manifest.rows += part.manifest.rows;
-        manifest.last_arrival = part.manifest.last_arrival;
-        part.manifest.times.within(TimeRange::ALL).for_each(|times| manifest.times.add(times));
-        commits.extend(tables::read_commits(&*part.reader)?);
-        let mut unused = Entries::default();
-        let ids = Vec::from_iter(part.streams()?.iter().map(|s| dictionary.id_of(s, &mut unused)));
-        part.read_all(|batch| {
-            rows.append(&Batch { id: Vec::new(), ..batch }, |id| ids[id as usize])
-        })?;
+fn joined(context: &Context, parts: &[Partition], stream_bytes: usize) -> Manifest {
+    let (block_rows, first) = (context.block_rows, parts[0].manifest.clone());
+    let mut joined = Manifest { rows: 0, bytes: stream_bytes, stream_bytes, block_rows, ..first };
+    for Partition { manifest, .. } in parts {
+        joined.rows += manifest.rows;
+        joined.bytes += manifest.bytes - manifest.stream_bytes;
+        joined.last_arrival = manifest.last_arrival;
+        manifest.times.within(TimeRange::ALL).for_each(|times| joined.times.add(times));
     }
-    Ok((manifest, Batch { streams: dictionary.streams, ..rows }, commits))
+    joined
 }
 
 /// Has `fill` write the tables under a temporary name, and renames them once all is synced.
@@ -102,29 +112,4 @@ fn publish(
     });
     files::remove(&temporary)?;
     written.and_then(|()| Partition::open_sealed(context, signal, path))
-}
-
-/// Sorts rows by metric, series, time and arrival, and streams likewise.
-fn sort_by_series(mut points: Batch) -> Batch {
-    let streams = points.streams.clone();
-    let series_of = |id: &u32| {
-        let stream = &streams[*id as usize];
-        (&stream.facets.name, &stream.facets.service, stream.series)
-    };
-    let mut order = Vec::from_iter(0..streams.len() as u32);
-    order.sort_by_key(series_of);
-
-    let (mut new_ids, mut ranks) = (vec![0; streams.len()], vec![0; streams.len()]);
-    (0..).zip(&order).for_each(|(new_id, id)| new_ids[*id as usize] = new_id);
-    let mut series = Vec::new();
-    for ids in order.chunk_by(|a, b| series_of(a) == series_of(b)) {
-        ids.iter().for_each(|id| ranks[*id as usize] = series.len());
-        series.push(Vec::new());
-    }
-    (0..).zip(&points.stream).for_each(|(row, id): (u32, _)| series[ranks[*id as usize]].push(row));
-    series.iter_mut().for_each(|rows| rows.sort_by_key(|row| points.time[*row as usize]));
-
-    points.stream.iter_mut().for_each(|id| *id = new_ids[*id as usize]);
-    points.streams = Arc::new(order.iter().map(|id| streams[*id as usize].clone()).collect());
-    points.take(&series.concat())
 }

@@ -2,12 +2,15 @@
 
 use std::sync::{Arc, LazyLock};
 
+use super::BLOCK_ROWS_MAX;
 use super::database::{Append, Field, Kind, Read, Reader, Rows, Slice, Table, Values};
-use super::interner::Interner;
 use crate::model::{
     Attributes, Batch, Column, Nanos, PerSignal, RowId, Signal, Source, Stream, Texts, details,
 };
 use crate::storage::Fault;
+
+/// For tables that are read whole, and for points, which are read a metric at a time.
+const BULK_ROWS: u32 = 8 * BLOCK_ROWS_MAX;
 
 const fn field(name: &'static str, kind: Kind) -> Field {
     Field { name, kind }
@@ -15,6 +18,7 @@ const fn field(name: &'static str, kind: Kind) -> Field {
 
 pub const SOURCES: Table = Table {
     name: "sources",
+    group_rows: BULK_ROWS,
     fields: &[
         field("id", Kind::Index),
         field("service", Kind::Text),
@@ -25,6 +29,7 @@ pub const SOURCES: Table = Table {
 
 pub const STREAMS: Table = Table {
     name: "streams",
+    group_rows: BULK_ROWS,
     fields: &[
         field("id", Kind::Index),
         field("source", Kind::Index),
@@ -35,6 +40,7 @@ pub const STREAMS: Table = Table {
 
 pub const COMMITS: Table = Table {
     name: "commits",
+    group_rows: BULK_ROWS,
     fields: &[field("first_row", Kind::Integer), field("arrival", Kind::Integer)],
 };
 
@@ -60,7 +66,8 @@ pub fn all(signal: Signal) -> &'static [Table] {
     static TABLES: LazyLock<PerSignal<[Table; 4]>> = LazyLock::new(|| {
         PerSignal::from_fn(|signal| {
             let fields = Vec::from_iter(signal.columns().iter().copied().map(field_of)).leak();
-            [Table { name: signal.rows_name(), fields }, SOURCES, STREAMS, COMMITS]
+            let group_rows = if signal == Signal::Metrics { BULK_ROWS } else { BLOCK_ROWS_MAX };
+            [Table { name: signal.rows_name(), fields, group_rows }, SOURCES, STREAMS, COMMITS]
         })
     });
     &TABLES[signal]
@@ -206,12 +213,12 @@ fn read_all(reader: &dyn Reader, table: &Table) -> Result<Vec<Values>, Fault> {
     Ok(reader.read(&Read { table, fields, positions, conditions: Vec::new() })?.columns)
 }
 
-/// Also gives about how much memory it took, beyond what `interner` already knew.
+/// `known` is given their identities, and gives those that need no parsing.
 pub fn read_streams(
     reader: &dyn Reader,
     signal: Signal,
-    interner: &Interner,
-) -> Result<(Vec<Arc<Stream>>, usize), Fault> {
+    known: impl FnOnce(&[u128]) -> Vec<Option<Arc<Stream>>>,
+) -> Result<Vec<Arc<Stream>>, Fault> {
     let [_, _, Values::Texts(resources), Values::Texts(scopes)] = &read_all(reader, &SOURCES)?[..]
     else {
         return Err(damaged(&SOURCES));
@@ -230,23 +237,21 @@ pub fn read_streams(
     let source_of: Vec<_> = source_of.collect::<Option<_>>().ok_or_else(|| damaged(&SOURCES))?;
     let identity =
         |row: usize| Stream::identity_of(source_of[row], descriptors.get(row), attributes.get(row));
-    let known = interner.get(&Vec::from_iter((0..source_of.len()).map(identity)));
-    let mut new = Vec::new();
-    let mut parse = |row: usize| {
+    let known = known(&Vec::from_iter((0..source_of.len()).map(identity)));
+    let parse = |row: usize| {
         let (descriptor, attributes) = (details::parse(descriptors.get(row)), attributes.get(row));
-        let stream =
-            Stream::new(signal, source_of[row].clone(), descriptor, Attributes(attributes.into()));
-        new.push(Arc::new(stream));
-        new[new.len() - 1].clone()
+        Arc::new(Stream::new(
+            signal,
+            source_of[row].clone(),
+            descriptor,
+            Attributes(attributes.into()),
+        ))
     };
-    let streams =
-        known.into_iter().enumerate().map(|(row, known)| known.unwrap_or_else(|| parse(row)));
-    let streams: Vec<_> = streams.collect();
-    interner.add(&new);
-    let in_use = sources.iter().filter(|source| Arc::strong_count(source) > 1);
-    let sizes = in_use.map(|source| source.bytes()).chain(new.iter().map(|stream| stream.bytes));
-    let bytes = size_of_val(&streams[..]) + sizes.sum::<usize>();
-    Ok((streams, bytes))
+    Ok(known
+        .into_iter()
+        .enumerate()
+        .map(|(row, known)| known.unwrap_or_else(|| parse(row)))
+        .collect())
 }
 
 pub fn read_commits(reader: &dyn Reader) -> Result<Vec<Commit>, Fault> {

@@ -7,13 +7,15 @@ use foldhash::HashMap;
 
 use crate::model::details::{self, PointDetails};
 use crate::model::{
-    Aggregate, Aggregation, Batch, Cell, Column, Columns, Exception, Facets, Filter, Group,
-    Measure, Nanos, Sketch, Stream, TimeRange,
+    Accumulation, Aggregate, Aggregation, Batch, Cell, Column, Columns, Exception, Facets, Filter,
+    Group, Measure, Nanos, Sample, Sketch, Stream, TimeRange,
 };
 
 pub struct Tally<'a> {
     pub aggregation: &'a Aggregation,
     group_ids: HashMap<Group, u32>,
+    /// Spares parsing the same groups for each partition.
+    stored_groups: HashMap<Box<[u8]>, Option<u32>>,
     /// By group and bucket.
     cell_ids: HashMap<(u32, Nanos), u32>,
     cells: Vec<Cell>,
@@ -34,8 +36,9 @@ struct Slot {
 
 impl<'a> Tally<'a> {
     pub fn new(aggregation: &'a Aggregation) -> Self {
-        let (group_ids, cell_ids, cells, streams, slots, measured) = Default::default();
-        Self { aggregation, group_ids, cell_ids, cells, streams, slots, measured }
+        let (group_ids, stored_groups, cell_ids, cells, streams, slots, measured) =
+            Default::default();
+        Self { aggregation, group_ids, stored_groups, cell_ids, cells, streams, slots, measured }
     }
 
     /// The columns that `measure` reads.
@@ -146,6 +149,24 @@ impl<'a> Tally<'a> {
         })
     }
 
+    /// The same for facets and an id that `parse` reads from `stored`.
+    pub fn group_of_stored<'s, E>(
+        &mut self,
+        stored: &'s [u8],
+        parse: impl FnOnce(&'s [u8]) -> Result<(Facets, u64), E>,
+    ) -> Result<Option<u32>, E> {
+        const REMEMBERED_MAX: usize = 4096;
+        if let Some(group) = self.stored_groups.get(stored) {
+            return Ok(*group);
+        }
+        let (facets, id) = parse(stored)?;
+        let group = self.group_of_facets(&facets, id);
+        if self.stored_groups.len() < REMEMBERED_MAX {
+            self.stored_groups.insert(stored.into(), group);
+        }
+        Ok(group)
+    }
+
     fn group_id(&mut self, group: Group) -> u32 {
         let next = self.group_ids.len() as u32;
         *self.group_ids.entry(group).or_insert(next)
@@ -163,6 +184,20 @@ impl<'a> Tally<'a> {
         self.measured.1 += 1;
         let id = self.cell_id(group, self.aggregation.bucket_of(time));
         &mut self.cells[id as usize]
+    }
+
+    /// Adds the increase from `previous` to `sample`.
+    #[inline]
+    pub fn credit(
+        &mut self,
+        group: u32,
+        sample: &Sample,
+        accumulation: Accumulation,
+        previous: Option<&Sample>,
+    ) {
+        let cell = self.cell(group, sample.time);
+        cell.count_at(sample.time);
+        cell.increase.merge(&sample.increase(accumulation, previous));
     }
 
     /// About what it takes in memory. Measuring visits every cell, so it is done only once there
@@ -215,7 +250,9 @@ fn add_value(cell: &mut Cell, batch: &Batch, row: usize) {
     let value = batch.value[row];
     let (mut min, mut max) = (value, value);
     if batch.stream_of(row).facets.metric_kind.is_distribution() {
-        let point: PointDetails = details::parse(batch.details.get(row));
+        // Parsing is dear, and only `"min"` and `"max"` are wanted.
+        let stored = Some(batch.details.get(row)).filter(|stored| stored.contains("\"m"));
+        let point: PointDetails = details::parse(stored.unwrap_or_default());
         [min, max] = [point.min, point.max].map(|extreme| extreme.map_or(f64::NAN, |e| e.0));
     }
     cell.sum += value;

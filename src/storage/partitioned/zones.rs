@@ -1,5 +1,7 @@
 //! What each block of a partition may hold, so that reads can pass over the rest.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::intervals::Intervals;
@@ -14,25 +16,28 @@ pub struct Zone {
 
 pub const SECTION: &str = "zones";
 
+/// Cuts `rows` rows, of which the first is at `position` in its partition, at the ends of blocks.
+/// Gives each part with its block.
+pub fn blocks(
+    block_rows: usize,
+    position: usize,
+    rows: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let row_at = move |block: usize| (block * block_rows).saturating_sub(position).min(rows);
+    let parts =
+        (position / block_rows..).map(move |block| (block, row_at(block)..row_at(block + 1)));
+    parts.take_while(|(_, rows)| !rows.is_empty())
+}
+
 /// Takes in `batch`, whose first row is at `position` in a partition cut every `block_rows`.
 pub fn extend(zones: &mut Vec<Zone>, block_rows: u32, position: u32, batch: &Batch) {
-    let block_rows = block_rows as usize;
-    let mut start = 0;
-    while start < batch.len() {
-        let filled = (position as usize + start) % block_rows;
-        let end = batch.len().min(start + block_rows - filled);
-        let times = &batch.time[start..end];
-        let widen = |(least, most): (u32, u32), id: &u32| (least.min(*id), most.max(*id));
-        let streams = |so_far| batch.stream[start..end].iter().fold(so_far, widen);
-        match zones.last_mut().filter(|_| filled > 0) {
-            Some(zone) => {
-                zone.times.add_times(times);
-                zone.streams = streams(zone.streams);
-            }
-            None => {
-                zones.push(Zone { times: Intervals::of(times), streams: streams((u32::MAX, 0)) })
-            }
+    for (block, rows) in blocks(block_rows as usize, position as usize, batch.len()) {
+        if block == zones.len() {
+            zones.push(Zone { times: Intervals::default(), streams: (u32::MAX, 0) });
         }
-        start = end;
+        let zone = &mut zones[block];
+        let widen = |(least, most): (u32, u32), id: &u32| (least.min(*id), most.max(*id));
+        zone.times.add_times(&batch.time[rows.clone()]);
+        zone.streams = batch.stream[rows].iter().fold(zone.streams, widen);
     }
 }

@@ -15,7 +15,7 @@ const READ_ONLY: OpenFlags = OpenFlags::SQLITE_OPEN_READ_ONLY
     .union(OpenFlags::SQLITE_OPEN_URI);
 
 /// A longer list costs more to prepare than it saves.
-const LIST_MAX: usize = 2048;
+const LIST_MAX: usize = 8192;
 
 /// Reads beside the writer, on a pool of connections of its own.
 pub struct HeadReader {

@@ -17,15 +17,7 @@ pub fn write(measure: Measure, cell: &Cell, times: TimeRange, into: &mut Vec<u8>
         Measure::Increase => encode(&cell.increase, into),
         Measure::Durations => {
             encode(&(until_end(cell.last_time), cell.errors, cell.sum), into);
-            // Most counts are 1, and cost no byte of their own.
-            let mut previous = 0;
-            for (bucket, count) in cell.sketch.buckets() {
-                let step = u64::from(bucket - std::mem::replace(&mut previous, bucket));
-                write_varint(step << 1 | u64::from(count > 1), into);
-                if count > 1 {
-                    write_varint(count.into(), into);
-                }
-            }
+            cell.sketch.write(into);
         }
     }
 }
@@ -47,12 +39,7 @@ pub fn merge(measure: Measure, mut bytes: &[u8], times: TimeRange, into: &mut Ce
             let last;
             ((last, cell.errors, cell.sum), bytes) = postcard::take_from_bytes(bytes).ok()?;
             cell.last_time = time(last);
-            let mut bucket = 0;
-            while let Some(step) = read_varint(&mut bytes) {
-                bucket += (step >> 1) as u16;
-                let count = if step & 1 == 1 { read_varint(&mut bytes)? } else { 1 };
-                into.sketch.add(bucket, count as u32);
-            }
+            into.sketch.merge_stored(bytes)?;
         }
     }
     into.merge(&cell);

@@ -8,6 +8,7 @@ use super::postings::{Entry, Term, entry};
 use super::terms::{self, Graded};
 use crate::model::value::stored_pairs;
 use crate::model::{Batch, Signal, Stream, text};
+use crate::storage::partitioned::zones;
 
 /// Ordinary text has far fewer distinct grams. Encoded blobs would make an index larger than they are.
 const TEXT_BYTES_PER_GRAM: usize = 4;
@@ -15,6 +16,9 @@ const TEXT_BYTES_PER_GRAM: usize = 4;
 /// Serves one partition.
 pub struct Indexer {
     signal: Signal,
+    block_rows: usize,
+    /// How many rows it has seen.
+    position: usize,
     /// By the partition's ids.
     streams: Vec<StreamTerms>,
     sources: HashMap<u128, Box<[Term]>>,
@@ -53,6 +57,8 @@ impl Indexer {
         let found = Found { block: 0, entries: Vec::new(), recent };
         Self {
             signal,
+            block_rows: block_rows as usize,
+            position: 0,
             streams: Vec::new(),
             sources: HashMap::default(),
             found,
@@ -60,15 +66,14 @@ impl Indexer {
         }
     }
 
-    /// The sorted entries of `batch`, whose first row starts the block `first_block`.
-    pub fn entries(&mut self, batch: &Batch, first_block: u32, block_rows: usize) -> Vec<Entry> {
+    /// The sorted entries of `batch`, which holds the partition's next rows.
+    pub fn entries(&mut self, batch: &Batch) -> Vec<Entry> {
         let known = self.streams.len();
         self.streams.extend(
             batch.streams[known..].iter().map(|stream| StreamTerms::of(self.signal, stream)),
         );
-        for (block, start) in (first_block..).zip((0..batch.len()).step_by(block_rows)) {
-            let rows = start..batch.len().min(start + block_rows);
-            self.found.block = block;
+        for (block, rows) in zones::blocks(self.block_rows, self.position, batch.len()) {
+            self.found.block = block as u32;
             self.add_streams(batch, rows.clone());
             if self.signal != Signal::Metrics {
                 self.add_rows(batch, rows.clone());
@@ -77,6 +82,7 @@ impl Indexer {
                 self.add_text(batch, rows);
             }
         }
+        self.position += batch.len();
         let mut entries = std::mem::take(&mut self.found.entries);
         entries.sort_unstable();
         entries.dedup();

@@ -24,7 +24,7 @@ use self::summary::Kind;
 use super::intervals::Intervals;
 use super::partition::Manifest;
 use super::tally::Tally;
-use crate::model::{Batch, Nanos, Signal};
+use crate::model::{Batch, Nanos, Signal, Stream};
 use crate::storage::Fault;
 
 /// Fewer would make more segments for each query to visit; more, a longer tail for it to read.
@@ -72,13 +72,19 @@ impl Digester {
         let first = self.segments.last().map_or(0, |segment| segment.blocks.end);
         let blocks = first..first + rows.len().div_ceil(self.block_rows) as u32;
         let mut sidecar = SidecarWriter::new();
-        Postings::write(
-            &self.indexer.entries(rows, first, self.block_rows),
-            blocks.end,
-            &mut sidecar,
-        );
+        Postings::write(&self.indexer.entries(rows), blocks.end, &mut sidecar);
         let step = summary::finest_step(&Intervals::of(&rows.time), rows.len(), self.block_rows);
-        summarise(self.signal, rows, step, usize::MAX, &mut sidecar);
+        for kind in Kind::all_of(self.signal) {
+            let aggregation = kind.aggregation(step);
+            let mut tally = Tally::new(&aggregation);
+            tally.add(rows);
+            kind.write(
+                (&tally.into_aggregate(), step),
+                std::iter::empty(),
+                usize::MAX,
+                &mut sidecar,
+            );
+        }
         Arc::make_mut(&mut self.segments)
             .push(Segment { blocks, sidecar: Arc::new(sidecar.into_memory()) });
     }
@@ -136,33 +142,52 @@ impl Digester {
     }
 }
 
-/// The derived data of `points`, which are a whole partition sorted by series.
-pub fn of_sorted_points(points: &Batch, manifest: &Manifest) -> SidecarWriter {
-    let mut sidecar = SidecarWriter::new();
-    let mut indexer = Indexer::new(Signal::Metrics, manifest.block_rows);
-    let entries = indexer.entries(points, 0, manifest.block_rows as usize);
-    Postings::write(&entries, manifest.blocks(), &mut sidecar);
-    let (step, bytes_max) = (finest_step(manifest), level_bytes_max(manifest));
-    summarise(Signal::Metrics, points, step, bytes_max, &mut sidecar);
-    runs::write(points, step, bytes_max, &mut sidecar);
-    let series = BTreeSet::from_iter(points.streams.iter().map(|stream| stream.series));
-    sidecar.add(SERIES_SECTION.to_owned(), &series);
-    sidecar
+/// The derived data of a partition that is written whole, from its rows in order.
+pub fn of_rows(
+    signal: Signal,
+    manifest: &Manifest,
+    streams: &[Arc<Stream>],
+    mut chunks: impl Iterator<Item = Result<Batch, Fault>>,
+) -> Result<SidecarWriter, Fault> {
+    if signal == Signal::Metrics {
+        return of_sorted_points(manifest, streams, chunks);
+    }
+    let mut digester = Digester::new(signal, manifest.block_rows);
+    chunks.try_for_each(|rows| rows.map(|rows| digester.add(&rows)))?;
+    digester.finish(manifest)
 }
 
-fn summarise(
-    signal: Signal,
-    rows: &Batch,
-    step: Nanos,
-    level_bytes_max: usize,
-    into: &mut SidecarWriter,
-) {
-    for kind in Kind::all_of(signal) {
-        let aggregation = kind.aggregation(step);
-        let mut tally = Tally::new(&aggregation);
-        tally.add(rows);
-        kind.write((&tally.into_aggregate(), step), std::iter::empty(), level_bytes_max, into);
+/// Each chunk holds whole series.
+fn of_sorted_points(
+    manifest: &Manifest,
+    streams: &[Arc<Stream>],
+    chunks: impl Iterator<Item = Result<Batch, Fault>>,
+) -> Result<SidecarWriter, Fault> {
+    let (step, bytes_max) = (finest_step(manifest), level_bytes_max(manifest));
+    let kinds = Vec::from_iter(Kind::all_of(Signal::Metrics).map(|k| (k, k.aggregation(step))));
+    let mut tallies = Vec::from_iter(kinds.iter().map(|(_, aggregation)| Tally::new(aggregation)));
+    let increases = summary::INCREASES.aggregation(step);
+    let mut cutter = runs::Cutter::new(&increases, streams);
+    let (mut indexer, mut entries) =
+        (Indexer::new(Signal::Metrics, manifest.block_rows), Vec::new());
+    for points in chunks {
+        let points = points?;
+        tallies.iter_mut().for_each(|tally| tally.add(&points));
+        cutter.add(&points);
+        entries.extend(indexer.entries(&points));
     }
+
+    let mut sidecar = SidecarWriter::new();
+    entries.sort_unstable();
+    entries.dedup();
+    Postings::write(&entries, manifest.blocks(), &mut sidecar);
+    for ((kind, _), tally) in kinds.iter().zip(tallies) {
+        kind.write((&tally.into_aggregate(), step), std::iter::empty(), bytes_max, &mut sidecar);
+    }
+    cutter.write(manifest.rows as usize, step, bytes_max, &mut sidecar);
+    let series = BTreeSet::from_iter(streams.iter().map(|stream| stream.series));
+    sidecar.add(SERIES_SECTION.to_owned(), &series);
+    Ok(sidecar)
 }
 
 fn finest_step(manifest: &Manifest) -> Nanos {

@@ -7,9 +7,8 @@
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::sidecar::{Opened, SidecarWriter, damaged};
+use super::sidecar::{Opened, SidecarWriter, checksum, damaged};
 use crate::storage::Fault;
 
 /// A 32-bit hash of something that a block holds. A collision only costs reading a block.
@@ -125,10 +124,6 @@ impl Postings {
         }
         Ok(())
     }
-}
-
-fn checksum(bytes: &[u8]) -> u32 {
-    xxh3_64(bytes) as u32
 }
 
 #[inline]

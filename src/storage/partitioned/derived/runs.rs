@@ -7,12 +7,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::sidecar::SidecarWriter;
 use super::summary::INCREASES;
-use crate::model::{Accumulation, Batch, Facets, Nanos, Sample};
+use crate::model::{Accumulation, Aggregation, Batch, Facets, Nanos, Sample, Stream, TimeRange};
 use crate::storage::partitioned::tally::Tally;
 
 /// One metric's runs.
@@ -28,44 +30,70 @@ pub struct SeriesRuns {
     /// An index into [`Runs::facets`].
     pub facets: u32,
     pub accumulation: Accumulation,
-    /// Each one's first point, and its last if it has more.
-    pub runs: Vec<(Sample, Option<Sample>)>,
+    /// Points this far apart are in different runs.
+    gap_min: Nanos,
+    pub runs: Vec<Run>,
+}
+
+/// One point, or the ends of several that follow each other.
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    pub first: Sample,
+    pub last: Option<Box<Sample>>,
+}
+
+impl Run {
+    pub fn end(&self) -> &Sample {
+        self.last.as_deref().unwrap_or(&self.first)
+    }
+
+    pub fn bytes(&self) -> usize {
+        32 + self.first.bytes() + self.last.as_deref().map_or(0, Sample::bytes)
+    }
 }
 
 pub fn section(metric: &str) -> String {
     format!("runs/{metric}")
 }
 
-/// `points` are sorted by metric, series and time.
-pub fn write(points: &Batch, step: Nanos, level_bytes_max: usize, into: &mut SidecarWriter) {
-    let aggregation = INCREASES.aggregation(step);
-    let mut tally = Tally::new(&aggregation);
-    let mut metrics = BTreeMap::<&str, Runs>::new();
-    let series = series_rows(points);
-    let name = |rows: &Range<usize>| &*points.stream_of(rows.start).facets.name;
-    for series in series.chunk_by(|a, b| name(a) == name(b)) {
-        // A gauge's increase is seldom asked for, and is left to the rows.
-        let is_gauge = |rows: &Range<usize>| {
-            points.stream_of(rows.start).accumulation() == Accumulation::Gauge
-        };
-        if !series.iter().any(is_gauge) {
-            let runs = metrics.entry(name(&series[0])).or_default();
-            series.iter().for_each(|rows| runs.add(points, rows.clone(), &mut tally));
-        }
-    }
-    let runs = metrics.values().flat_map(|metric| &metric.series).map(|series| series.runs.len());
-    let replaces_rows = 2 * runs.sum::<usize>() <= points.len();
-    let (cells, names) = (tally.into_aggregate(), metrics.keys().copied());
-    if replaces_rows && INCREASES.write((&cells, step), names, level_bytes_max, into) {
-        metrics.iter().for_each(|(metric, runs)| into.add(section(metric), runs));
-    }
+/// Finds a partition's runs, and sums up the increases within them.
+pub struct Cutter<'a> {
+    tally: Tally<'a>,
+    metrics: BTreeMap<Arc<str>, Runs>,
 }
 
-fn series_rows(points: &Batch) -> Vec<Range<usize>> {
-    let series_of = |stream: &u32| points.streams[*stream as usize].series;
-    let mut end = 0;
-    let chunks = points.stream.chunk_by(|a, b| a == b || series_of(a) == series_of(b));
-    chunks.map(|chunk| end..(end += chunk.len(), end).1).collect()
+impl<'a> Cutter<'a> {
+    /// `aggregation` is that of [`INCREASES`]. `streams` are sorted by metric.
+    pub fn new(aggregation: &'a Aggregation, streams: &[Arc<Stream>]) -> Self {
+        // A gauge's increase is seldom asked for, and is left to the rows.
+        let is_gauge = |stream: &Arc<Stream>| stream.accumulation() == Accumulation::Gauge;
+        let metrics = streams.chunk_by(|a, b| a.facets.name == b.facets.name);
+        let metrics = metrics.filter(|streams| !streams.iter().any(is_gauge));
+        let metrics = metrics.map(|streams| (streams[0].facets.name.clone(), Runs::default()));
+        Self { tally: Tally::new(aggregation), metrics: metrics.collect() }
+    }
+
+    /// `points` are whole series, each in order of time.
+    pub fn add(&mut self, points: &Batch) {
+        let series_of = |stream: &u32| points.streams[*stream as usize].series;
+        let mut start = 0;
+        for series in points.stream.chunk_by(|a, b| a == b || series_of(a) == series_of(b)) {
+            if let Some(runs) = self.metrics.get_mut(&points.stream_of(start).facets.name) {
+                runs.add(points, start..start + series.len(), &mut self.tally);
+            }
+            start += series.len();
+        }
+    }
+
+    /// Writes nothing unless that is well under the partition's `rows`.
+    pub fn write(self, rows: usize, step: Nanos, level_bytes_max: usize, into: &mut SidecarWriter) {
+        let series = self.metrics.values().flat_map(|metric| &metric.series);
+        let replaces_rows = 2 * series.map(|series| series.runs.len()).sum::<usize>() <= rows;
+        let (cells, names) = (self.tally.into_aggregate(), self.metrics.keys().map(|name| &**name));
+        if replaces_rows && INCREASES.write((&cells, step), names, level_bytes_max, into) {
+            self.metrics.iter().for_each(|(metric, runs)| into.add(section(metric), runs));
+        }
+    }
 }
 
 impl Runs {
@@ -74,20 +102,20 @@ impl Runs {
             (points.stream_of(rows.start), tally.group_of_row(points, rows.start));
         let (accumulation, gap_min) = (stream.accumulation(), gap_min(&points.time[rows.clone()]));
         let recorded = rows.filter(|row| points.stream_of(*row).is_recorded());
-        let mut runs: Vec<(Sample, Option<Sample>)> = Vec::new();
+        let mut runs: Vec<Run> = Vec::new();
         for sample in recorded.filter_map(|row| Sample::of_row(points, row)) {
-            let run = runs.last_mut();
-            let previous = run.as_ref().map(|(first, last)| last.as_ref().unwrap_or(first));
-            let goes_on = previous.is_some_and(|previous| sample.time - previous.time < gap_min);
-            if !goes_on && accumulation != Accumulation::Delta {
-                runs.push((sample, None));
-                continue;
-            }
-            let cell = tally.cell(group, sample.time);
-            cell.count_at(sample.time);
-            cell.increase.merge(&sample.increase(accumulation, previous));
-            if let Some((_, last)) = run {
-                *last = Some(sample);
+            match runs.last_mut().filter(|run| sample.time - run.end().time < gap_min) {
+                Some(run) => {
+                    tally.credit(group, &sample, accumulation, Some(run.end()));
+                    match &mut run.last {
+                        Some(last) => **last = sample,
+                        None => run.last = Some(Box::new(sample)),
+                    }
+                }
+                None if accumulation == Accumulation::Delta => {
+                    tally.credit(group, &sample, accumulation, None);
+                }
+                None => runs.push(Run { first: sample, last: None }),
             }
         }
         if !runs.is_empty() {
@@ -95,7 +123,44 @@ impl Runs {
                 self.facets.push(stream.facets.clone());
             }
             let facets = self.facets.len() as u32 - 1;
-            self.series.push(SeriesRuns { id: stream.series, facets, accumulation, runs });
+            self.series.push(SeriesRuns { id: stream.series, facets, accumulation, gap_min, runs });
+        }
+    }
+
+    pub fn edge(&self, times: TimeRange) -> Edge {
+        let gaps = HashMap::from_iter(self.series.iter().map(|series| (series.id, series.gap_min)));
+        let from = (times.from - gaps.values().max().unwrap_or(&0)).max(0);
+        Edge { reach: TimeRange { from, ..times }, times, gaps, previous: None }
+    }
+}
+
+/// Works out from rows what the summary would say of some times, where it has no slice that fits.
+pub struct Edge {
+    /// The times whose rows it needs.
+    pub reach: TimeRange,
+    times: TimeRange,
+    gaps: HashMap<u64, Nanos>,
+    previous: Option<(u64, Sample)>,
+}
+
+impl Edge {
+    /// `points` have recorded values, and come in the partition's order.
+    pub fn add(&mut self, points: &Batch, tally: &mut Tally) {
+        for row in 0..points.len() {
+            let Some(sample) = Sample::of_row(points, row) else { continue };
+            let (stream, accumulation) =
+                (points.stream_of(row), points.stream_of(row).accumulation());
+            let in_run = |(series, before): &&(u64, Sample)| {
+                *series == stream.series
+                    && Some(&(sample.time - before.time)) < self.gaps.get(series)
+            };
+            let before = self.previous.as_ref().filter(in_run).map(|(_, before)| before);
+            let starts_run = before.is_none() && accumulation != Accumulation::Delta;
+            if self.times.contains(sample.time) && !starts_run {
+                let group = tally.group_of_row(points, row);
+                tally.credit(group, &sample, accumulation, before);
+            }
+            self.previous = Some((stream.series, sample));
         }
     }
 }

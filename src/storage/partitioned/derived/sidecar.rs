@@ -1,7 +1,7 @@
 //! Derived data as bytes: in a sealed partition's file, or in memory for a part of a head.
 //!
 //! Pieces come first, then a table of contents, then that table's length as four little-endian
-//! bytes. But for the postings, each is postcard in a zstd frame with a checksum.
+//! bytes. Each piece has a checksum, and most are in zstd.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::postings::Postings;
@@ -23,6 +24,8 @@ const FILE_NAME: &str = "derived.bin";
 pub struct Place {
     offset: u64,
     length: u32,
+    /// Of a piece that is stored as it is. A zstd frame has its own.
+    checksum: Option<u32>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -59,6 +62,10 @@ pub fn encode(value: &impl Serialize, into: &mut Vec<u8>) {
     postcard::to_io(value, into).expect("postcard writes any of our values");
 }
 
+pub fn checksum(bytes: &[u8]) -> u32 {
+    xxh3_64(bytes) as u32
+}
+
 pub fn damaged(_: impl Sized) -> Fault {
     Fault::new("derived data is damaged")
 }
@@ -71,18 +78,27 @@ impl SidecarWriter {
     }
 
     /// Adds a piece that another one points to.
-    pub fn put(&mut self, value: &impl Serialize) -> Place {
+    pub fn put(&mut self, plain: &[u8], compress: bool) -> Place {
+        let offset = self.bytes.len();
+        match compress {
+            true => {
+                self.bytes.extend(self.compressor.compress(plain).expect("zstd takes any bytes"))
+            }
+            false => self.bytes.extend(plain),
+        }
+        let checksum = (!compress).then(|| checksum(plain));
+        Place { offset: offset as u64, length: (self.bytes.len() - offset) as u32, checksum }
+    }
+
+    fn put_postcard(&mut self, value: &impl Serialize) -> Place {
         let mut plain = Vec::new();
         encode(value, &mut plain);
-        let packed = self.compressor.compress(&plain).expect("zstd compresses any bytes");
-        let place = Place { offset: self.bytes.len() as u64, length: packed.len() as u32 };
-        self.bytes.extend(packed);
-        place
+        self.put(&plain, true)
     }
 
     /// Adds a piece that is found by name.
     pub fn add(&mut self, name: String, section: &impl Serialize) {
-        let place = self.put(section);
+        let place = self.put_postcard(section);
         self.contents.sections.insert(name, place);
     }
 
@@ -93,7 +109,7 @@ impl SidecarWriter {
 
     pub fn write(mut self, dir: &Path) -> Result<(), Fault> {
         let contents = std::mem::take(&mut self.contents);
-        let length = self.put(&contents).length;
+        let length = self.put_postcard(&contents).length;
         self.bytes.extend(length.to_le_bytes());
         let path = dir.join(FILE_NAME);
         fs::write(&path, self.bytes).at(&path)
@@ -110,7 +126,8 @@ impl Sidecar {
         let length = u32::from_le_bytes(length);
         let offset = end.checked_sub(length.into()).ok_or_else(|| damaged(()))?;
         sidecar.contents =
-            postcard::from_bytes(&opened.unpack(Place { offset, length })?).map_err(damaged)?;
+            postcard::from_bytes(&opened.unpack(Place { offset, length, checksum: None })?)
+                .map_err(damaged)?;
         Ok(sidecar)
     }
 
@@ -153,12 +170,14 @@ impl Opened<'_> {
         }
     }
 
-    /// A piece's postcard.
     pub fn unpack(&self, place: Place) -> Result<Vec<u8>, Fault> {
         // Setting one up takes longer than unpacking a summary.
         thread_local!(static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default());
         let mut packed = vec![0; place.length as usize];
         self.read(place.offset, &mut packed)?;
+        if let Some(sum) = place.checksum {
+            return if checksum(&packed) == sum { Ok(packed) } else { Err(damaged(())) };
+        }
         let size = zstd::zstd_safe::get_frame_content_size(&packed).ok().flatten();
         let size = size.and_then(|size| u32::try_from(size).ok()).ok_or_else(|| damaged(()))?;
         DECOMPRESSOR

@@ -5,16 +5,17 @@
 //! looks at the next finer level, and past the finest at the rows. So counts are exact for any range.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::cells;
 use super::postings::{read_varint, write_varint};
-use super::sidecar::{Place, Sidecar, SidecarWriter, damaged};
+use super::sidecar::{Place, Sidecar, SidecarWriter, damaged, encode};
 use crate::model::time::{self, DAY, HOUR, MINUTE, SECOND};
 use crate::model::{
-    Aggregate, Aggregation, Cell, Dimension, Facets, Filter, Group, Measure, Nanos, Selection,
-    Signal, TimeRange,
+    Aggregate, Aggregation, Cell, Dimension, Filter, Group, Measure, Nanos, Selection, Signal,
+    TimeRange,
 };
 use crate::storage::Fault;
 use crate::storage::partitioned::intervals::Intervals;
@@ -49,33 +50,38 @@ const KINDS: &[Kind] = &[
     Kind::new("values", Signal::Metrics, Measure::Values, BY_NAME),
 ];
 
-/// A section: the coarsest level, and the way to the others.
+/// A section.
 #[derive(Serialize, Deserialize)]
 struct Root<'a> {
     /// No slice of its finest level spans two buckets of this width.
     finest_step: Nanos,
-    /// Each group's facets and id. Cells name their group by its index here.
-    groups: Vec<(Facets, u64)>,
+    /// Each group's facets and id, in postcard of their own. Cells name a group by its index here.
     #[serde(borrow)]
-    slices: Vec<Slice<'a>>,
-    finer: Vec<Place>,
+    groups: Vec<&'a [u8]>,
+    /// Coarsest first, each with the place of its slices' cells.
+    levels: Vec<(Vec<Slice>, Place)>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Slice<'a> {
+#[derive(Clone, Serialize, Deserialize)]
+struct Slice {
     times: TimeRange,
-    /// For each: its group and its length as varints, then the cell.
-    cells: &'a [u8],
+    /// Where its cells are among its level's. For each: its group and its length as varints, then it.
+    cells: Range<usize>,
 }
 
-type Level = Vec<(TimeRange, Vec<u8>)>;
+#[derive(Default)]
+struct Level {
+    slices: Vec<Slice>,
+    cells: Vec<u8>,
+}
 
 /// What a section can and cannot say about a range.
 pub struct Resolved {
     measure: Measure,
     pub finest_step: Nanos,
-    groups: Vec<(Facets, u64)>,
-    taken: Level,
+    /// Its [`Root`], as stored.
+    root: Vec<u8>,
+    taken: Vec<Level>,
     /// The times whose rows must be read, in order.
     pub leftovers: Vec<TimeRange>,
 }
@@ -162,10 +168,11 @@ impl Kind {
         let mut levels: Vec<(Nanos, Vec<Level>)> = Vec::new();
         for step in LEVELS.into_iter().take_while(|level| *level >= step) {
             let level: Vec<_> = sections.values().map(|groups| self.level(groups, step)).collect();
-            let bytes: usize = level.iter().flatten().map(|(_, cells)| cells.len() + 16).sum();
+            let bytes: usize =
+                level.iter().map(|own| own.cells.len() + 16 * own.slices.len()).sum();
             let allowance = if levels.is_empty() { COARSEST_ALLOWANCE } else { 1 };
             // One that cuts nothing finer is not stored, and so is free.
-            let count = |level: &[Level]| level.iter().map(Vec::len).sum::<usize>();
+            let count = |level: &[Level]| level.iter().map(|own| own.slices.len()).sum::<usize>();
             let free = levels.last().is_some_and(|(_, coarser)| count(coarser) == count(&level));
             if !free && bytes / allowance > level_bytes_max {
                 break;
@@ -174,13 +181,22 @@ impl Kind {
         }
         let Some((finest_step, _)) = levels.last() else { return false };
         for (index, (name, groups)) in sections.into_iter().enumerate() {
-            let mut own: Vec<&Level> = levels.iter().map(|(_, level)| &level[index]).collect();
-            own.dedup_by_key(|level| level.len());
+            let mut own = Vec::from_iter(levels.iter().map(|(step, level)| (*step, &level[index])));
+            own.dedup_by_key(|(_, level)| level.slices.len());
+            let put = |(step, level): (Nanos, &Level)| {
+                // Long charts read these by the gigabyte, and unpacking would take most of their time.
+                let in_bulk = self.measure == Measure::Durations && step > MINUTE;
+                (level.slices.clone(), into.put(&level.cells, !in_bulk))
+            };
+            let stored = Vec::from_iter(groups.iter().map(|(group, _)| {
+                let mut stored = Vec::new();
+                encode(&(&group.facets, group.id), &mut stored);
+                stored
+            }));
             let root = Root {
                 finest_step: *finest_step,
-                groups: groups.iter().map(|(group, _)| (group.facets.clone(), group.id)).collect(),
-                slices: slices(own[0]),
-                finer: own[1..].iter().map(|level| into.put(&slices(level))).collect(),
+                groups: stored.iter().map(Vec::as_slice).collect(),
+                levels: own.into_iter().map(put).collect(),
             };
             into.add(name, &root);
         }
@@ -194,12 +210,13 @@ impl Kind {
                 by_slice.entry(time::floor(*start, step)).or_default().push((group, cell));
             }
         }
+        let (mut bytes, mut one) = (Vec::new(), Vec::new());
         let slice = |cells: Vec<(usize, &Cell)>| {
             let times = cells
                 .iter()
                 .map(|(_, cell)| TimeRange { from: cell.first_time, to: cell.last_time + 1 });
             let times = times.reduce(TimeRange::hull)?;
-            let (mut bytes, mut one) = (Vec::new(), Vec::new());
+            let start = bytes.len();
             for same in cells.chunk_by(|a, b| a.0 == b.0) {
                 one.clear();
                 match same {
@@ -212,9 +229,9 @@ impl Kind {
                 write_varint(one.len() as u64, &mut bytes);
                 bytes.extend(&one);
             }
-            Some((times, bytes))
+            Some(Slice { times, cells: start..bytes.len() })
         };
-        by_slice.into_values().filter_map(slice).collect()
+        Level { slices: by_slice.into_values().filter_map(slice).collect(), cells: bytes }
     }
 
     /// Picks the slices that answer for `aggregation`. Gives `None` if there is no such section.
@@ -226,19 +243,14 @@ impl Kind {
     ) -> Result<Option<Resolved>, Fault> {
         let Some(place) = sidecar.place_of(section) else { return Ok(None) };
         let file = sidecar.open()?;
-        let bytes = file.unpack(place)?;
-        let Root { finest_step, groups, slices, finer } =
-            postcard::from_bytes(&bytes).map_err(damaged)?;
+        let root = file.unpack(place)?;
+        let Root { finest_step, levels, .. } = postcard::from_bytes(&root).map_err(damaged)?;
         let (measure, taken, leftovers) = (self.measure, Vec::new(), vec![TimeRange::ALL]);
-        let mut resolved = Resolved { measure, finest_step, groups, taken, leftovers };
-        resolved.descend(&slices, aggregation);
-        for place in finer {
-            if !resolved.leftovers.is_empty() {
-                let bytes = file.unpack(place)?;
-                resolved.descend(
-                    &postcard::from_bytes::<Vec<_>>(&bytes).map_err(damaged)?,
-                    aggregation,
-                );
+        let mut resolved = Resolved { measure, finest_step, root, taken, leftovers };
+        for (slices, place) in levels {
+            let slices = resolved.descend(slices, aggregation);
+            if !slices.is_empty() {
+                resolved.taken.push(Level { slices, cells: file.unpack(place)? });
             }
         }
         resolved.join_leftovers(aggregation.selection.range);
@@ -246,35 +258,29 @@ impl Kind {
     }
 }
 
-fn slices(level: &Level) -> Vec<Slice<'_>> {
-    level.iter().map(|(times, cells)| Slice { times: *times, cells }).collect()
-}
-
 impl Resolved {
-    /// Replaces the leftovers with those of their parts, in `slices`, that cannot be taken.
-    fn descend(&mut self, slices: &[Slice], aggregation: &Aggregation) {
+    /// Gives those of `slices` that are parts of the leftovers and can be taken. The other parts
+    /// become the leftovers.
+    fn descend(&mut self, mut slices: Vec<Slice>, aggregation: &Aggregation) -> Vec<Slice> {
         let (range, open) = (aggregation.selection.range, std::mem::take(&mut self.leftovers));
-        for &Slice { times, cells } in slices {
+        slices.retain(|&Slice { times, .. }| {
             let parent = open.get(open.partition_point(|open| open.to <= times.from));
-            if !parent.is_some_and(|parent| parent.covers(times)) || range.overlap(times).is_none()
-            {
-                continue;
-            }
-            if range.covers(times)
-                && aggregation.bucket_of(times.from) == aggregation.bucket_of(times.to - 1)
-            {
-                self.taken.push((times, cells.to_vec()));
-            } else {
-                self.leftovers.push(times);
-            }
-        }
+            let wanted = parent.is_some_and(|p| p.covers(times)) && range.overlap(times).is_some();
+            let fits = wanted
+                && range.covers(times)
+                && aggregation.bucket_of(times.from) == aggregation.bucket_of(times.to - 1);
+            self.leftovers.extend((wanted && !fits).then_some(times));
+            fits
+        });
+        slices
     }
 
     /// Joins neighbours with nothing taken between them, so that their rows are read in one go.
     fn join_leftovers(&mut self, range: TimeRange) {
-        self.taken.sort_by_key(|(times, _)| times.from);
-        let taken_before =
-            |times: &TimeRange| self.taken.partition_point(|t| t.0.from < times.from);
+        let taken_before = |times: &TimeRange| -> usize {
+            let before = |slice: &Slice| slice.times.from < times.from;
+            self.taken.iter().map(|level| level.slices.partition_point(before)).sum()
+        };
         let runs = self.leftovers.chunk_by(|a, b| taken_before(a) == taken_before(b));
         self.leftovers =
             runs.filter_map(|run| run[0].hull(run[run.len() - 1]).overlap(range)).collect();
@@ -282,8 +288,9 @@ impl Resolved {
 
     /// Adds the slices that were taken.
     pub fn add_to(&self, tally: &mut Tally) -> Result<(), Fault> {
-        let groups: Vec<_> =
-            self.groups.iter().map(|(facets, id)| tally.group_of_facets(facets, *id)).collect();
+        let Root { groups, .. } = postcard::from_bytes(&self.root).map_err(damaged)?;
+        let group = |stored| tally.group_of_stored(stored, postcard::from_bytes).map_err(damaged);
+        let groups = groups.into_iter().map(group).collect::<Result<Vec<_>, _>>()?;
         let mut add = |times: TimeRange, mut bytes: &[u8]| {
             while let Some(group) = read_varint(&mut bytes) {
                 let length = read_varint(&mut bytes)? as usize;
@@ -294,8 +301,9 @@ impl Resolved {
             }
             Some(())
         };
-        self.taken
-            .iter()
-            .try_for_each(|(times, bytes)| add(*times, bytes).ok_or_else(|| damaged(())))
+        let mut add_level = |Level { slices, cells }: &Level| {
+            slices.iter().try_for_each(|slice| add(slice.times, cells.get(slice.cells.clone())?))
+        };
+        self.taken.iter().try_for_each(&mut add_level).ok_or_else(|| damaged(()))
     }
 }

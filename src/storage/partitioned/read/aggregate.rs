@@ -38,7 +38,12 @@ impl Query<'_> {
         let mut aggregate = Aggregate::new();
         if aggregation.measure == Measure::Increase {
             for part in parts {
-                self.increases(aggregation, part, kind.is_some())?.merge_into(&mut aggregate);
+                for (group, cells) in self.increases(aggregation, part, kind.is_some())? {
+                    let merged = aggregate.entry(group).or_default();
+                    cells
+                        .iter()
+                        .for_each(|(start, cell)| merged.entry(*start).or_default().merge(cell));
+                }
             }
             return Ok(aggregate);
         }

@@ -1,194 +1,152 @@
 //! Works out increases, which need each series' points in time order.
 //!
-//! Partitions are in order of arrival, and their times overlap. So they are taken in order of their
-//! times' start, and what they hold waits until nothing that is left could come before it.
+//! Partitions are in order of arrival, and their times overlap. So they are read in order of their
+//! times' start, a few at once, and what they hold waits until nothing that is left could come before it.
 //!
 //! A summarised partition gives whole runs of points. That is right unless another point turns out
 //! to lie within one; the work is then done again, with that run's partition read row by row.
 
 use std::collections::BTreeSet;
-
-use foldhash::HashMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::aggregate::Part;
+use super::joiner::{Joiner, Loose};
 use super::reading::Reading;
 use super::{Query, Result};
-use crate::model::{
-    Accumulation, Aggregation, Batch, LOOKBACK, Measure, Nanos, RowId, Sample, TimeRange,
-};
+use crate::model::{Aggregate, Aggregation, LOOKBACK, Measure, Nanos, RowId, TimeRange};
 use crate::storage::partitioned::derived::runs::{self, Runs};
-use crate::storage::partitioned::derived::summary::{INCREASES, Resolved};
+use crate::storage::partitioned::derived::summary::INCREASES;
 use crate::storage::partitioned::partition::{Partition, State};
 use crate::storage::partitioned::tally::Tally;
 
-struct Series {
-    accumulation: Accumulation,
-    /// The last run that was credited.
-    previous: Option<Run>,
-    waiting: Vec<Run>,
-}
+/// Cuts a head into a few tasks, so that threads can share it.
+const TASK_BLOCKS: u32 = 32;
+const WAVE_TASKS_PER_THREAD: usize = 2;
 
-/// One point, or several that follow each other.
-struct Run {
-    first: Sample,
-    last: Option<Box<Sample>>,
-    /// A row's id, or its partition's first.
-    id: RowId,
-    group: u32,
-}
-
-struct Increases<'a> {
-    /// With the time before the query's range, whose points only serve as the previous one.
-    range: TimeRange,
-    tally: Tally<'a>,
-    series: HashMap<u64, Series>,
-    waiting_bytes: usize,
-    /// The partitions, by first row, with a run that was interleaved.
-    spoilt: BTreeSet<RowId>,
+struct Task<'a> {
+    partition: &'a Partition,
+    /// It gives nothing earlier.
+    times: TimeRange,
+    /// The blocks whose rows to read. Without them, it reads the partition's summary.
+    blocks: Option<Range<u32>>,
 }
 
 impl Query<'_> {
-    pub(super) fn increases<'a>(
+    pub(super) fn increases(
         &self,
-        aggregation: &'a Aggregation,
+        aggregation: &Aggregation,
         part: &Part,
         use_summaries: bool,
-    ) -> Result<Tally<'a>> {
+    ) -> Result<Aggregate> {
+        // Points before the query's range only serve as the previous one.
         let TimeRange { from, to } = aggregation.selection.range;
         let range = TimeRange { from: (from - LOOKBACK).max(0), to };
-        let mut intervals = Vec::new();
-        for partition in self.partitions_in(range) {
-            intervals
-                .extend(partition.manifest.times.within(range).map(|times| (times, partition)));
-        }
-        intervals.sort_by_key(|(times, _)| times.from);
-
-        let mut spoilt = BTreeSet::new();
+        let mut spoilt = BTreeSet::<RowId>::new();
         loop {
-            let (tally, series) = (Tally::new(aggregation), HashMap::default());
-            let mut increases =
-                Increases { range, tally, series, waiting_bytes: 0, spoilt: BTreeSet::new() };
-            let mut summarised = HashMap::<RowId, bool>::default();
-            for &(times, partition) in &intervals {
-                increases.credit_before(times.from, self)?;
-                let id = partition.manifest.first_row;
-                if use_summaries && !spoilt.contains(&id) && !summarised.contains_key(&id) {
-                    summarised.insert(id, increases.add_summary(partition, &part.metric)?);
-                }
-                let blocks = if summarised.get(&id) == Some(&true) {
-                    0
-                } else {
-                    partition.manifest.blocks()
-                };
-                let reading = Reading::of_part(partition, &part.plan, times, 0..blocks)?;
-                for batch in reading
-                    .iter()
-                    .flat_map(|r| r.batches(Tally::columns(Measure::Increase), self.deadline))
-                {
-                    increases.add_rows(&batch?);
-                    self.hold(increases.bytes())?;
-                }
+            let trusted = |p: &Partition| use_summaries && !spoilt.contains(&p.manifest.first_row);
+            let tasks = self.tasks(range, &part.metric, trusted)?;
+            let (aggregate, interleaved) = self.run_tasks(&tasks, aggregation, part, range)?;
+            if interleaved.is_empty() {
+                return Ok(aggregate);
             }
-            increases.credit_before(Nanos::MAX, self)?;
-            if increases.spoilt.is_empty() {
-                return Ok(increases.tally);
-            }
-            spoilt.extend(increases.spoilt);
-        }
-    }
-}
-
-impl Run {
-    fn end(&self) -> &Sample {
-        self.last.as_deref().unwrap_or(&self.first)
-    }
-
-    fn bytes(&self) -> usize {
-        (size_of::<Self>() + self.first.total.heap_bytes()) * (1 + usize::from(self.last.is_some()))
-    }
-}
-
-impl Increases<'_> {
-    fn add(&mut self, series: u64, accumulation: Accumulation, run: Run) {
-        self.waiting_bytes += run.bytes();
-        let new = || Series { accumulation, previous: None, waiting: Vec::new() };
-        self.series.entry(series).or_insert_with(new).waiting.push(run);
-    }
-
-    fn add_rows(&mut self, batch: &Batch) {
-        for row in 0..batch.len() {
-            let Some(first) = Sample::of_row(batch, row) else { continue };
-            let (stream, group) = (batch.stream_of(row), self.tally.group_of_row(batch, row));
-            self.add(
-                stream.series,
-                stream.accumulation(),
-                Run { first, last: None, id: batch.id[row], group },
-            );
+            spoilt.extend(interleaved);
         }
     }
 
-    /// Adds the whole partition and gives `true`, or adds nothing.
-    fn add_summary(&mut self, partition: &Partition, metric: &str) -> Result<bool> {
-        let State::Sealed { .. } = partition.state else { return Ok(false) };
+    /// In order of their start.
+    fn tasks(
+        &self,
+        range: TimeRange,
+        metric: &str,
+        trusted: impl Fn(&Partition) -> bool,
+    ) -> Result<Vec<Task<'_>>> {
+        let mut tasks = Vec::new();
+        for partition in self.partitions_in(range) {
+            let (times, blocks) = (&partition.manifest.times, partition.manifest.blocks());
+            let summarised = trusted(partition)
+                && matches!(partition.state, State::Sealed { .. })
+                && partition.sidecar()?.place_of(&runs::section(metric)).is_some();
+            if summarised {
+                let times = times.hull_within(range);
+                tasks.extend(times.map(|times| Task { partition, times, blocks: None }));
+                continue;
+            }
+            for times in times.within(range) {
+                tasks.extend((0..blocks).step_by(TASK_BLOCKS as usize).map(|first| Task {
+                    partition,
+                    times,
+                    blocks: Some(first..blocks.min(first + TASK_BLOCKS)),
+                }));
+            }
+        }
+        tasks.sort_by_key(|task| task.times.from);
+        Ok(tasks)
+    }
+
+    /// Also gives the partitions, by first row, with a run that was interleaved.
+    fn run_tasks(
+        &self,
+        tasks: &[Task],
+        aggregation: &Aggregation,
+        part: &Part,
+        range: TimeRange,
+    ) -> Result<(Aggregate, BTreeSet<RowId>)> {
+        let (mut aggregate, mut aggregate_bytes) = (Aggregate::new(), 0);
+        let mut joiner = Joiner::new(aggregation, range);
+        let mut waves = tasks.chunks(WAVE_TASKS_PER_THREAD * self.options.threads).peekable();
+        while let Some(wave) = waves.next() {
+            let held = AtomicUsize::new(aggregate_bytes + joiner.bytes());
+            let start = || (Tally::new(aggregation), Vec::new());
+            let read = self.fold(wave, start, |(tally, all), task| {
+                self.read_task(task, part, tally, |loose| {
+                    let bytes = loose.bytes();
+                    all.push(loose);
+                    self.hold(held.fetch_add(bytes, Ordering::Relaxed) + bytes)
+                })
+            })?;
+            for (mut tally, all) in read {
+                aggregate_bytes += tally.bytes();
+                tally.merge_into(&mut aggregate);
+                all.into_iter().for_each(|loose| joiner.add(loose));
+            }
+            let watermark = waves.peek().map_or(Nanos::MAX, |next| next[0].times.from);
+            joiner.credit_before(watermark, |bytes| {
+                self.deadline.check()?;
+                self.hold(aggregate_bytes + bytes)
+            })?;
+        }
+        let interleaved = joiner.merge_into(&mut aggregate);
+        Ok((aggregate, interleaved))
+    }
+
+    /// Adds to `tally` what needs no other partition, and gives the rest to `keep`.
+    fn read_task(
+        &self,
+        Task { partition, times, blocks }: &Task,
+        part: &Part,
+        tally: &mut Tally,
+        mut keep: impl FnMut(Loose) -> Result<()>,
+    ) -> Result<()> {
+        let columns = Tally::columns(Measure::Increase);
+        if let Some(blocks) = blocks {
+            let reading = Reading::of_part(partition, &part.plan, *times, blocks.clone())?;
+            let mut batches = reading.iter().flat_map(|r| r.batches(columns, self.deadline));
+            return batches.try_for_each(|batch| keep(Loose::points(batch?)));
+        }
         let sidecar = partition.sidecar()?;
-        let resolved =
-            INCREASES.resolve(&sidecar, &INCREASES.section(metric), self.tally.aggregation);
-        let whole = |resolved: &Resolved| resolved.leftovers.is_empty();
-        let Some(resolved) = partition.blame(resolved)?.filter(whole) else { return Ok(false) };
-        partition.blame(resolved.add_to(&mut self.tally))?;
-
-        let Runs { facets, series } =
-            partition.blame(sidecar.section(&runs::section(metric)))?.unwrap_or_default();
-        let groups: Vec<_> =
-            facets.iter().map(|facets| self.tally.group_of_facets(facets, 0)).collect();
-        for series in series {
-            let Some(&Some(group)) = groups.get(series.facets as usize) else { continue };
-            for (first, last) in series.runs {
-                let run = Run {
-                    first,
-                    last: last.map(Box::new),
-                    id: partition.manifest.first_row,
-                    group,
-                };
-                if run.first.time < self.range.to && run.end().time >= self.range.from {
-                    self.add(series.id, series.accumulation, run);
-                }
+        let runs: Runs =
+            partition.blame(sidecar.section(&runs::section(&part.metric)))?.unwrap_or_default();
+        let section = INCREASES.section(&part.metric);
+        let resolved = partition.blame(INCREASES.resolve(&sidecar, &section, tally.aggregation))?;
+        resolved.iter().try_for_each(|resolved| partition.blame(resolved.add_to(tally)))?;
+        for times in resolved.into_iter().flat_map(|resolved| resolved.leftovers) {
+            let (mut edge, blocks) = (runs.edge(times), 0..partition.manifest.blocks());
+            let reading = Reading::of_part(partition, &part.plan, edge.reach, blocks)?;
+            for batch in reading.iter().flat_map(|r| r.batches(columns, self.deadline)) {
+                edge.add(&batch?, tally);
             }
         }
-        Ok(true)
-    }
-
-    fn credit_before(&mut self, time: Nanos, query: &Query) -> Result<()> {
-        let (from, mut credited) = (self.tally.aggregation.selection.range.from, 0_usize);
-        for Series { accumulation, previous, waiting } in self.series.values_mut() {
-            waiting.sort_by_key(|run| (run.first.time, run.id));
-            let ready = waiting.partition_point(|run| run.first.time < time);
-            for run in waiting.drain(..ready) {
-                self.waiting_bytes -= run.bytes();
-                if let Some(before) =
-                    previous.as_ref().filter(|p| (run.first.time, run.id) < (p.end().time, p.id))
-                {
-                    let both = [before, &run].into_iter();
-                    self.spoilt.extend(both.filter(|run| run.last.is_some()).map(|run| run.id));
-                }
-                if run.first.time >= from {
-                    let cell = self.tally.cell(run.group, run.first.time);
-                    cell.count_at(run.first.time);
-                    cell.increase
-                        .merge(&run.first.increase(*accumulation, previous.as_ref().map(Run::end)));
-                }
-                *previous = Some(run);
-                credited += 1;
-                if credited.is_multiple_of(256) {
-                    query.deadline.check()?;
-                    query.hold(self.tally.bytes() + self.waiting_bytes)?;
-                }
-            }
-        }
-        Ok(query.deadline.check()?)
-    }
-
-    fn bytes(&mut self) -> usize {
-        self.waiting_bytes + self.series.len() * size_of::<Series>() + self.tally.bytes()
+        keep(Loose::Runs(partition.manifest.first_row, runs))
     }
 }

@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod increases;
+mod joiner;
 mod reading;
 mod scan;
 mod series;
@@ -68,18 +69,22 @@ impl Query<'_> {
     pub fn traces(&self, ids: &[TraceId], columns: Columns) -> Result<Batch> {
         let filter = Filter::trace_ids(ids);
         let plan = self.plan(Selection { signal: Signal::Traces, range: TimeRange::ALL, filter });
-        let bytes = AtomicUsize::new(0);
-        let found =
-            self.fold(&self.partitions_in(TimeRange::ALL), Vec::new, |found, partition| {
-                let Some(reading) = Reading::of(partition, &plan)? else { return Ok(()) };
-                reading.batches(columns, self.deadline).try_for_each(|batch| {
-                    // Without the rest of its partition's streams.
-                    let batch = Batch::concat([&batch?]);
-                    let more = batch.expanded_bytes();
-                    found.push(batch);
-                    self.hold(bytes.fetch_add(more, Ordering::Relaxed) + more)
-                })
+        let readings =
+            self.fold(&self.partitions_in(TimeRange::ALL), Vec::new, |all, partition| {
+                Reading::of(partition, &plan).map(|reading| all.extend(reading))
             })?;
+        let runs = readings.iter().flatten().flat_map(|reading| {
+            let runs = reading.runs(reading.blocks.iter().map(|block| block.index), columns);
+            runs.into_iter().map(move |run| (reading, run))
+        });
+        let bytes = AtomicUsize::new(0);
+        let found = self.fold(&Vec::from_iter(runs), Vec::new, |found, (reading, run)| {
+            // Without the rest of its partition's streams.
+            let batch = Batch::concat([&reading.read(run, columns, TimeRange::ALL)?]);
+            let more = batch.expanded_bytes();
+            found.push(batch);
+            self.hold(bytes.fetch_add(more, Ordering::Relaxed) + more)
+        })?;
         let mut found = found.concat();
         found.sort_by_key(|batch| batch.id.first().copied());
         Ok(Batch::concat(&found))

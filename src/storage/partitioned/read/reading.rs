@@ -14,6 +14,7 @@ use crate::storage::partitioned::tables::field_of;
 
 /// Bounds one read's memory, and the time between two looks at the deadline.
 const READ_ROWS_MAX: u32 = 1 << 16;
+const READ_ROWS_MAX_WITHOUT_TEXT: u32 = 1 << 18;
 /// A read has a fixed cost of many blocks, so one takes blocks that lie apart too.
 const READ_RANGES_MAX: usize = 16;
 
@@ -112,8 +113,16 @@ impl<'a> Reading<'a> {
     }
 
     /// Groups `blocks`, which ascend, into what one read may take: a few ranges of blocks.
-    pub fn runs(&self, blocks: impl IntoIterator<Item = u32>) -> Vec<Vec<Range<u32>>> {
-        let blocks_max = (READ_ROWS_MAX / self.partition.manifest.block_rows) as usize;
+    pub fn runs(
+        &self,
+        blocks: impl IntoIterator<Item = u32>,
+        columns: Columns,
+    ) -> Vec<Vec<Range<u32>>> {
+        let columns = columns | self.selection.filter.columns();
+        let texts = [Column::Body, Column::Attributes, Column::Details];
+        let has_text = texts.into_iter().any(|column| columns.contains(column));
+        let rows_max = if has_text { READ_ROWS_MAX } else { READ_ROWS_MAX_WITHOUT_TEXT };
+        let blocks_max = (rows_max / self.partition.manifest.block_rows) as usize;
         let has_room = |run: &&mut Vec<Range<u32>>| {
             run.len() < READ_RANGES_MAX && run.iter().map(Range::len).sum::<usize>() < blocks_max
         };
@@ -137,7 +146,7 @@ impl<'a> Reading<'a> {
         columns: Columns,
         deadline: &Deadline,
     ) -> impl Iterator<Item = Result<Batch>> {
-        let runs = self.runs(self.blocks.iter().map(|block| block.index)).into_iter();
+        let runs = self.runs(self.blocks.iter().map(|block| block.index), columns).into_iter();
         let batches = runs.map(move |run| {
             deadline.check()?;
             self.read(&run, columns, self.range)
@@ -176,7 +185,10 @@ impl<'a> Reading<'a> {
         }
         for filter in self.selection.filter.conjuncts() {
             if let Filter::TraceIds(ids) = filter {
-                conditions.push(Condition::AmongTraceIds(field_of(Column::TraceId), ids));
+                conditions.push(Condition::AmongTraceIds(
+                    field_of(Column::TraceId),
+                    ids.iter().copied().collect(),
+                ));
             }
         }
         conditions

@@ -177,7 +177,7 @@ impl<'a> Search<'a> {
         let mut runs = Vec::new();
         for blocks in blocks.chunk_by(|a, b| a.0 == b.0) {
             let (reading, _) = &self.readings[&blocks[0].0];
-            let joined = reading.runs(blocks.iter().map(|(_, block)| *block));
+            let joined = reading.runs(blocks.iter().map(|(_, block)| *block), self.scan.columns);
             runs.extend(joined.into_iter().map(|run| (reading, run)));
         }
         let mut range = self.plan.selection.range;

@@ -154,6 +154,31 @@ fn late_points_leave_increases_to_the_summaries() {
 }
 
 #[test]
+fn partitions_of_short_series_merge_and_keep_their_answers() {
+    for &kind in ENGINES {
+        let dir = tempfile::tempdir().unwrap();
+        let engine = open(kind, dir.path(), 16 << 10);
+        drop(engine.worker.lock().take());
+        let (lane, context) = (&engine.store.lanes.points, &engine.store.context);
+        for batch in counters(&mut SmallRng::seed_from_u64(2), true) {
+            engine.write(Signal::Metrics, &batch).unwrap();
+            lane.seal_one(context).unwrap();
+        }
+        let answers = |scan_only| {
+            let range = TimeRange { from: DAY + 100 * MINUTE + 1, to: 2 * DAY - 100 * MINUTE };
+            [Measure::Values, Measure::Increase]
+                .map(|measure| answer(&engine, &of_requests(measure, range, HOUR), scan_only))
+        };
+        let (partitions, before) = (lane.snapshot().iter().count(), answers(true));
+        while lane.has_work(context) {
+            lane.work(context).unwrap();
+        }
+        assert!(lane.snapshot().iter().count() <= partitions / 2);
+        assert_eq!([answers(false), answers(true)], [before.clone(), before]);
+    }
+}
+
+#[test]
 fn a_search_finds_every_part_of_a_body_and_reads_little_else() {
     let (dir, mut random) = (tempfile::tempdir().unwrap(), SmallRng::seed_from_u64(5));
     let mut body = |_| {
