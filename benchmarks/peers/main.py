@@ -5,7 +5,7 @@ It is sent batches of rows, then told to settle, then asked questions. See `src/
 
 import json
 import sys
-from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +38,26 @@ def reply(**fields: object) -> None:
     print(json.dumps(fields), flush=True)
 
 
-def load(store: Store) -> None:
-    blocks: defaultdict[str, list[batches.Batch]] = defaultdict(list)
-    while (header := receive()) != "settle":
+def receive_block() -> tuple[str, list[batches.Batch], bool]:
+    """The next rows with their table, and whether more follow. A peer is sent one table only."""
+    table, block = "", list[batches.Batch]()
+    while sum(map(len, block)) < BLOCK_ROWS:
+        if (header := receive()) == "settle":
+            return table, block, False
         table = header["table"]
-        blocks[table].append(batches.read(header["columns"], sys.stdin.buffer))
-        if sum(map(len, blocks[table])) >= BLOCK_ROWS:
-            store.insert(table, batches.join(blocks.pop(table)))
-    for table, block in blocks.items():
+        block.append(batches.read(header["columns"], sys.stdin.buffer))
+    return table, block, True
+
+
+def load(store: Store) -> None:
+    # The next block is made and received while this one is inserted.
+    with ThreadPoolExecutor(1) as receiver:
+        table, block, more = receive_block()
+        while more:
+            following = receiver.submit(receive_block)
+            store.insert(table, batches.join(block))
+            table, block, more = following.result()
+    if block:
         store.insert(table, batches.join(block))
     store.settle()
 

@@ -183,6 +183,15 @@ fn the_fleet_staircase_checks_out() {
 }
 
 #[test]
+fn one_fill_also_serves_a_climb_that_only_scans() {
+    let flags = "--engine sqlite --signal spans --levels 500,2k --probe-timeout 60s";
+    let (output, climbs) = measure(&format!("staircase {flags} --also-scan-only"));
+    assert!(stdout(&output).contains("- classic spans on sqlite --scan-only: "));
+    assert_eq!(climbs.len(), 2);
+    climbs.iter().for_each(|climb| assert_climbed(climb, &[500, 2000]));
+}
+
+#[test]
 fn answers_stay_right_under_load() {
     let flags = "--engine sqlite --signal logs --levels 2k --probe-timeout 60s --under-load";
     let (output, climbs) = measure(&format!("staircase {flags}"));
