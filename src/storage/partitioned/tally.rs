@@ -200,13 +200,15 @@ impl<'a> Tally<'a> {
         cell.increase.merge(&sample.increase(accumulation, previous));
     }
 
-    /// About what it takes in memory. Measuring visits every cell, so it is done only once there
-    /// has been as much other work.
+    /// About what it takes in memory, with the aggregate and the page that it becomes. Measuring
+    /// visits every cell, so it is done only once there has been as much other work.
     pub fn bytes(&mut self) -> usize {
+        // In each of those two, a group's B-tree has room for 11 cells however few it holds.
+        const GROUP_BYTES: usize = 4 * size_of::<Group>() + 2 * 11 * size_of::<Cell>();
         if self.measured.1 >= self.cells.len() / 4 {
             let labels = |group: &Group| group.labels.iter().map(|l| l.len() + 32).sum::<usize>();
-            let groups = self.group_ids.keys().map(|group| 2 * size_of::<Group>() + labels(group));
-            let cells = self.cells.iter().map(|cell| cell.bytes() + 32);
+            let groups = self.group_ids.keys().map(|group| GROUP_BYTES + 3 * labels(group));
+            let cells = self.cells.iter().map(|cell| cell.bytes() + 2 * size_of::<Cell>());
             self.measured = (groups.chain(cells).sum(), 0);
         }
         self.measured.0

@@ -9,6 +9,7 @@ conformance!(
     a_resource_counts_once_for_each_of_its_scopes,
     a_page_counts_each_rows_resource,
     a_flood_of_names_gets_right_answers_or_a_stated_limit,
+    a_flood_of_series_counts_what_each_line_takes,
     a_duration_near_the_limit_is_a_bad_parameter,
 );
 
@@ -76,4 +77,15 @@ fn a_flood_of_names_gets_right_answers_or_a_stated_limit(engine: Engine) {
     let (status, all) = server.try_get(Query::first_day("endpoints"));
     let message = all["error"]["message"].as_str().unwrap_or_default();
     assert!(all["total"] == 70_000 || status == 422 && message.contains("32.0 MiB"), "{message}");
+}
+
+/// A line of one point was once counted at a tenth of its size.
+fn a_flood_of_series_counts_what_each_line_takes(engine: Engine) {
+    let server = Server::with_flags(engine, SMALL);
+    let point = |id: i64| NumberDataPoint { attributes: vec![attr("id", id)], ..number(0, 2.0) };
+    server.store(&records((0..10_000).map(|id| gauge("load", point(id)))));
+    let sum = || Query::first_day("metrics/query").with("name", "load").with("agg", "sum");
+    assert_eq!(server.get(sum())["series"][0]["points"][0][1], 20_000.0);
+    let (status, answer) = server.try_get(sum().with("by", "id"));
+    assert_eq!((status, &answer["error"]["code"]), (422, &"query_too_large".into()));
 }

@@ -9,6 +9,9 @@ use crate::model::{Accumulation, Aggregate, Aggregation, Batch, Nanos, RowId, Sa
 use crate::storage::partitioned::derived::runs::{self, Runs};
 use crate::storage::partitioned::tally::Tally;
 
+/// With the slack of the table, and of the least list that is allocated.
+const SERIES_BYTES: usize = 2 * size_of::<Series>() + 4 * size_of::<Run>();
+
 /// What one partition cannot settle alone.
 pub enum Loose {
     /// Rows, and the sample of each.
@@ -22,7 +25,8 @@ pub struct Joiner<'a> {
     range: TimeRange,
     tally: Tally<'a>,
     series: HashMap<u64, Series>,
-    waiting_bytes: usize,
+    /// Of the runs in `series`.
+    run_bytes: usize,
     interleaved: BTreeSet<RowId>,
 }
 
@@ -59,8 +63,8 @@ impl Loose {
 
 impl<'a> Joiner<'a> {
     pub fn new(aggregation: &'a Aggregation, range: TimeRange) -> Self {
-        let (series, waiting_bytes, interleaved) = Default::default();
-        Self { range, tally: Tally::new(aggregation), series, waiting_bytes, interleaved }
+        let (series, run_bytes, interleaved) = Default::default();
+        Self { range, tally: Tally::new(aggregation), series, run_bytes, interleaved }
     }
 
     pub fn add(&mut self, loose: Loose) {
@@ -91,7 +95,7 @@ impl<'a> Joiner<'a> {
     }
 
     fn add_run(&mut self, series: u64, accumulation: Accumulation, run: Run) {
-        self.waiting_bytes += run.ends.bytes();
+        self.run_bytes += run.ends.bytes();
         let new = || Series { accumulation, previous: None, waiting: Vec::new() };
         self.series.entry(series).or_insert_with(new).waiting.push(run);
     }
@@ -103,11 +107,11 @@ impl<'a> Joiner<'a> {
         check: impl Fn(usize) -> Result<()>,
     ) -> Result<()> {
         let (from, mut credited) = (self.tally.aggregation.selection.range.from, 0_usize);
+        let series_bytes = self.series.len() * SERIES_BYTES;
         for Series { accumulation, previous, waiting } in self.series.values_mut() {
             waiting.sort_by_key(|run| (run.ends.first.time, run.id));
             let ready = waiting.partition_point(|run| run.ends.first.time < time);
             for run in waiting.drain(..ready) {
-                self.waiting_bytes -= run.ends.bytes();
                 let first = &run.ends.first;
                 let overlaps =
                     |before: &&Run| (first.time, run.id) < (before.ends.end().time, before.id);
@@ -119,10 +123,10 @@ impl<'a> Joiner<'a> {
                     let before = previous.as_ref().map(|before| before.ends.end());
                     self.tally.credit(run.group, first, *accumulation, before);
                 }
-                *previous = Some(run);
+                self.run_bytes -= previous.replace(run).map_or(0, |run| run.ends.bytes());
                 credited += 1;
                 if credited.is_multiple_of(256) {
-                    check(self.tally.bytes() + self.waiting_bytes)?;
+                    check(series_bytes + self.run_bytes + self.tally.bytes())?;
                 }
             }
         }
@@ -130,7 +134,7 @@ impl<'a> Joiner<'a> {
     }
 
     pub fn bytes(&mut self) -> usize {
-        self.waiting_bytes + self.series.len() * size_of::<Series>() + self.tally.bytes()
+        self.run_bytes + self.series.len() * SERIES_BYTES + self.tally.bytes()
     }
 
     /// Gives the partitions, by first row, that had another's point within one of their runs.
