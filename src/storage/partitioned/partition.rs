@@ -207,9 +207,11 @@ impl Partition {
         &self,
         streams: &Arc<Vec<Arc<Stream>>>,
     ) -> impl Iterator<Item = Result<Batch, Fault>> {
-        const PIECE_ROWS: u32 = 1 << 16;
-        (0..self.manifest.rows).step_by(PIECE_ROWS as usize).map(|start| {
-            let positions = start..self.manifest.rows.min(start + PIECE_ROWS);
+        let Manifest { rows, block_rows, .. } = self.manifest;
+        // A share of the partition, so that wide rows come in fewer.
+        let piece_rows = block_rows * (self.manifest.blocks() / 16).clamp(1, 8);
+        (0..rows).step_by(piece_rows as usize).map(move |start| {
+            let positions = start..rows.min(start + piece_rows);
             let piece = self.read(streams, Columns::ALL, vec![positions.clone()], Vec::new())?;
             let whole = piece.len() == positions.len();
             if whole { Ok(piece) } else { Err("rows are missing").at(&self.dir.path) }

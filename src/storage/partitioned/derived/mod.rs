@@ -73,7 +73,7 @@ impl Digester {
         let blocks = first..first + rows.len().div_ceil(self.block_rows) as u32;
         let mut sidecar = SidecarWriter::new();
         Postings::write(&self.indexer.entries(rows), blocks.end, &mut sidecar);
-        let step = summary::finest_step(&Intervals::of(&rows.time), rows.len(), self.block_rows);
+        let step = summary::finest_step(&Intervals::of(&rows.time), rows.len(), 1, self.block_rows);
         for kind in Kind::all_of(self.signal) {
             let aggregation = kind.aggregation(step);
             let mut tally = Tally::new(&aggregation);
@@ -120,7 +120,7 @@ impl Digester {
             sidecars.flat_map(|sidecar| kind.sections_in(sidecar).map(move |name| (sidecar, name)))
         };
         // The finest step that every segment has, which may be less than the partition could use.
-        let mut step = finest_step(manifest);
+        let mut step = finest_step(manifest, 1);
         for (sidecar, name) in sections() {
             let resolved = kind.resolve(sidecar, name, &kind.aggregation(Nanos::MAX))?;
             step = resolved.map_or(step, |resolved| step.max(resolved.finest_step));
@@ -163,11 +163,12 @@ fn of_sorted_points(
     streams: &[Arc<Stream>],
     chunks: impl Iterator<Item = Result<Batch, Fault>>,
 ) -> Result<SidecarWriter, Fault> {
-    let (step, bytes_max) = (finest_step(manifest), level_bytes_max(manifest));
+    let groups = streams.chunk_by(|a, b| a.facets == b.facets).count();
+    let (step, bytes_max) = (finest_step(manifest, groups), level_bytes_max(manifest));
     let kinds = Vec::from_iter(Kind::all_of(Signal::Metrics).map(|k| (k, k.aggregation(step))));
     let mut tallies = Vec::from_iter(kinds.iter().map(|(_, aggregation)| Tally::new(aggregation)));
     let increases = summary::INCREASES.aggregation(step);
-    let mut cutter = runs::Cutter::new(&increases, streams);
+    let mut cutter = runs::Cutter::new(&increases, streams, manifest.rows as usize);
     let (mut indexer, mut entries) =
         (Indexer::new(Signal::Metrics, manifest.block_rows), Vec::new());
     for points in chunks {
@@ -184,14 +185,19 @@ fn of_sorted_points(
     for ((kind, _), tally) in kinds.iter().zip(tallies) {
         kind.write((&tally.into_aggregate(), step), std::iter::empty(), bytes_max, &mut sidecar);
     }
-    cutter.write(manifest.rows as usize, step, bytes_max, &mut sidecar);
+    cutter.write(step, bytes_max, &mut sidecar);
     let series = BTreeSet::from_iter(streams.iter().map(|stream| stream.series));
     sidecar.add(SERIES_SECTION.to_owned(), &series);
     Ok(sidecar)
 }
 
-fn finest_step(manifest: &Manifest) -> Nanos {
-    summary::finest_step(&manifest.times, manifest.rows as usize, manifest.block_rows as usize)
+fn finest_step(manifest: &Manifest, groups: usize) -> Nanos {
+    summary::finest_step(
+        &manifest.times,
+        manifest.rows as usize,
+        groups,
+        manifest.block_rows as usize,
+    )
 }
 
 /// A level is kept only if it replaces many rows: at full size, if it is under 1/64 of their bytes.

@@ -17,6 +17,9 @@ use super::summary::INCREASES;
 use crate::model::{Accumulation, Aggregation, Batch, Facets, Nanos, Sample, Stream, TimeRange};
 use crate::storage::partitioned::tally::Tally;
 
+/// Runs that are shorter on average cost more than the rows that they replace.
+const RUN_ROWS_MIN: usize = 8;
+
 /// One metric's runs.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Runs {
@@ -59,18 +62,24 @@ pub fn section(metric: &str) -> String {
 /// Finds a partition's runs, and sums up the increases within them.
 pub struct Cutter<'a> {
     tally: Tally<'a>,
+    /// Emptied once the runs are too many to be worth having.
     metrics: BTreeMap<Arc<str>, Runs>,
+    runs_left: usize,
 }
 
 impl<'a> Cutter<'a> {
-    /// `aggregation` is that of [`INCREASES`]. `streams` are sorted by metric.
-    pub fn new(aggregation: &'a Aggregation, streams: &[Arc<Stream>]) -> Self {
+    /// `aggregation` is that of [`INCREASES`]. `streams`, of `rows` points, are sorted by metric.
+    pub fn new(aggregation: &'a Aggregation, streams: &[Arc<Stream>], rows: usize) -> Self {
         // A gauge's increase is seldom asked for, and is left to the rows.
         let is_gauge = |stream: &Arc<Stream>| stream.accumulation() == Accumulation::Gauge;
         let metrics = streams.chunk_by(|a, b| a.facets.name == b.facets.name);
         let metrics = metrics.filter(|streams| !streams.iter().any(is_gauge));
         let metrics = metrics.map(|streams| (streams[0].facets.name.clone(), Runs::default()));
-        Self { tally: Tally::new(aggregation), metrics: metrics.collect() }
+        Self {
+            tally: Tally::new(aggregation),
+            metrics: metrics.collect(),
+            runs_left: rows / RUN_ROWS_MIN,
+        }
     }
 
     /// `points` are whole series, each in order of time.
@@ -79,25 +88,28 @@ impl<'a> Cutter<'a> {
         let mut start = 0;
         for series in points.stream.chunk_by(|a, b| a == b || series_of(a) == series_of(b)) {
             if let Some(runs) = self.metrics.get_mut(&points.stream_of(start).facets.name) {
-                runs.add(points, start..start + series.len(), &mut self.tally);
+                let added = runs.add(points, start..start + series.len(), &mut self.tally);
+                match self.runs_left.checked_sub(added) {
+                    Some(left) => self.runs_left = left,
+                    None => self.metrics.clear(),
+                }
             }
             start += series.len();
         }
     }
 
-    /// Writes nothing unless that is well under the partition's `rows`.
-    pub fn write(self, rows: usize, step: Nanos, level_bytes_max: usize, into: &mut SidecarWriter) {
-        let series = self.metrics.values().flat_map(|metric| &metric.series);
-        let replaces_rows = 2 * series.map(|series| series.runs.len()).sum::<usize>() <= rows;
+    pub fn write(self, step: Nanos, level_bytes_max: usize, into: &mut SidecarWriter) {
         let (cells, names) = (self.tally.into_aggregate(), self.metrics.keys().map(|name| &**name));
-        if replaces_rows && INCREASES.write((&cells, step), names, level_bytes_max, into) {
+        if !self.metrics.is_empty() && INCREASES.write((&cells, step), names, level_bytes_max, into)
+        {
             self.metrics.iter().for_each(|(metric, runs)| into.add(section(metric), runs));
         }
     }
 }
 
 impl Runs {
-    fn add(&mut self, points: &Batch, rows: Range<usize>, tally: &mut Tally) {
+    /// Adds one series, and gives the number of its runs.
+    fn add(&mut self, points: &Batch, rows: Range<usize>, tally: &mut Tally) -> usize {
         let (stream, group) =
             (points.stream_of(rows.start), tally.group_of_row(points, rows.start));
         let (accumulation, gap_min) = (stream.accumulation(), gap_min(&points.time[rows.clone()]));
@@ -118,47 +130,53 @@ impl Runs {
                 None => runs.push(Run { first: sample, last: None }),
             }
         }
-        if !runs.is_empty() {
+        let count = runs.len();
+        if count > 0 {
             if self.facets.last() != Some(&stream.facets) {
                 self.facets.push(stream.facets.clone());
             }
             let facets = self.facets.len() as u32 - 1;
             self.series.push(SeriesRuns { id: stream.series, facets, accumulation, gap_min, runs });
         }
+        count
     }
 
-    pub fn edge(&self, times: TimeRange) -> Edge {
+    /// `times` are in order. Gives `None` if there are none.
+    pub fn edges(&self, times: Vec<TimeRange>) -> Option<Edges> {
+        let hull = times.first()?.hull(*times.last()?);
         let gaps = HashMap::from_iter(self.series.iter().map(|series| (series.id, series.gap_min)));
-        let from = (times.from - gaps.values().max().unwrap_or(&0)).max(0);
-        Edge { reach: TimeRange { from, ..times }, times, gaps, previous: None }
+        let from = (hull.from - gaps.values().max().unwrap_or(&0)).max(0);
+        Some(Edges { reach: TimeRange { from, ..hull }, times, gaps, previous: None })
     }
 }
 
-/// Works out from rows what the summary would say of some times, where it has no slice that fits.
-pub struct Edge {
+/// Works out from rows what the summary would say of the times for which it has no slice that fits.
+pub struct Edges {
     /// The times whose rows it needs.
     pub reach: TimeRange,
-    times: TimeRange,
+    times: Vec<TimeRange>,
     gaps: HashMap<u64, Nanos>,
     previous: Option<(u64, Sample)>,
 }
 
-impl Edge {
+impl Edges {
     /// `points` have recorded values, and come in the partition's order.
     pub fn add(&mut self, points: &Batch, tally: &mut Tally) {
-        for row in 0..points.len() {
+        for (row, &time) in points.time.iter().enumerate() {
+            let stream = points.stream_of(row);
+            let gap_min = self.gaps.get(&stream.series).copied().unwrap_or(0);
+            let next = self.times.get(self.times.partition_point(|times| times.to <= time));
+            let Some(times) = next.filter(|times| times.from - time <= gap_min) else { continue };
             let Some(sample) = Sample::of_row(points, row) else { continue };
-            let (stream, accumulation) =
-                (points.stream_of(row), points.stream_of(row).accumulation());
+
             let in_run = |(series, before): &&(u64, Sample)| {
-                *series == stream.series
-                    && Some(&(sample.time - before.time)) < self.gaps.get(series)
+                *series == stream.series && time - before.time < gap_min
             };
             let before = self.previous.as_ref().filter(in_run).map(|(_, before)| before);
-            let starts_run = before.is_none() && accumulation != Accumulation::Delta;
-            if self.times.contains(sample.time) && !starts_run {
+            let starts_run = before.is_none() && stream.accumulation() != Accumulation::Delta;
+            if times.contains(time) && !starts_run {
                 let group = tally.group_of_row(points, row);
-                tally.credit(group, &sample, accumulation, before);
+                tally.credit(group, &sample, stream.accumulation(), before);
             }
             self.previous = Some((stream.series, sample));
         }

@@ -86,13 +86,16 @@ pub struct Resolved {
     pub leftovers: Vec<TimeRange>,
 }
 
-/// The finest step that is worth having for `rows` rows at `times`.
-pub fn finest_step(times: &Intervals, rows: usize, block_rows: usize) -> Nanos {
+/// The finest step that is worth having for `rows` rows at `times`, which keep at least `groups`
+/// groups filled throughout.
+pub fn finest_step(times: &Intervals, rows: usize, groups: usize, block_rows: usize) -> Nanos {
     let worthwhile = |step: &Nanos| {
         let slices: Nanos = times.within(TimeRange::ALL).map(|range| range.length() / step).sum();
         // Charts ask for minutes. Seconds only serve to keep an edge's rows few.
-        let rows_min = if *step < MINUTE { block_rows / 2 } else { block_rows.div_ceil(64) };
-        slices as usize <= rows / rows_min
+        let slice_rows_min = if *step < MINUTE { block_rows / 2 } else { block_rows.div_ceil(64) };
+        // While it is built, a cell takes the memory of several rows.
+        let cell_rows_min = block_rows.div_ceil(512);
+        slices as usize <= rows / slice_rows_min.max(groups * cell_rows_min)
     };
     LEVELS.into_iter().rev().find(worthwhile).unwrap_or(DAY)
 }

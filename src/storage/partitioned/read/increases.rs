@@ -10,6 +10,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
+
 use super::aggregate::Part;
 use super::joiner::{Joiner, Loose};
 use super::reading::Reading;
@@ -92,47 +94,53 @@ impl Query<'_> {
         part: &Part,
         range: TimeRange,
     ) -> Result<(Aggregate, BTreeSet<RowId>)> {
-        let (mut aggregate, mut aggregate_bytes) = (Aggregate::new(), 0);
-        let mut joiner = Joiner::new(aggregation, range);
+        let (mut joiner, tallies) = (Joiner::new(aggregation, range), Mutex::new(Vec::new()));
+        let tally_bytes = AtomicUsize::new(0);
         let mut waves = tasks.chunks(WAVE_TASKS_PER_THREAD * self.options.threads).peekable();
         while let Some(wave) = waves.next() {
-            let held = AtomicUsize::new(aggregate_bytes + joiner.bytes());
-            let start = || (Tally::new(aggregation), Vec::new());
-            let read = self.fold(wave, start, |(tally, all), task| {
-                self.read_task(task, part, tally, |loose| {
-                    let bytes = loose.bytes();
-                    all.push(loose);
-                    self.hold(held.fetch_add(bytes, Ordering::Relaxed) + bytes)
-                })
-            })?;
-            for (mut tally, all) in read {
-                aggregate_bytes += tally.bytes();
-                tally.merge_into(&mut aggregate);
+            let loose_bytes = AtomicUsize::new(joiner.bytes());
+            let tally = || tallies.lock().pop().unwrap_or_else(|| Tally::new(aggregation));
+            let read = self.fold(
+                wave,
+                || (tally(), Vec::new()),
+                |(tally, all), task| {
+                    self.read_task(task, part, tally, |tally, loose| {
+                        let more = loose.as_ref().map_or(0, Loose::bytes);
+                        all.extend(loose);
+                        let loose = loose_bytes.fetch_add(more, Ordering::Relaxed) + more;
+                        self.hold(loose + tally.add_growth_to(&tally_bytes))
+                    })
+                },
+            )?;
+            for (tally, all) in read {
+                tallies.lock().push(tally);
                 all.into_iter().for_each(|loose| joiner.add(loose));
             }
             let watermark = waves.peek().map_or(Nanos::MAX, |next| next[0].times.from);
             joiner.credit_before(watermark, |bytes| {
                 self.deadline.check()?;
-                self.hold(aggregate_bytes + bytes)
+                self.hold(tally_bytes.load(Ordering::Relaxed) + bytes)
             })?;
         }
+        let mut aggregate = Aggregate::new();
+        tallies.into_inner().into_iter().for_each(|tally| tally.merge_into(&mut aggregate));
         let interleaved = joiner.merge_into(&mut aggregate);
         Ok((aggregate, interleaved))
     }
 
-    /// Adds to `tally` what needs no other partition, and gives the rest to `keep`.
+    /// Adds to `tally` what needs no other partition. Calls `progress` after each step, with the rest.
     fn read_task(
         &self,
         Task { partition, times, blocks }: &Task,
         part: &Part,
         tally: &mut Tally,
-        mut keep: impl FnMut(Loose) -> Result<()>,
+        mut progress: impl FnMut(&mut Tally, Option<Loose>) -> Result<()>,
     ) -> Result<()> {
         let columns = Tally::columns(Measure::Increase);
         if let Some(blocks) = blocks {
             let reading = Reading::of_part(partition, &part.plan, *times, blocks.clone())?;
             let mut batches = reading.iter().flat_map(|r| r.batches(columns, self.deadline));
-            return batches.try_for_each(|batch| keep(Loose::points(batch?)));
+            return batches.try_for_each(|batch| progress(tally, Some(Loose::points(batch?))));
         }
         let sidecar = partition.sidecar()?;
         let runs: Runs =
@@ -140,13 +148,14 @@ impl Query<'_> {
         let section = INCREASES.section(&part.metric);
         let resolved = partition.blame(INCREASES.resolve(&sidecar, &section, tally.aggregation))?;
         resolved.iter().try_for_each(|resolved| partition.blame(resolved.add_to(tally)))?;
-        for times in resolved.into_iter().flat_map(|resolved| resolved.leftovers) {
-            let (mut edge, blocks) = (runs.edge(times), 0..partition.manifest.blocks());
-            let reading = Reading::of_part(partition, &part.plan, edge.reach, blocks)?;
+        if let Some(mut edges) = resolved.and_then(|resolved| runs.edges(resolved.leftovers)) {
+            let blocks = 0..partition.manifest.blocks();
+            let reading = Reading::of_part(partition, &part.plan, edges.reach, blocks)?;
             for batch in reading.iter().flat_map(|r| r.batches(columns, self.deadline)) {
-                edge.add(&batch?, tally);
+                edges.add(&batch?, tally);
+                progress(tally, None)?;
             }
         }
-        keep(Loose::Runs(partition.manifest.first_row, runs))
+        progress(tally, Some(Loose::Runs(partition.manifest.first_row, runs)))
     }
 }

@@ -21,6 +21,9 @@ use super::partition::Partition;
 use crate::model::{Batch, Columns, Deadline, Filter, Selection, Signal, TimeRange, TraceId};
 use crate::storage::{Options, ReadError};
 
+/// Partitions that are planned at once. Each holds its dictionary, and a filter for each stream.
+const READINGS_MAX: usize = 32;
+
 type Result<T> = std::result::Result<T, ReadError>;
 
 pub struct Query<'a> {
@@ -69,23 +72,24 @@ impl Query<'_> {
     pub fn traces(&self, ids: &[TraceId], columns: Columns) -> Result<Batch> {
         let filter = Filter::trace_ids(ids);
         let plan = self.plan(Selection { signal: Signal::Traces, range: TimeRange::ALL, filter });
-        let readings =
-            self.fold(&self.partitions_in(TimeRange::ALL), Vec::new, |all, partition| {
+        let (mut found, bytes) = (Vec::new(), AtomicUsize::new(0));
+        for partitions in self.partitions_in(TimeRange::ALL).chunks(READINGS_MAX) {
+            let readings = self.fold(partitions, Vec::new, |all, partition| {
                 Reading::of(partition, &plan).map(|reading| all.extend(reading))
             })?;
-        let runs = readings.iter().flatten().flat_map(|reading| {
-            let runs = reading.runs(reading.blocks.iter().map(|block| block.index), columns);
-            runs.into_iter().map(move |run| (reading, run))
-        });
-        let bytes = AtomicUsize::new(0);
-        let found = self.fold(&Vec::from_iter(runs), Vec::new, |found, (reading, run)| {
-            // Without the rest of its partition's streams.
-            let batch = Batch::concat([&reading.read(run, columns, TimeRange::ALL)?]);
-            let more = batch.expanded_bytes();
-            found.push(batch);
-            self.hold(bytes.fetch_add(more, Ordering::Relaxed) + more)
-        })?;
-        let mut found = found.concat();
+            let runs = readings.iter().flatten().flat_map(|reading| {
+                let runs = reading.runs(reading.blocks.iter().map(|block| block.index), columns);
+                runs.into_iter().map(move |run| (reading, run))
+            });
+            let read = self.fold(&Vec::from_iter(runs), Vec::new, |read, (reading, run)| {
+                // Without the rest of its partition's streams.
+                let batch = Batch::concat([&reading.read(run, columns, TimeRange::ALL)?]);
+                let more = batch.expanded_bytes();
+                read.push(batch);
+                self.hold(bytes.fetch_add(more, Ordering::Relaxed) + more)
+            })?;
+            found.extend(read.into_iter().flatten());
+        }
         found.sort_by_key(|batch| batch.id.first().copied());
         Ok(Batch::concat(&found))
     }
