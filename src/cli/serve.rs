@@ -21,6 +21,7 @@ use crate::storage::{self, Durability, EngineKind, StorageEngine};
 
 /// How long requests in progress get to finish at a stop.
 const DRAIN_MAX: Duration = Duration::from_secs(30);
+const SEALING_WAIT: Duration = Duration::from_secs(10);
 /// Most of a request's time goes to waiting for a sync, which many can share.
 const REQUESTS_PER_CORE: usize = 128;
 const QUERIES_PER_CORE: usize = 4;
@@ -164,6 +165,7 @@ impl Args {
             engine: self.engine,
             durability: self.durability,
             partition_bytes,
+            sealing_wait: SEALING_WAIT,
             database_bytes: budget.database,
             cache_bytes: budget.cache,
             query_bytes: budget.query,

@@ -70,6 +70,14 @@ impl TimeRange {
         (both.from < both.to).then_some(both)
     }
 
+    /// Cuts it into at most `count` parts of about one length.
+    pub fn slices(self, count: usize) -> impl Iterator<Item = Self> {
+        let length = self.length().unsigned_abs().div_ceil(count as u64).max(1);
+        let slice =
+            move |from: Nanos| Self { from, to: from.saturating_add_unsigned(length).min(self.to) };
+        (self.from..self.to).step_by(length as usize).map(slice)
+    }
+
     /// The least range that covers both.
     pub fn hull(self, other: Self) -> Self {
         Self { from: self.from.min(other.from), to: self.to.max(other.to) }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +46,8 @@ pub struct Options {
     pub durability: Durability,
     /// The size of a partition's columns in memory, at which it is sealed.
     pub partition_bytes: usize,
+    /// How long a write waits for sealing and merging to catch up.
+    pub sealing_wait: Duration,
     /// For the database's own buffers, which hold the open partitions.
     pub database_bytes: usize,
     /// For what is kept of sealed partitions between queries.

@@ -11,13 +11,14 @@ use super::head::Head;
 use super::partition::Partition;
 use super::{Context, merge, seal};
 use crate::model::time::{self, HOUR};
-use crate::model::{Batch, Nanos, Signal};
+use crate::model::{Batch, Nanos, RowId, Signal};
 use crate::storage::{Fault, WriteError};
 
 /// Bounds memory, and the replay after a kill. Writes wait at this many, which pushes back through
 /// the gate.
 const FULL_HEADS_MAX: usize = 2;
-const SEALING_WAIT: Duration = Duration::from_secs(10);
+/// The cause of a failed merge may last, as damage does, or pass, as a full disk does.
+const MERGE_RETRY: Duration = Duration::from_secs(3600);
 /// A quiet signal's head is sealed at this age, so that it too ends up compressed.
 const HEAD_AGE_MAX: Nanos = HOUR;
 
@@ -29,6 +30,8 @@ pub struct Lane {
     full: Mutex<VecDeque<Arc<Mutex<Head>>>>,
     sealed_one: Condvar,
     snapshot: Mutex<Snapshot>,
+    /// When the last merge failed, and the end of its rows. Only later ones merge until the retry.
+    failed_merge: Mutex<Option<(Instant, RowId)>>,
 }
 
 impl Lane {
@@ -40,6 +43,7 @@ impl Lane {
             full: Mutex::new(heads.into_iter().map(Mutex::new).map(Arc::new).collect()),
             sealed_one: Condvar::new(),
             snapshot: Mutex::new(snapshot),
+            failed_merge: Mutex::new(None),
         })
     }
 
@@ -60,7 +64,7 @@ impl Lane {
         let head = match &mut *slot {
             Some(head) => head,
             None => {
-                self.wait_for_sealing()?;
+                self.wait_for_sealing(context.options.sealing_wait)?;
                 slot.insert(Head::create(context, self.signal, self.snapshot().end())?)
             }
         };
@@ -75,12 +79,14 @@ impl Lane {
         outcome
     }
 
-    fn wait_for_sealing(&self) -> Result<(), Fault> {
-        let give_up = Instant::now() + SEALING_WAIT;
+    fn wait_for_sealing(&self, patience: Duration) -> Result<(), Fault> {
+        let give_up = Instant::now() + patience;
         let mut full = self.full.lock();
         while full.len() >= FULL_HEADS_MAX {
             if self.sealed_one.wait_until(&mut full, give_up).timed_out() {
-                return Err(Fault::new("sealing has fallen behind; see the server's log"));
+                return Err(Fault::new(
+                    "sealing has fallen behind; send less, or if this lasts see the server's log",
+                ));
             }
         }
         Ok(())
@@ -116,7 +122,10 @@ impl Lane {
     }
 
     fn mergeable(&self, context: &Context) -> Vec<Partition> {
-        merge::candidates(&self.snapshot(), context.options.partition_bytes)
+        let failed = self.failed_merge.lock().filter(|(when, _)| when.elapsed() < MERGE_RETRY);
+        let (snapshot, from) = (self.snapshot(), failed.map_or(0, |(_, end)| end));
+        let later = snapshot.iter().filter(|partition| partition.manifest.first_row >= from);
+        merge::candidates(&Vec::from_iter(later), context.options.partition_bytes)
     }
 
     pub fn has_work(&self, context: &Context) -> bool {
@@ -125,18 +134,17 @@ impl Lane {
 
     /// Does one job. One thread at a time may call this.
     ///
-    /// Merging comes first, so a backlog of it holds up sealing, and through that the writers. But a
-    /// merge that fails must not: its partitions are sound as they are.
+    /// Merging comes first, so a backlog of it holds up sealing, and through that the writers.
     pub fn work(&self, context: &Context) -> Result<(), Fault> {
         let parts = self.mergeable(context);
-        if parts.is_empty() {
-            return self.seal_one(context);
-        }
-        let merged = seal::rewrite(context, &parts).map(|merged| {
-            self.publish(merged);
-            parts.iter().for_each(|part| part.dir.retire());
-        });
-        merged.or_else(|fault| self.seal_one(context).and(Err(fault)))
+        let Some(last) = parts.last() else { return self.seal_one(context) };
+        // Its partitions are sound as they are, so a merge that fails must hold up nothing.
+        let put_off = |_: &Fault| {
+            *self.failed_merge.lock() = Some((Instant::now(), last.manifest.row_ids().end));
+        };
+        self.publish(seal::rewrite(context, &parts).inspect_err(put_off)?);
+        parts.iter().for_each(|part| part.dir.retire());
+        Ok(())
     }
 
     /// Seals the oldest full head.

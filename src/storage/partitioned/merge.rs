@@ -1,6 +1,5 @@
 //! Chooses neighbours to join.
 
-use super::catalog::Snapshot;
 use super::partition::{Manifest, Partition, State};
 use crate::model::Signal;
 use crate::model::time::DAY;
@@ -11,8 +10,7 @@ const POINTS_FAN_IN: usize = 4;
 /// Sealed neighbours that are better off as one, or none. A head is full at `full_bytes`.
 ///
 /// They must have arrived within a day, so that old data can still be dropped day by day.
-pub fn candidates(snapshot: &Snapshot, full_bytes: usize) -> Vec<Partition> {
-    let all: Vec<&Partition> = snapshot.iter().collect();
+pub fn candidates(all: &[&Partition], full_bytes: usize) -> Vec<Partition> {
     for start in 0..all.len() {
         let (mut run, mut end) = (Run::default(), start);
         for (index, Partition { signal, manifest, state, .. }) in

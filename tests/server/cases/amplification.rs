@@ -10,6 +10,7 @@ conformance!(
     a_page_counts_each_rows_resource,
     a_flood_of_names_gets_right_answers_or_a_stated_limit,
     a_flood_of_series_counts_what_each_line_takes,
+    the_increases_of_several_metrics_share_one_budget,
     a_duration_near_the_limit_is_a_bad_parameter,
 );
 
@@ -24,7 +25,7 @@ fn a_record_that_grows_too_large_is_rejected_alone(engine: Engine) {
     let reply = server.send(Transport::Protobuf, &Request::of(&records(logs)));
     assert!(reply.rejected == 1 && reply.message.contains("--memory-limit"), "{reply:?}");
     server.restart();
-    assert_eq!(server.sealed_partitions(Signal::Logs), 1);
+    assert_eq!(server.sealed_partitions(Signal::Logs).len(), 1);
     assert_eq!(server.export_all().len(), 1);
 }
 
@@ -70,7 +71,10 @@ fn a_flood_of_names_gets_right_answers_or_a_stated_limit(engine: Engine) {
         server.store(&records((1..=5000).map(|number| unique(5000 * request + number))));
     }
     server.settle();
-    assert!(server.sealed_partitions(Signal::Traces) > 4, "distinct names fill a partition early");
+    assert!(
+        server.sealed_partitions(Signal::Traces).len() > 4,
+        "distinct names fill a partition early"
+    );
     assert_eq!(server.get(Query::first_day("overview"))["totals"]["requests"], 70_000);
     let one = server.get(Query::first_day("endpoints").with("attr", "key12345"));
     assert_eq!((&one["total"], &one["endpoints"][0]["name"]), (&1.into(), &"job 12345".into()));
@@ -88,4 +92,20 @@ fn a_flood_of_series_counts_what_each_line_takes(engine: Engine) {
     assert_eq!(server.get(sum())["series"][0]["points"][0][1], 20_000.0);
     let (status, answer) = server.try_get(sum().with("by", "id"));
     assert_eq!((status, &answer["error"]["code"]), (422, &"query_too_large".into()));
+}
+
+/// Each metric once had the whole budget to itself.
+fn the_increases_of_several_metrics_share_one_budget(engine: Engine) {
+    let server = Server::with_flags(engine, SMALL);
+    let names = Vec::from_iter((0..10).map(|index| format!("load{index}")));
+    let of_service = |index: u32| {
+        let points = names.iter().map(|name| gauge(name, number(0, 2.0)));
+        records_from(&origin(vec![attr("service.name", index.to_string())]), points)
+    };
+    server.store(&Vec::from_iter((0..1000).flat_map(of_service)));
+    let status = |names: &[String]| {
+        let query = Query::first_day("metrics/query").with("agg", "rate").with("by", "service");
+        server.try_get(query.with_each("name", names)).0
+    };
+    assert_eq!([status(&names[..1]), status(&names)], [200, 422]);
 }

@@ -45,7 +45,7 @@ fn sigterm_drains_and_exits_with_success(engine: Engine) {
     let mut server = Server::start(engine);
     let acknowledged = signal_under_load(&server, "term", UnixSignal::TERM);
     assert!(server.wait().success());
-    assert!(server.sealed_partitions(Signal::Logs) > 0, "a clean stop seals");
+    assert!(!server.sealed_partitions(Signal::Logs).is_empty(), "a clean stop seals");
 
     // Every request that was taken in was also answered.
     server.resume();

@@ -89,14 +89,15 @@ impl Server {
         cliffless().args(arguments).args(["--url", &self.http_url]).output().unwrap()
     }
 
-    /// How many sealed partitions a signal has on disk.
-    pub fn sealed_partitions(&self, signal: crate::otlp::Signal) -> usize {
+    /// The directories of a signal's sealed partitions.
+    pub fn sealed_partitions(&self, signal: crate::otlp::Signal) -> Vec<PathBuf> {
         let is_sealed = |name: &str| {
             let ends = name.split_once('-');
             ends.is_some_and(|(a, b)| a.parse::<u64>().is_ok() && b.parse::<u64>().is_ok())
         };
         let entries = std::fs::read_dir(self.data_dir().join(signal.name())).unwrap().flatten();
-        entries.filter(|entry| is_sealed(&entry.file_name().to_string_lossy())).count()
+        let sealed = entries.filter(|entry| is_sealed(&entry.file_name().to_string_lossy()));
+        sealed.map(|entry| entry.path()).collect()
     }
 }
 

@@ -16,6 +16,24 @@ use crate::otlp::{Request, Signal, assert_same_records};
 
 pub type Check = fn(&mut World);
 
+pub const ALL: &[Check] = &[
+    services,
+    overview,
+    endpoints,
+    endpoint_chart,
+    traces,
+    trace,
+    exceptions,
+    logs,
+    log_volume,
+    metrics,
+    metric_chart,
+    increase_chart,
+    attribute_keys,
+    attribute_values,
+    export,
+];
+
 pub fn status(world: &mut World) {
     let [spans, logs, points] = Signal::ALL.map(|signal| world.model.all(signal).count());
     let expected = fields!(rows: fields!(spans: spans, logs: logs, points: points));
@@ -193,9 +211,23 @@ pub fn metric_chart(world: &mut World) {
     const AGGS: [&str; 10] =
         ["avg", "min", "max", "sum", "count", "last", "increase", "increase", "increase", "rate"];
     let selection = world.selection_of(Signal::Metrics);
+    let mut by = vec!["absent", "host", "region", "request.id", "service", "shard"];
+    by.retain(|_| world.rng.one_in(5));
+    chart_of(world, selection, &AGGS, &by);
+}
+
+/// The charts that summaries of increases may answer.
+pub fn increase_chart(world: &mut World) {
+    let selection = Selection { conditions: Vec::new(), ..world.selection_of(Signal::Metrics) };
+    let by = world.rng.pick(&[&[][..], &["service"]]);
+    chart_of(world, selection, &["increase", "rate"], by);
+}
+
+/// With one of `aggs`, or a percentile.
+fn chart_of(world: &mut World, selection: Selection, aggs: &[&str], by: &[&str]) {
     let rng = &mut world.rng;
     let (agg, candidates) = match rng.maybe(4, &["p50", "p90", "p95", "p99"]) {
-        None => (rng.pick(&AGGS), METRICS.to_vec()),
+        None => (rng.pick(aggs), METRICS.to_vec()),
         Some(percentile) => {
             let has_buckets = |kind| matches!(kind, Histogram | Rebucketed | Exponential);
             (percentile, METRICS.into_iter().filter(|metric| has_buckets(metric.1)).collect())
@@ -203,15 +235,13 @@ pub fn metric_chart(world: &mut World) {
     };
     let count = rng.random_range(1..=4);
     let names: BTreeSet<_> = candidates.choose_multiple(rng, count).map(|one| one.0).collect();
-    let mut by = vec!["absent", "host", "region", "request.id", "service", "shard"];
-    by.retain(|_| rng.one_in(5));
 
     let query = (selection.query("metrics/query"))
         .with_each("name", names.iter().rev())
         .with_each("agg", Some(agg).filter(|&agg| agg != "avg"))
-        .with_each("by", &by);
+        .with_each("by", by);
     let (query, step_ms) = world.stepped(query, &selection);
-    let chart = |name| world.model.metric_chart(&selection, name, agg, &by, step_ms);
+    let chart = |name| world.model.metric_chart(&selection, name, agg, by, step_ms);
     let series = Expect::from_iter(names.into_iter().flat_map(chart));
     fields!(step_ms: step_ms, series: series).assert(&world.get(&query));
 }

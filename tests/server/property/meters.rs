@@ -52,15 +52,26 @@ const INTERVALS: [u64; 12] = [
     DAY,
 ];
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    /// At any of the [`INTERVALS`], and often missing or late.
+    Erratic,
+    /// About every 20 seconds, in long requests, and seldom missing or late.
+    Steady,
+}
+
+const STEADY_REQUEST_POINTS: usize = 600;
+
 pub struct Meters {
     rng: SmallRng,
+    pace: Pace,
     now: u64,
     series: Vec<Series>,
     held_back: Vec<Record>,
 }
 
 impl Meters {
-    pub fn new(mut rng: SmallRng, origins: &[Rc<Origin>]) -> Self {
+    pub fn new(mut rng: SmallRng, origins: &[Rc<Origin>], pace: Pace) -> Self {
         let mut series = Vec::new();
         for (name, instrument) in METRICS {
             for index in 0..SERIES_PER_METRIC {
@@ -79,22 +90,31 @@ impl Meters {
                 });
             }
         }
-        Self { rng, now: T0, series, held_back: Vec::new() }
+        series.retain(|series| pace == Pace::Erratic || series.instrument != Instrument::Tagged);
+        Self { rng, pace, now: T0, series, held_back: Vec::new() }
     }
 
     /// At least `count` points.
     pub fn collect(&mut self, count: usize) -> Vec<Record> {
         let rng = &mut self.rng;
         let mut points: Vec<_> = self.held_back.extract_if(.., |_| rng.one_in(4)).collect();
+        let (count, calm) = match self.pace {
+            Pace::Erratic => (count, 1),
+            Pace::Steady => (STEADY_REQUEST_POINTS, 8),
+        };
         while points.len() < count {
-            self.now += rng.pick(&INTERVALS);
-            if rng.one_in(3) {
-                self.now = self.now.next_multiple_of(rng.pick(&[SECOND, MINUTE]));
+            if self.pace == Pace::Steady {
+                self.now += 20 * SECOND + rng.pick(&[0, 0, 1, SECOND]);
+            } else {
+                self.now += rng.pick(&INTERVALS);
+                if rng.one_in(3) {
+                    self.now = self.now.next_multiple_of(rng.pick(&[SECOND, MINUTE]));
+                }
             }
             for series in &mut self.series {
-                let skew = rng.maybe(150, &[HOUR, self.now + 30_000 * DAY]);
-                let point = series.collect(rng, skew.unwrap_or(self.now));
-                match rng.random_range(0..20) {
+                let skew = rng.maybe(150 * calm, &[HOUR, self.now + 30_000 * DAY]);
+                let point = series.collect(rng, skew.unwrap_or(self.now), calm);
+                match rng.random_range(0..20 * calm) {
                     0..2 => {}
                     2..4 => self.held_back.push(point),
                     4 => points.extend([point.clone(), point]),
@@ -119,7 +139,8 @@ struct Series {
 }
 
 impl Series {
-    fn collect(&mut self, rng: &mut SmallRng, time: u64) -> Record {
+    /// Points without a value are `calm` times rarer than at an erratic pace.
+    fn collect(&mut self, rng: &mut SmallRng, time: u64, calm: u32) -> Record {
         let restarts = rng.one_in(12);
         if restarts {
             // The last two leave a fall in the value as the only sign.
@@ -145,7 +166,8 @@ impl Series {
         if self.instrument == Instrument::Tagged {
             attributes.push(attr("request.id", format!("r{:x}", rng.random::<u64>())));
         }
-        let flags = rng.maybe(10, &[NO_RECORDED_VALUE, NO_RECORDED_VALUE | 4, 4]).unwrap_or(0);
+        let flags = rng.maybe(10 * calm, &[NO_RECORDED_VALUE, NO_RECORDED_VALUE | 4, 4]);
+        let flags = flags.unwrap_or(0);
         with_data!(metric.data.as_mut().unwrap(), data => {
             let point = &mut data.data_points[0];
             if flags & NO_RECORDED_VALUE != 0 {

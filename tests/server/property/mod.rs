@@ -8,8 +8,11 @@ mod meters;
 mod workload;
 mod world;
 
+use std::path::Path;
+
 use checks::Check;
-use world::World;
+use meters::Pace;
+use world::{Setup, World};
 
 use crate::harness::{Engine, for_each_seed};
 use crate::otlp::Signal::{self, Logs, Metrics, Traces};
@@ -18,7 +21,9 @@ conformance!(
     span_routes_agree_with_the_model,
     log_routes_agree_with_the_model,
     metric_routes_agree_with_the_model,
+    summarised_increases_agree_with_the_model,
     routes_over_all_signals_agree_with_the_model,
+    merged_partitions_agree_with_the_model,
     scanning_alone_agrees_with_the_model,
 );
 
@@ -27,41 +32,71 @@ const REQUESTS_PER_PHASE: usize = 5;
 
 fn span_routes_agree_with_the_model(engine: Engine) {
     use checks::{endpoint_chart, endpoints, trace, traces};
-    agree(engine, "", &[Traces], 6, &[endpoints, endpoint_chart, traces, trace]);
+    agree(engine, Setup::of(&[Traces]), 6, &[endpoints, endpoint_chart, traces, trace]);
 }
 
 fn log_routes_agree_with_the_model(engine: Engine) {
-    agree(engine, "", &[Logs], 8, &[checks::logs, checks::log_volume]);
+    agree(engine, Setup::of(&[Logs]), 8, &[checks::logs, checks::log_volume]);
 }
 
 fn metric_routes_agree_with_the_model(engine: Engine) {
     use checks::{metric_chart, metrics};
-    agree(engine, "", &[Metrics], 8, &[metrics, metric_chart, metric_chart, metric_chart]);
+    agree(engine, Setup::of(&[Metrics]), 8, &[metrics, metric_chart, metric_chart, metric_chart]);
+}
+
+/// Only series that report steadily have runs long enough to be summarised.
+fn summarised_increases_agree_with_the_model(engine: Engine) {
+    let setup = Setup { pace: Pace::Steady, partition_sizes: &["64KiB"], ..Setup::of(&[Metrics]) };
+    for_each_seed(|rng| {
+        let world = &mut World::new(engine, setup, rng);
+        (0..6).for_each(|_| world.write());
+        world.server.settle();
+        let sealed = world.server.sealed_partitions(Metrics);
+        assert!(sealed.iter().any(|partition| has_section(partition, "runs/latency")));
+        (0..60).for_each(|_| checks::increase_chart(world));
+    });
+}
+
+/// Looks in the table of contents at the end of a partition's derived data.
+fn has_section(partition: &Path, name: &str) -> bool {
+    // The partition may just have been merged into another.
+    let Ok(file) = std::fs::read(partition.join("derived.bin")) else { return false };
+    let (pieces, length) = file.split_last_chunk().unwrap();
+    let contents = &pieces[pieces.len() - u32::from_le_bytes(*length) as usize..];
+    memchr::memmem::find(&zstd::decode_all(contents).unwrap(), name.as_bytes()).is_some()
 }
 
 fn routes_over_all_signals_agree_with_the_model(engine: Engine) {
     use checks::{attribute_keys, attribute_values, exceptions, export, overview, services};
     let checks = [services, overview, exceptions, attribute_keys, attribute_values, export];
-    agree(engine, "", &Signal::ALL, 3, &checks);
+    agree(engine, Setup::of(&Signal::ALL), 3, &checks);
+}
+
+/// Each stop seals a small partition of each signal.
+fn merged_partitions_agree_with_the_model(engine: Engine) {
+    let setup = Setup { partition_sizes: &["256KiB"], ..Setup::of(&Signal::ALL) };
+    for_each_seed(|rng| {
+        let world = &mut World::new(engine, setup, rng);
+        let all_have_merged = (1..30).any(|stops| {
+            world.write();
+            world.server.restart();
+            world.server.settle();
+            Signal::ALL.iter().all(|signal| world.server.sealed_partitions(*signal).len() < stops)
+        });
+        assert!(all_have_merged);
+        checks::ALL.repeat(3).iter().for_each(|check| check(world));
+    });
 }
 
 /// Both agree with the model, so answers with summaries and indexes equal those without.
 fn scanning_alone_agrees_with_the_model(engine: Engine) {
-    use checks::*;
-    let checks = [endpoints, traces, trace, logs, metrics, metric_chart, overview, exceptions];
-    agree(engine, " --scan-only", &Signal::ALL, 1, &checks);
+    agree(engine, Setup { flags: "--scan-only", ..Setup::of(&Signal::ALL) }, 1, checks::ALL);
 }
 
 /// Runs each check `repeats` times in each of the states that a store passes through.
-fn agree(
-    engine: Engine,
-    flags: &str,
-    signals: &'static [Signal],
-    repeats: usize,
-    checks: &[Check],
-) {
+fn agree(engine: Engine, setup: Setup, repeats: usize, checks: &[Check]) {
     for_each_seed(|rng| {
-        let world = &mut World::new(engine, flags, signals, rng);
+        let world = &mut World::new(engine, setup, rng);
         let write = |world: &mut World| (0..REQUESTS_PER_PHASE).for_each(|_| world.write());
         let check = |world: &mut World| {
             for check in checks.repeat(repeats) {
@@ -89,9 +124,9 @@ fn agree(
         world.server.settle();
         check(world);
 
-        for &signal in signals {
+        for &signal in setup.signals {
             let sealed = world.server.sealed_partitions(signal);
-            assert!(sealed > 0, "no query crossed a sealed partition of {signal:?}");
+            assert!(!sealed.is_empty(), "no query crossed a sealed partition of {signal:?}");
         }
     });
 }

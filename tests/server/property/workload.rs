@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use rand::prelude::*;
 
-use super::meters::Meters;
+use super::meters::{Meters, Pace};
 use crate::otlp::build::*;
 use crate::otlp::*;
 
@@ -59,9 +59,9 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn new(mut rng: SmallRng) -> Self {
+    pub fn new(mut rng: SmallRng, pace: Pace) -> Self {
         let origins = origins();
-        let meters = Meters::new(SmallRng::from_rng(&mut rng), &origins);
+        let meters = Meters::new(SmallRng::from_rng(&mut rng), &origins, pace);
         let traces = vec![(vec![7; 16], T0)];
         let (spans, requests) = Default::default();
         Self { rng, now: T0, last_time: T0, serial: 0, origins, traces, spans, requests, meters }

@@ -3,6 +3,7 @@
 use rand::prelude::*;
 use serde_json::Value;
 
+use super::meters::Pace;
 use super::workload::{Choices, SERVICES, Workload};
 use crate::harness::{Context, Engine, Query, Reply, Server, Transport, items};
 use crate::model::{Condition, Model, Selection, text};
@@ -17,14 +18,30 @@ pub struct World {
     last_query: Context,
 }
 
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub signals: &'static [Signal],
+    pub flags: &'static str,
+    /// One is picked.
+    pub partition_sizes: &'static [&'static str],
+    pub pace: Pace,
+}
+
+impl Setup {
+    pub fn of(signals: &'static [Signal]) -> Self {
+        Self { signals, flags: "", partition_sizes: &["16KiB", "32KiB"], pace: Pace::Erratic }
+    }
+}
+
 impl World {
-    pub fn new(engine: Engine, flags: &str, signals: &'static [Signal], mut rng: SmallRng) -> Self {
-        let mut flags = std::env::var("CLIFFLESS_TEST_FLAGS").unwrap_or_default() + flags;
+    pub fn new(engine: Engine, setup: Setup, mut rng: SmallRng) -> Self {
+        let Setup { signals, flags, partition_sizes, pace } = setup;
+        let mut flags = std::env::var("CLIFFLESS_TEST_FLAGS").unwrap_or_default() + " " + flags;
         if !flags.contains("--partition-size") {
-            flags += rng.pick(&[" --partition-size 16KiB", " --partition-size 32KiB"]);
+            flags += &format!(" --partition-size {}", rng.pick(partition_sizes));
         }
         let server = Server::with_flags(engine, &flags);
-        let workload = Workload::new(SmallRng::from_rng(&mut rng));
+        let workload = Workload::new(SmallRng::from_rng(&mut rng), pace);
         let last_query = Context(String::new());
         Self { server, model: Model::default(), rng, signals, workload, last_query }
     }

@@ -35,17 +35,8 @@ impl Query<'_> {
         let by_metric: Option<Vec<_>> = metrics.map(|names| names.into_iter().map(part).collect());
         let parts = by_metric.as_deref().unwrap_or(std::slice::from_ref(&whole));
 
-        let mut aggregate = Aggregate::new();
         if aggregation.measure == Measure::Increase {
-            for part in parts {
-                for (group, cells) in self.increases(aggregation, part, kind.is_some())? {
-                    let merged = aggregate.entry(group).or_default();
-                    cells
-                        .iter()
-                        .for_each(|(start, cell)| merged.entry(*start).or_default().merge(cell));
-                }
-            }
-            return Ok(aggregate);
+            return self.increases(aggregation, parts, kind.is_some());
         }
         let bytes = AtomicUsize::new(0);
         let partitions = self.partitions_in(selection.range);
@@ -60,6 +51,7 @@ impl Query<'_> {
                 self.add_rows(partition, &whole.plan, selection.range, rest, (tally, &bytes))
             },
         )?;
+        let mut aggregate = Aggregate::new();
         tallies.into_iter().for_each(|tally| tally.merge_into(&mut aggregate));
         if aggregation.measure == Measure::Exceptions && aggregation.step.is_none() {
             self.find_examples(&whole.plan, &mut aggregate)?;

@@ -13,13 +13,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 
 use super::aggregate::Part;
-use super::joiner::{Joiner, Loose};
+use super::joiner::{Joiner, Loose, POINT_BYTES};
 use super::reading::Reading;
 use super::{Query, Result};
 use crate::model::{Aggregate, Aggregation, LOOKBACK, Measure, Nanos, RowId, TimeRange};
 use crate::storage::partitioned::derived::runs::{self, Runs};
 use crate::storage::partitioned::derived::summary::INCREASES;
-use crate::storage::partitioned::partition::{Partition, State};
+use crate::storage::partitioned::partition::{Manifest, Partition, State};
 use crate::storage::partitioned::tally::Tally;
 
 /// Cuts a head into a few tasks, so that threads can share it.
@@ -38,29 +38,39 @@ impl Query<'_> {
     pub(super) fn increases(
         &self,
         aggregation: &Aggregation,
-        part: &Part,
+        parts: &[Part],
         use_summaries: bool,
     ) -> Result<Aggregate> {
         // Points before the query's range only serve as the previous one.
         let TimeRange { from, to } = aggregation.selection.range;
         let range = TimeRange { from: (from - LOOKBACK).max(0), to };
-        let mut spoilt = BTreeSet::<RowId>::new();
-        loop {
-            let trusted = |p: &Partition| use_summaries && !spoilt.contains(&p.manifest.first_row);
-            let tasks = self.tasks(range, &part.metric, trusted)?;
-            let (aggregate, interleaved) = self.run_tasks(&tasks, aggregation, part, range)?;
-            if interleaved.is_empty() {
-                return Ok(aggregate);
+        let (mut aggregate, mut held) = (Aggregate::new(), 0);
+        for part in parts {
+            let mut spoilt = BTreeSet::<RowId>::new();
+            let tallies = loop {
+                let trusted =
+                    |p: &Partition| use_summaries && !spoilt.contains(&p.manifest.first_row);
+                let tasks = self.tasks(range, part, trusted)?;
+                let (tallies, interleaved) =
+                    self.run_tasks(&tasks, aggregation, part, range, held)?;
+                if interleaved.is_empty() {
+                    break tallies;
+                }
+                spoilt.extend(interleaved);
+            };
+            for mut tally in tallies {
+                held += tally.bytes();
+                tally.merge_into(&mut aggregate);
             }
-            spoilt.extend(interleaved);
         }
+        Ok(aggregate)
     }
 
     /// In order of their start.
     fn tasks(
         &self,
         range: TimeRange,
-        metric: &str,
+        part: &Part,
         trusted: impl Fn(&Partition) -> bool,
     ) -> Result<Vec<Task<'_>>> {
         let mut tasks = Vec::new();
@@ -68,13 +78,14 @@ impl Query<'_> {
             let (times, blocks) = (&partition.manifest.times, partition.manifest.blocks());
             let summarised = trusted(partition)
                 && matches!(partition.state, State::Sealed { .. })
-                && partition.sidecar()?.place_of(&runs::section(metric)).is_some();
+                && partition.sidecar()?.place_of(&runs::section(&part.metric)).is_some();
             if summarised {
                 let times = times.hull_within(range);
                 tasks.extend(times.map(|times| Task { partition, times, blocks: None }));
                 continue;
             }
-            for times in times.within(range) {
+            let slices = self.slices(partition, part)?;
+            for times in times.within(range).flat_map(|times| times.slices(slices)) {
                 tasks.extend((0..blocks).step_by(TASK_BLOCKS as usize).map(|first| Task {
                     partition,
                     times,
@@ -86,16 +97,31 @@ impl Query<'_> {
         Ok(tasks)
     }
 
-    /// Also gives the partitions, by first row, with a run that was interleaved.
-    fn run_tasks(
+    /// Into how many slices of time to cut the reading of a partition's rows. They may be sorted by
+    /// series, so all those of a slice wait together.
+    fn slices(&self, partition: &Partition, part: &Part) -> Result<usize> {
+        let Manifest { rows, bytes, stream_bytes, .. } = partition.manifest;
+        let (all, room) =
+            (rows as usize * POINT_BYTES + bytes - stream_bytes, 2 * self.small_bytes());
+        if all <= room {
+            return Ok(1);
+        }
+        let share = Reading::of(partition, &part.plan)?.map_or(0.0, |reading| reading.share());
+        Ok((all as f64 * share) as usize / room + 1)
+    }
+
+    /// Also gives the partitions, by first row, with a run that was interleaved. `held` is what the
+    /// query holds already.
+    fn run_tasks<'a>(
         &self,
         tasks: &[Task],
-        aggregation: &Aggregation,
+        aggregation: &'a Aggregation,
         part: &Part,
         range: TimeRange,
-    ) -> Result<(Aggregate, BTreeSet<RowId>)> {
+        held: usize,
+    ) -> Result<(Vec<Tally<'a>>, BTreeSet<RowId>)> {
         let (mut joiner, tallies) = (Joiner::new(aggregation, range), Mutex::new(Vec::new()));
-        let tally_bytes = AtomicUsize::new(0);
+        let tally_bytes = AtomicUsize::new(held);
         let mut waves = tasks.chunks(WAVE_TASKS_PER_THREAD * self.options.threads).peekable();
         while let Some(wave) = waves.next() {
             let loose_bytes = AtomicUsize::new(joiner.bytes());
@@ -122,10 +148,9 @@ impl Query<'_> {
                 self.hold(tally_bytes.load(Ordering::Relaxed) + bytes)
             })?;
         }
-        let mut aggregate = Aggregate::new();
-        tallies.into_inner().into_iter().for_each(|tally| tally.merge_into(&mut aggregate));
-        let interleaved = joiner.merge_into(&mut aggregate);
-        Ok((aggregate, interleaved))
+        let ((joined, interleaved), mut tallies) = (joiner.into_tally(), tallies.into_inner());
+        tallies.push(joined);
+        Ok((tallies, interleaved))
     }
 
     /// Adds to `tally` what needs no other partition. Calls `progress` after each step, with the rest.

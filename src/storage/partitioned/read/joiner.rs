@@ -5,12 +5,15 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::Result;
-use crate::model::{Accumulation, Aggregate, Aggregation, Batch, Nanos, RowId, Sample, TimeRange};
+use crate::model::{Accumulation, Aggregation, Batch, Nanos, RowId, Sample, TimeRange};
 use crate::storage::partitioned::derived::runs::{self, Runs};
 use crate::storage::partitioned::tally::Tally;
 
 /// With the slack of the table, and of the least list that is allocated.
 const SERIES_BYTES: usize = 2 * size_of::<Series>() + 4 * size_of::<Run>();
+
+/// What a point takes while it waits, without any buckets.
+pub const POINT_BYTES: usize = size_of::<Run>();
 
 /// What one partition cannot settle alone.
 pub enum Loose {
@@ -137,9 +140,8 @@ impl<'a> Joiner<'a> {
         self.run_bytes + self.series.len() * SERIES_BYTES + self.tally.bytes()
     }
 
-    /// Gives the partitions, by first row, that had another's point within one of their runs.
-    pub fn merge_into(self, aggregate: &mut Aggregate) -> BTreeSet<RowId> {
-        self.tally.merge_into(aggregate);
-        self.interleaved
+    /// Also gives the partitions, by first row, that had another's point within one of their runs.
+    pub fn into_tally(self) -> (Tally<'a>, BTreeSet<RowId>) {
+        (self.tally, self.interleaved)
     }
 }

@@ -21,8 +21,7 @@ use super::partition::Partition;
 use crate::model::{Batch, Columns, Deadline, Filter, Selection, Signal, TimeRange, TraceId};
 use crate::storage::{Options, ReadError};
 
-/// Partitions that are planned at once. Each holds its dictionary, and a filter for each stream.
-const READINGS_MAX: usize = 32;
+const READINGS_MAX: usize = 64;
 
 type Result<T> = std::result::Result<T, ReadError>;
 
@@ -73,7 +72,8 @@ impl Query<'_> {
         let filter = Filter::trace_ids(ids);
         let plan = self.plan(Selection { signal: Signal::Traces, range: TimeRange::ALL, filter });
         let (mut found, bytes) = (Vec::new(), AtomicUsize::new(0));
-        for partitions in self.partitions_in(TimeRange::ALL).chunks(READINGS_MAX) {
+        let all = self.partitions_in(TimeRange::ALL);
+        for partitions in all.chunks(self.readings_max(&all)) {
             let readings = self.fold(partitions, Vec::new, |all, partition| {
                 Reading::of(partition, &plan).map(|reading| all.extend(reading))
             })?;
@@ -110,13 +110,25 @@ impl Query<'_> {
         }
     }
 
-    /// Notes that the query now holds `bytes`. Small ones pass whatever the others hold, so that one
-    /// huge query cannot fail them all.
+    /// How many of `partitions` to plan at once. Each keeps its dictionary from being freed.
+    fn readings_max(&self, partitions: &[&Partition]) -> usize {
+        let largest = partitions.iter().map(|partition| partition.manifest.stream_bytes).max();
+        let fitting = self.small_bytes() / largest.unwrap_or(0).max(1);
+        fitting.min(READINGS_MAX).max(self.options.threads)
+    }
+
+    /// What a query may hold whatever the others do, so that one huge query cannot fail them all.
+    fn small_bytes(&self) -> usize {
+        self.options.query_bytes / 16
+    }
+
+    /// Notes that the query now holds `bytes`.
     fn hold(&self, bytes: usize) -> Result<()> {
         let (Share { all, own }, limit) = (&*self.memory, self.options.query_bytes);
         let growth = bytes.saturating_sub(own.fetch_max(bytes, Ordering::Relaxed));
         let all = all.fetch_add(growth, Ordering::Relaxed) + growth;
-        if all > limit && bytes > limit / 16 { Err(ReadError::TooLarge { limit }) } else { Ok(()) }
+        let too_large = all > limit && bytes > self.small_bytes();
+        if too_large { Err(ReadError::TooLarge { limit }) } else { Ok(()) }
     }
 
     /// Shares `items` among a few threads, each with a state of its own, up to the first error.

@@ -112,6 +112,11 @@ impl<'a> Reading<'a> {
         Ok((!reading.blocks.is_empty()).then_some(reading))
     }
 
+    /// The share of the partition's streams that may match.
+    pub fn share(&self) -> f64 {
+        self.wanted.len() as f64 / self.streams.len() as f64
+    }
+
     /// Groups `blocks`, which ascend, into what one read may take: a few ranges of blocks.
     pub fn runs(
         &self,

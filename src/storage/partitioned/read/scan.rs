@@ -5,7 +5,7 @@
 //! the scan's direction.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Range;
 
 use super::reading::{Plan, Reading};
@@ -33,8 +33,9 @@ struct Search<'a> {
     plan: &'a Plan,
     horizon: RowId,
     partitions: Vec<&'a Partition>,
-    /// With the number of their blocks that are still queued.
-    readings: BTreeMap<usize, (Reading<'a>, usize)>,
+    /// Of recent waves, by partition. One that was let go is planned again.
+    readings: BTreeMap<usize, Reading<'a>>,
+    readings_max: usize,
     queue: BinaryHeap<Reverse<Entry>>,
     /// The best rows so far, in order: a page, and one more to tell whether another follows.
     rows: Batch,
@@ -89,7 +90,8 @@ impl<'a> Search<'a> {
         };
         let queue = partitions.iter().copied().enumerate().filter_map(entry).collect();
         let (readings, rows) = Default::default();
-        Self { scan, plan, horizon, partitions, readings, queue, rows }
+        let readings_max = query.readings_max(&partitions);
+        Self { scan, plan, horizon, partitions, readings, readings_max, queue, rows }
     }
 
     /// Every row before this has been seen.
@@ -113,30 +115,34 @@ impl<'a> Search<'a> {
         self.frontier().is_none_or(|frontier| self.cutoff().is_some_and(|cutoff| cutoff < frontier))
     }
 
-    /// Works off up to `size` entries. On an error the search is as it was.
-    fn wave(&mut self, query: &Query, size: usize) -> Result<()> {
-        let mut entries = Vec::new();
-        while entries.len() < size && !self.is_done() {
+    /// Takes up to `size` entries from the queue. Also gives their partitions.
+    fn pop(&mut self, size: usize) -> (Vec<Entry>, BTreeSet<usize>) {
+        let (mut entries, mut partitions) = (Vec::<Entry>::new(), BTreeSet::new());
+        while entries.len() < size
+            && !self.is_done()
+            && let Some(&Reverse(next)) = self.queue.peek()
+        {
             // Planning comes first, as it may queue better blocks than those behind it.
-            let planning = |entry: Option<&Entry>| entry.map(|entry| entry.block.is_none());
-            let next = planning(self.queue.peek().map(|entry| &entry.0));
-            if planning(entries.first()) == Some(true) && next == Some(false) {
+            let planning = entries.first().is_some_and(|first| first.block.is_none());
+            let full = partitions.len() == self.readings_max;
+            if planning && next.block.is_some() || full && !partitions.contains(&next.partition) {
                 break;
             }
-            entries.extend(self.queue.pop().map(|entry| entry.0));
+            self.queue.pop();
+            partitions.insert(next.partition);
+            entries.push(next);
         }
-        let outcome = self.read(query, &entries).and_then(|found| {
-            let planned = self.expand(query, &entries)?;
-            Ok((found, planned))
-        });
-        let (found, planned) =
-            outcome.inspect_err(|_| self.queue.extend(entries.iter().copied().map(Reverse)))?;
+        (entries, partitions)
+    }
 
-        planned.into_iter().for_each(|(partition, reading)| self.enqueue(partition, reading));
-        for entry in entries.iter().filter(|entry| entry.block.is_some()) {
-            self.readings.entry(entry.partition).and_modify(|(_, queued)| *queued -= 1);
-        }
-        self.readings.retain(|_, (_, queued)| *queued > 0);
+    /// Works off up to `size` entries. On an error the search is as it was.
+    fn wave(&mut self, query: &Query, size: usize) -> Result<()> {
+        let (entries, partitions) = self.pop(size);
+        let found = self.prepare(query, partitions).and_then(|()| self.read(query, &entries));
+        let found =
+            found.inspect_err(|_| self.queue.extend(entries.iter().copied().map(Reverse)))?;
+        let unplanned = entries.iter().filter(|entry| entry.block.is_none());
+        unplanned.for_each(|entry| self.enqueue_blocks(entry.partition));
         if !found.is_empty() {
             self.rows = self.best_of(&Batch::concat(found.iter().chain([&self.rows])));
         }
@@ -148,17 +154,24 @@ impl<'a> Search<'a> {
         query.hold(self.rows.expanded_bytes() + sources.sum::<usize>())
     }
 
-    fn expand(&self, query: &Query, entries: &[Entry]) -> Result<Vec<(usize, Reading<'a>)>> {
-        let unplanned: Vec<_> = entries.iter().filter(|entry| entry.block.is_none()).collect();
-        let planned = query.fold(&unplanned, Vec::new, |planned, entry| {
-            let reading = Reading::of(self.partitions[entry.partition], self.plan)?;
-            planned.extend(reading.map(|reading| (entry.partition, reading)));
-            Ok(())
-        })?;
-        Ok(planned.into_iter().flatten().collect())
+    /// Sees that each of `partitions` has a reading, unless no row of it can match.
+    fn prepare(&mut self, query: &Query, mut partitions: BTreeSet<usize>) -> Result<()> {
+        if self.readings.len() > self.readings_max {
+            self.readings.retain(|partition, _| partitions.contains(partition));
+        }
+        partitions.retain(|partition| !self.readings.contains_key(partition));
+        let planned =
+            query.fold(&Vec::from_iter(partitions), Vec::new, |planned, &partition| {
+                let reading = Reading::of(self.partitions[partition], self.plan)?;
+                planned.extend(reading.map(|reading| (partition, reading)));
+                Ok(())
+            })?;
+        self.readings.extend(planned.into_iter().flatten());
+        Ok(())
     }
 
-    fn enqueue(&mut self, partition: usize, reading: Reading<'a>) {
+    fn enqueue_blocks(&mut self, partition: usize) {
+        let Some(reading) = self.readings.get(&partition) else { return };
         let manifest = &reading.partition.manifest;
         self.queue.extend(reading.blocks.iter().map(|block| {
             let positions = manifest.positions_of(block.index..block.index + 1);
@@ -167,8 +180,6 @@ impl<'a> Search<'a> {
                 best_rank(self.scan.direction, block.times, id(positions.start)..id(positions.end));
             Reverse(Entry { best, partition, block: Some(block.index) })
         }));
-        let queued = reading.blocks.len();
-        self.readings.insert(partition, (reading, queued));
     }
 
     fn read(&self, query: &Query, entries: &[Entry]) -> Result<Vec<Batch>> {
@@ -176,7 +187,7 @@ impl<'a> Search<'a> {
         blocks.sort_unstable();
         let mut runs = Vec::new();
         for blocks in blocks.chunk_by(|a, b| a.0 == b.0) {
-            let (reading, _) = &self.readings[&blocks[0].0];
+            let reading = &self.readings[&blocks[0].0];
             let joined = reading.runs(blocks.iter().map(|(_, block)| *block), self.scan.columns);
             runs.extend(joined.into_iter().map(|run| (reading, run)));
         }

@@ -42,6 +42,22 @@ fn pages_that_each_meet_their_deadline_add_up_to_the_whole() {
 }
 
 #[test]
+fn a_scan_with_room_for_few_dictionaries_misses_no_row() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut engine = open_idle(EngineKind::Sqlite, dir.path(), 1024);
+    for offset in 0..12 {
+        engine.write(Signal::Logs, &logs("a", (0..25).map(|row| 12 * row + offset))).unwrap();
+        engine.close().unwrap();
+    }
+    let stream_bytes =
+        engine.store.lanes.logs.snapshot().iter().next().unwrap().manifest.stream_bytes;
+    options_of(&mut engine).query_bytes = 16 * 3 * stream_bytes;
+    let scan = Scan { columns: Columns::of(&[]), ..all_logs(Direction::Forward, 120) };
+    let page = engine.scan(&scan, &Deadline::never()).unwrap();
+    assert_eq!(page.rows.time, Vec::from_iter(0..120));
+}
+
+#[test]
 fn a_cancelled_query_stops_at_its_next_read() {
     for &kind in ENGINES {
         let dir = tempfile::tempdir().unwrap();

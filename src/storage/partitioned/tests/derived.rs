@@ -157,8 +157,7 @@ fn late_points_leave_increases_to_the_summaries() {
 fn partitions_of_short_series_merge_and_keep_their_answers() {
     for &kind in ENGINES {
         let dir = tempfile::tempdir().unwrap();
-        let engine = open(kind, dir.path(), 16 << 10);
-        drop(engine.worker.lock().take());
+        let engine = open_idle(kind, dir.path(), 16 << 10);
         let (lane, context) = (&engine.store.lanes.points, &engine.store.context);
         for batch in counters(&mut SmallRng::seed_from_u64(2), true) {
             engine.write(Signal::Metrics, &batch).unwrap();
@@ -176,6 +175,20 @@ fn partitions_of_short_series_merge_and_keep_their_answers() {
         assert!(lane.snapshot().iter().count() <= partitions / 2);
         assert_eq!([answers(false), answers(true)], [before.clone(), before]);
     }
+}
+
+/// They once had to fit the budget all together.
+#[test]
+fn increases_from_rows_take_a_large_partition_in_slices() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut engine = open_idle(EngineKind::Sqlite, dir.path(), 1 << 20);
+    let writes = counters(&mut SmallRng::seed_from_u64(3), true);
+    writes.iter().for_each(|batch| engine.write(Signal::Metrics, batch).unwrap());
+    engine.close().unwrap();
+    let aggregation = of_requests(Measure::Increase, TimeRange::ALL, HOUR);
+    let at_once = answer(&engine, &aggregation, true);
+    options_of(&mut engine).query_bytes = 192 << 10;
+    assert_eq!(answer(&engine, &aggregation, true), at_once);
 }
 
 #[test]
@@ -210,24 +223,4 @@ fn a_search_finds_every_part_of_a_body_and_reads_little_else() {
     assert_eq!(reads(), 1);
     assert!(search("cancelled").is_empty());
     assert_eq!(reads(), 0);
-}
-
-#[test]
-fn small_neighbours_merge_and_keep_their_ids() {
-    for &kind in ENGINES {
-        let dir = tempfile::tempdir().unwrap();
-        for (name, time) in [("a", 3), ("b", 2), ("c", 1)] {
-            let engine = open(kind, dir.path(), 1024);
-            engine.write(Signal::Logs, &logs(name, [time; 12])).unwrap();
-            engine.close().unwrap();
-        }
-        let engine = open(kind, dir.path(), 1 << 20);
-        drop(engine.worker.lock().take());
-        engine.store.lanes.logs.work(&engine.store.context).unwrap();
-        assert_eq!(std::fs::read_dir(dir.path().join("logs")).unwrap().count(), 1);
-        let rows =
-            engine.scan(&all_logs(Direction::Backward, 13), &Deadline::never()).unwrap().rows;
-        assert_eq!(rows.id, Vec::from_iter((0..12).rev().chain([23])));
-        assert_eq!(stored(&engine)[11..13], ["c1", "b2"]);
-    }
 }

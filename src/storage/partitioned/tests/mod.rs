@@ -4,10 +4,12 @@
 mod deadlines;
 mod derived;
 mod faults;
+mod merging;
 mod recovery;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{DataDir, Database, Partitioned};
 use crate::model::{
@@ -33,6 +35,7 @@ fn open_with(
         engine: Some(kind),
         durability: Durability::Full,
         partition_bytes,
+        sealing_wait: Duration::from_secs(60),
         database_bytes: 256 << 20,
         cache_bytes: 1 << 20,
         query_bytes: 16 << 20,
@@ -47,6 +50,17 @@ fn open_with(
 
 fn open(kind: EngineKind, path: &Path, partition_bytes: usize) -> Partitioned {
     open_with(kind, path, partition_bytes, |database| database)
+}
+
+/// With no background work but what the test does itself.
+fn open_idle(kind: EngineKind, path: &Path, partition_bytes: usize) -> Partitioned {
+    let engine = open(kind, path, partition_bytes);
+    drop(engine.worker.lock().take());
+    engine
+}
+
+fn options_of(engine: &mut Partitioned) -> &mut Options {
+    &mut Arc::get_mut(&mut engine.store).expect("the engine is idle").context.options
 }
 
 /// Logs at `times`, in a stream named `name`.

@@ -1,0 +1,71 @@
+//! Merging: what it keeps, what it holds up, and what it must not.
+
+use super::*;
+use crate::storage::WriteError;
+
+const PARTITION_BYTES: usize = 8 << 10;
+
+/// Leaves a small sealed partition of 12 logs.
+fn write_small(engine: &Partitioned, name: &str, time: Nanos) {
+    engine.write(Signal::Logs, &logs(name, [time; 12])).unwrap();
+    engine.close().unwrap();
+}
+
+fn work(engine: &Partitioned) -> bool {
+    engine.store.lanes.logs.work(&engine.store.context).is_ok()
+}
+
+fn partitions(path: &Path) -> usize {
+    std::fs::read_dir(path.join("logs")).unwrap().count()
+}
+
+#[test]
+fn small_neighbours_merge_and_keep_their_ids() {
+    for &kind in ENGINES {
+        let dir = tempfile::tempdir().unwrap();
+        let engine = open_idle(kind, dir.path(), PARTITION_BYTES);
+        for (name, time) in [("a", 3), ("b", 2), ("c", 1)] {
+            write_small(&engine, name, time);
+        }
+        assert!(work(&engine));
+        assert_eq!(partitions(dir.path()), 1);
+        let rows =
+            engine.scan(&all_logs(Direction::Backward, 13), &Deadline::never()).unwrap().rows;
+        assert_eq!(rows.id, Vec::from_iter((0..12).rev().chain([23])));
+        assert_eq!(stored(&engine)[11..13], ["c1", "b2"]);
+    }
+}
+
+#[test]
+fn a_backlog_of_merging_holds_up_writes() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    options_of(&mut engine).sealing_wait = Duration::ZERO;
+    write_small(&engine, "a", 1);
+    write_small(&engine, "b", 2);
+    let fill_a_head = || engine.write(Signal::Logs, &logs("c", 0..300));
+    fill_a_head().and(fill_a_head()).unwrap();
+    for _job in ["merging", "sealing"] {
+        assert!(matches!(fill_a_head(), Err(WriteError::Unavailable(_))));
+        assert!(work(&engine));
+    }
+    fill_a_head().unwrap();
+    assert_eq!(engine.status().rows.logs, 924);
+}
+
+#[test]
+fn a_merge_that_fails_holds_up_no_other() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    write_small(&engine, "a", 1);
+    write_small(&engine, "b", 2);
+    let first = engine.store.lanes.logs.snapshot().iter().next().unwrap().dir.path.clone();
+    std::fs::write(first.join("data.sqlite"), "damaged").unwrap();
+    assert!(!work(&engine));
+    assert!(engine.status().settled);
+
+    write_small(&engine, "c", 3);
+    write_small(&engine, "d", 4);
+    assert!(work(&engine));
+    assert_eq!(partitions(dir.path()), 3);
+}
