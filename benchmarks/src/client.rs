@@ -1,6 +1,7 @@
 //! Talks to a server, and keeps honest count of what became of each request.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -15,12 +16,15 @@ use ureq::Agent;
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{self, DefaultConnector, NextTimeout};
 
+use crate::grpc::Channel;
 use crate::probe::Question;
 use crate::profile::{Request, Signal};
 
 /// As long as OpenTelemetry's exporters wait.
 pub const SEND_TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECTIONS_MAX: usize = 512;
+const CONNECTIONS_MAX: usize = 16;
+/// For each connection, each way. Hundreds are open at once, so the default would cost much memory.
+const BUFFER_BYTES: usize = 32 << 10;
 
 /// A request, gzipped.
 pub struct Payload {
@@ -57,6 +61,8 @@ pub enum Outcome {
 pub struct Client {
     agent: Agent,
     url: String,
+    /// Where payloads go, if not over HTTP.
+    grpc: Option<Arc<Channel>>,
     ingest_token: Option<String>,
     read_token: Option<String>,
 }
@@ -66,19 +72,29 @@ impl Client {
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
+            .input_buffer_size(BUFFER_BYTES)
+            .output_buffer_size(BUFFER_BYTES)
             .max_idle_connections(CONNECTIONS_MAX)
             .max_idle_connections_per_host(CONNECTIONS_MAX);
         let url = url.trim_end_matches('/').to_owned();
         let agent = Agent::with_parts(config.build(), DefaultConnector::new(), InlineResolver);
-        Self { agent, url, ingest_token, read_token }
+        Self { agent, url, grpc: None, ingest_token, read_token }
+    }
+
+    pub fn sending_to(self, grpc_url: Option<&str>) -> Self {
+        Self { grpc: grpc_url.map(Channel::new).map(Arc::new), ..self }
     }
 
     /// A client of the same server, with connections of its own.
     pub fn separate(&self) -> Self {
         Self::new(&self.url, self.ingest_token.clone(), self.read_token.clone())
+            .sending_to(self.grpc.as_ref().map(|channel| channel.url.as_str()))
     }
 
     pub fn send(&self, payload: &Payload, timeout: Duration) -> Outcome {
+        if let Some(channel) = &self.grpc {
+            return channel.send(payload, self.ingest_token.as_deref(), timeout);
+        }
         let request = self.agent.post(format!("{}{}", self.url, payload.signal.path()));
         let request = authorize(request, self.ingest_token.as_deref(), timeout)
             .content_type("application/x-protobuf")
@@ -89,15 +105,8 @@ impl Client {
             let wait = wait.and_then(|wait| wait.to_str().ok()?.parse().ok());
             Ok((response.status().as_u16(), Duration::from_secs(wait.unwrap_or(1)), body))
         });
-        // The three signals' replies are alike on the wire.
-        let whole = |body: &[u8]| {
-            let reply = ExportTraceServiceResponse::decode(body);
-            reply.is_ok_and(|reply| {
-                reply.partial_success.is_none_or(|part| part == Default::default())
-            })
-        };
         match reply {
-            Ok((200, _, body)) if whole(&body) => Outcome::Acknowledged,
+            Ok((200, _, body)) if is_whole(&body) => Outcome::Acknowledged,
             Ok((503, wait, _)) => Outcome::Overloaded(wait),
             Ok((status, _, body)) => {
                 let text = String::from_utf8_lossy(&body).replace(char::is_control, "");
@@ -128,6 +137,12 @@ impl Client {
             serde_json::from_slice(&self.fetch(&Question::new("status"), SEND_TIMEOUT)?)?;
         if status["rows"].is_object() { Ok(status) } else { bail!("{} is not Cliffless", self.url) }
     }
+}
+
+/// Whether a reply says that every row was stored. The three signals' are alike on the wire.
+pub fn is_whole(reply: &[u8]) -> bool {
+    let reply = ExportTraceServiceResponse::decode(reply);
+    reply.is_ok_and(|reply| reply.partial_success.is_none_or(|part| part == Default::default()))
 }
 
 /// Resolves with no timeout, because to keep one ureq starts a thread for every request.

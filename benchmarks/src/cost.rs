@@ -23,23 +23,27 @@ pub fn own_cpu_seconds() -> f64 {
     seconds(ClockId::ProcessCPUTime)
 }
 
-/// The least that any receiver built from stock parts pays for a row: gunzip, and decoding into
-/// `opentelemetry-proto`'s structs. The best of three passes, so that noise does not flatter.
+/// The least that any receiver built from stock parts pays for a payload: gunzip, and decoding into
+/// `opentelemetry-proto`'s structs. `plain` is a buffer to reuse.
+pub fn decode_seconds(payload: &Payload, plain: &mut Vec<u8>) -> Result<f64> {
+    let start = seconds(ClockId::ThreadCPUTime);
+    plain.clear();
+    GzDecoder::new(&payload.gzip[..]).read_to_end(plain)?;
+    match payload.signal {
+        Signal::Spans => drop(black_box(TracesData::decode(&plain[..])?)),
+        Signal::Points => drop(black_box(MetricsData::decode(&plain[..])?)),
+        Signal::Logs => drop(black_box(LogsData::decode(&plain[..])?)),
+    }
+    Ok(seconds(ClockId::ThreadCPUTime) - start)
+}
+
+/// That cost for a row at its lowest: the best of three passes, for when nothing else runs.
 pub fn decode_ns_per_row(payloads: &[Payload]) -> Result<f64> {
     let rows: u64 = payloads.iter().map(|payload| payload.rows).sum();
     let (mut best, mut plain) = (f64::INFINITY, Vec::new());
     for _ in 0..3 {
-        let start = seconds(ClockId::ThreadCPUTime);
-        for payload in payloads {
-            plain.clear();
-            GzDecoder::new(&payload.gzip[..]).read_to_end(&mut plain)?;
-            match payload.signal {
-                Signal::Spans => drop(black_box(TracesData::decode(&plain[..])?)),
-                Signal::Points => drop(black_box(MetricsData::decode(&plain[..])?)),
-                Signal::Logs => drop(black_box(LogsData::decode(&plain[..])?)),
-            }
-        }
-        best = best.min(seconds(ClockId::ThreadCPUTime) - start);
+        let pass = payloads.iter().map(|payload| decode_seconds(payload, &mut plain));
+        best = best.min(pass.sum::<Result<f64>>()?);
     }
     Ok(best * 1e9 / rows as f64)
 }

@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 
 use crate::client::{Client, Counts, Ledger, Outcome, Payload, Percentiles, SEND_TIMEOUT};
-use crate::profile::{Generator, Request};
+use crate::profile::{self, Clock, Generator, Plan, Profile, Request, Signal};
 use crate::target::Target;
 use crate::{cost, interrupt};
 
@@ -20,6 +20,8 @@ const SENDERS: usize = 4;
 /// A request that timed out may or may not be stored, which would spoil every check. So be patient.
 const FILL_TIMEOUT: Duration = Duration::from_secs(300);
 const SAMPLES: usize = 8;
+/// One payload in this many is also decoded by its sender.
+const DECODE_EVERY: u64 = 32;
 
 /// What a fill took.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,11 +34,41 @@ pub struct Fill {
     /// Acknowledged rows over both of those times.
     pub rows_per_second: f64,
     pub server_cpu_ns_per_row: Option<f64>,
-    /// Gunzip and stock decoding of some of the same payloads.
+    /// Gunzip and stock decoding of some of the same payloads, at best, once the server is idle.
     pub decode_ns_per_row: f64,
+    /// The same on average throughout the fill, with the cores as busy as the server had them.
+    pub busy_decode_ns_per_row: Option<f64>,
     pub generator_cpu_ns_per_row: f64,
     /// The generator used more CPU than the server, so the rate understates the server.
     pub generator_bound: bool,
+}
+
+/// Takes the yardstick from the payloads of a fill.
+#[derive(Default)]
+struct Yardstick {
+    seen: u64,
+    samples: Vec<Payload>,
+    decoded_rows: u64,
+    decode_seconds: f64,
+}
+
+impl Yardstick {
+    fn observe(shared: &Mutex<Self>, payload: Payload) -> Result<()> {
+        let mut this = shared.lock().expect("no sender panics");
+        this.seen += 1;
+        if this.samples.len() < SAMPLES {
+            this.samples.push(payload);
+        } else if this.seen.is_multiple_of(DECODE_EVERY) {
+            drop(this);
+            // A buffer that grew as it filled would add to the cost.
+            let mut plain = vec![1; 16 * payload.gzip.len()];
+            let seconds = cost::decode_seconds(&payload, &mut plain)?;
+            this = shared.lock().expect("no sender panics");
+            this.decode_seconds += seconds;
+            this.decoded_rows += payload.rows;
+        }
+        Ok(())
+    }
 }
 
 /// Stores exactly `rows` more rows, waits for the server to settle, and says what that took.
@@ -51,7 +83,11 @@ pub fn measure(
 ) -> Result<Fill> {
     let (server_before, own_before) = (target.cpu_seconds(), cost::own_cpu_seconds());
     let start = Instant::now();
-    let (ledger, samples) = store(&target.client, generator, rows, bar, tap)?;
+    let yardstick = Mutex::default();
+    let sent = |payload| Yardstick::observe(&yardstick, payload);
+    let ledger = store(&target.client, generator, rows, bar, tap, &sent)?;
+    let Yardstick { samples, decoded_rows, decode_seconds, .. } =
+        yardstick.into_inner().expect("no sender panics");
     let (seconds, own) = (start.elapsed().as_secs_f64(), cost::own_cpu_seconds() - own_before);
     let settle_seconds = target.settle()?.as_secs_f64();
     let server = target.cpu_seconds().zip(server_before).map(|(after, before)| after - before);
@@ -65,21 +101,24 @@ pub fn measure(
         settle_seconds,
         server_cpu_ns_per_row: server.map(per_row),
         decode_ns_per_row: cost::decode_ns_per_row(&samples)?,
+        busy_decode_ns_per_row: (decoded_rows > 0)
+            .then(|| decode_seconds * 1e9 / decoded_rows as f64),
         generator_cpu_ns_per_row: per_row(own),
         generator_bound: own > server.unwrap_or(0.8 * cores * seconds),
     })
 }
 
-/// Stores exactly `rows` rows, retrying on 503. Also gives a few of the payloads.
+/// Stores exactly `rows` rows, retrying on 503. `sent` gets each payload once it is stored.
 pub fn store(
     client: &Client,
     generator: &mut dyn Generator,
     rows: u64,
     bar: &ProgressBar,
     tap: &mut (dyn FnMut(&Request) -> Result<()> + Send),
-) -> Result<(Ledger, Vec<Payload>)> {
+    sent: &(dyn Fn(Payload) -> Result<()> + Sync),
+) -> Result<Ledger> {
     let source = Mutex::new((generator, tap, rows));
-    let results = Mutex::new((Ledger::new(), Vec::new()));
+    let ledger = Mutex::new(Ledger::new());
     let next = || -> Result<Option<Request>> {
         let (generator, tap, left) = &mut *source.lock().expect("no sender panics");
         let Some(request) = (*left > 0).then(|| generator.request(BATCH_ROWS.min(*left))) else {
@@ -92,11 +131,10 @@ pub fn store(
         while let Some(request) = next()? {
             let payload = Payload::new(&request);
             deliver(client, &payload, |outcome, latency| {
-                results.lock().expect("no sender panics").0.record(payload.rows, outcome, latency);
+                ledger.lock().expect("no sender panics").record(payload.rows, outcome, latency);
             })?;
             bar.inc(payload.rows);
-            let samples = &mut results.lock().expect("no sender panics").1;
-            samples.extend((samples.len() < SAMPLES).then_some(payload));
+            sent(payload)?;
         }
         Ok(())
     };
@@ -105,7 +143,7 @@ pub fn store(
         let senders = [(); SENDERS].map(|()| scope.spawn(|| send_all().inspect_err(stop_all)));
         senders.into_iter().try_for_each(|sender| sender.join().expect("no sender panics"))
     })?;
-    Ok(results.into_inner().expect("no sender panics"))
+    Ok(ledger.into_inner().expect("no sender panics"))
 }
 
 fn deliver(
@@ -128,6 +166,24 @@ fn deliver(
             _ => bail!("the server has not taken a request in {} s", FILL_TIMEOUT.as_secs()),
         }
     }
+}
+
+/// Streams live rows of all three signals, together at `rate`.
+pub fn stream_all(
+    client: &Client,
+    profile: Profile,
+    rate: f64,
+    stop: &AtomicBool,
+    ledger: &Mutex<Ledger>,
+) {
+    thread::scope(|scope| {
+        for signal in Signal::ALL {
+            let (seed, clock) = (profile::now(), Clock::Wall { behind: 0 });
+            let plan = Plan { signal, seed, clock, levels: Vec::new(), repeats: 0 };
+            let mut generator = profile.generator(&plan);
+            scope.spawn(move || stream(client, &mut *generator, rate / 3.0, stop, ledger));
+        }
+    });
 }
 
 /// Sends `rate` rows a second until `stop`, with no retries. Latency counts from when each request

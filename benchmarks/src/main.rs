@@ -3,6 +3,7 @@
 mod client;
 mod cost;
 mod fill;
+mod grpc;
 mod interrupt;
 mod peers;
 mod probe;

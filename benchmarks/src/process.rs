@@ -6,17 +6,28 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 pub struct Process {
-    pub url: String,
+    pub urls: Urls,
     /// Before `dir`, so that it ends before its files go.
     child: Running,
     pub dir: TempDir,
     binary: PathBuf,
     flags: Vec<String>,
+}
+
+pub struct Urls {
+    pub http: String,
+    pub grpc: String,
+}
+
+#[derive(Clone, Copy)]
+pub enum Stop {
+    Clean,
+    Kill,
 }
 
 struct Running(Child);
@@ -43,14 +54,23 @@ impl Process {
         let dir = tempfile::Builder::new().prefix("cliffless-bench-").tempdir_in(work_dir);
         let dir = dir.context("cannot make a data directory; choose another --work-dir")?;
         let flags = [&[format!("--engine={engine}")], flags].concat();
-        let (child, url) = spawn(&binary, dir.path(), &flags, &[])?;
-        Ok(Self { url, child, dir, binary, flags })
+        let (child, urls) = spawn(&binary, dir.path(), &flags, &[])?;
+        Ok(Self { urls, child, dir, binary, flags })
     }
 
-    pub fn restart(&mut self, more_flags: &[&str]) -> Result<()> {
-        kill_process(Pid::from_child(&self.child.0), Signal::TERM)?;
-        self.child.0.wait()?;
-        (self.child, self.url) = spawn(&self.binary, self.dir.path(), &self.flags, more_flags)?;
+    pub fn stop(&mut self, how: Stop) -> Result<()> {
+        let signal = match how {
+            Stop::Clean => Signal::TERM,
+            Stop::Kill => Signal::KILL,
+        };
+        kill_process(Pid::from_child(&self.child.0), signal)?;
+        let status = self.child.0.wait()?;
+        ensure!(status.success() || matches!(how, Stop::Kill), "the server stopped with {status}");
+        Ok(())
+    }
+
+    pub fn start_again(&mut self, more_flags: &[&str]) -> Result<()> {
+        (self.child, self.urls) = spawn(&self.binary, self.dir.path(), &self.flags, more_flags)?;
         Ok(())
     }
 
@@ -77,8 +97,8 @@ impl Process {
     }
 }
 
-/// Also gives its URL, once it listens.
-fn spawn(binary: &Path, dir: &Path, flags: &[String], more: &[&str]) -> Result<(Running, String)> {
+/// Returns once it listens.
+fn spawn(binary: &Path, dir: &Path, flags: &[String], more: &[&str]) -> Result<(Running, Urls)> {
     let child = Command::new(binary)
         .args(["serve", "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0", "--data-dir"])
         .arg(dir)
@@ -93,8 +113,9 @@ fn spawn(binary: &Path, dir: &Path, flags: &[String], more: &[&str]) -> Result<(
     let child = child.with_context(|| format!("cannot run {}; {remedy}", binary.display()))?;
     let mut child = Running(child);
     let banner = BufReader::new(child.0.stdout.as_mut().context("no pipe")?).lines();
-    let url = banner
-        .map_while(Result::ok)
-        .find_map(|line| Some(line.strip_prefix("HTTP:")?.trim().to_owned()));
-    Ok((child, url.context("the server did not start")?))
+    let mut banner = banner.map_while(Result::ok);
+    let mut url = |name| banner.find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()));
+    let urls = url("HTTP:").zip(url("gRPC:")).map(|(http, grpc)| Urls { http, grpc });
+    drop(banner);
+    Ok((child, urls.context("the server did not start")?))
 }

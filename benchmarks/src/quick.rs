@@ -36,6 +36,7 @@ pub fn run(args: &Args) -> Result<()> {
         repeat: 3,
         under_load: false,
         also_scan_only: false,
+        rest: None,
         probe_timeout: Duration::from_secs(6).into(),
         seed: 1,
         out: None,

@@ -61,7 +61,8 @@ pub fn run(args: &Args) -> Result<()> {
     for &signal in &args.signal {
         let mut generator = args.profile.generator(&plan(signal, start));
         let bar = show::progress(signal.name(), rows);
-        let (ledger, _) = fill::store(&client, &mut *generator, rows, &bar, &mut |_| Ok(()))?;
+        let ledger =
+            fill::store(&client, &mut *generator, rows, &bar, &mut |_| Ok(()), &|_| Ok(()))?;
         drop(bar);
         println!("sent {} {}", ledger.counts.acknowledged_rows, signal.name());
     }

@@ -9,7 +9,8 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use crate::client::Client;
-use crate::process::Process;
+use crate::process::{Process, Stop};
+use crate::profile::Signal;
 use crate::{interrupt, show};
 
 const SETTLE_MAX: Duration = Duration::from_secs(1800);
@@ -29,6 +30,10 @@ impl Tokens {
     pub fn client(&self, url: &str) -> Client {
         Client::new(url, self.ingest_token.clone(), self.read_token.clone())
     }
+
+    fn client_of(&self, Process { urls, .. }: &Process, grpc: bool) -> Client {
+        self.client(&urls.http).sending_to(grpc.then_some(&urls.grpc))
+    }
 }
 
 #[derive(Clone, clap::Args)]
@@ -46,8 +51,12 @@ pub struct TargetArgs {
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub work_dir: PathBuf,
 
+    /// Send over gRPC, not HTTP
+    #[arg(long)]
+    grpc: bool,
+
     /// Drive this running server instead. It keeps the rows, and its CPU and memory go unmeasured
-    #[arg(long, conflicts_with_all = ["engine", "server", "server_flags"])]
+    #[arg(long, conflicts_with_all = ["engine", "grpc", "server", "server_flags"])]
     pub url: Option<String>,
 
     #[command(flatten)]
@@ -67,15 +76,14 @@ impl TargetArgs {
     pub fn start(&self, engine: &str, more_flags: &[&str]) -> Result<Target> {
         let flags = self.server_flags.iter().map(String::as_str).chain(more_flags.iter().copied());
         let flags = Vec::from_iter(flags.map(str::to_owned));
-        let (url, process) = match &self.url {
-            Some(url) => (url.clone(), None),
+        let (client, process) = match &self.url {
+            Some(url) => (self.tokens.client(url), None),
             None => {
                 let process =
                     Process::start(self.server.as_deref(), &self.work_dir, engine, &flags)?;
-                (process.url.clone(), Some(process))
+                (self.tokens.client_of(&process, self.grpc), Some(process))
             }
         };
-        let client = self.tokens.client(&url);
         let status = client.status()?;
         let text = |field: &str| status[field].as_str().unwrap_or_default().to_owned();
         let server = ServerInfo {
@@ -84,6 +92,7 @@ impl TargetArgs {
             engine_version: text("engine_version"),
             durability: text("durability"),
             flags,
+            grpc: self.grpc,
         };
         Ok(Target { client, server, tokens: self.tokens.clone(), process })
     }
@@ -96,6 +105,18 @@ pub struct ServerInfo {
     pub engine_version: String,
     pub durability: String,
     pub flags: Vec<String>,
+    /// Rows were sent over gRPC.
+    #[serde(default)]
+    pub grpc: bool,
+}
+
+impl ServerInfo {
+    /// What tells it from the other servers of a run.
+    pub fn name(&self) -> String {
+        let flags = self.flags.iter().filter(|flag| !flag.starts_with("--query-timeout="));
+        let words = [&self.engine].into_iter().chain(flags).map(String::as_str);
+        Vec::from_iter(words.chain(self.grpc.then_some("over gRPC"))).join(" ")
+    }
 }
 
 pub struct Target {
@@ -106,17 +127,34 @@ pub struct Target {
 }
 
 impl Target {
-    /// Stops the server cleanly, and starts it on the same data with `more_flags` after its own.
-    pub fn restart(&mut self, more_flags: &[&str]) -> Result<()> {
-        let process = self.process.as_mut().context("this needs a server of its own, not --url")?;
-        process.restart(more_flags)?;
-        self.client = self.tokens.client(&process.url);
+    fn own_process(&mut self) -> Result<&mut Process> {
+        self.process.as_mut().context("this needs a server of its own, not --url")
+    }
+
+    pub fn stop(&mut self, how: Stop) -> Result<()> {
+        self.own_process()?.stop(how)
+    }
+
+    /// Starts it on the same data, with `more_flags` after its own.
+    pub fn start_again(&mut self, more_flags: &[&str]) -> Result<()> {
+        let (tokens, grpc) = (self.tokens.clone(), self.server.grpc);
+        let process = self.own_process()?;
+        process.start_again(more_flags)?;
+        self.client = tokens.client_of(process, grpc);
         Ok(())
+    }
+
+    pub fn restart(&mut self, more_flags: &[&str]) -> Result<()> {
+        self.stop(Stop::Clean).and_then(|()| self.start_again(more_flags))
     }
 
     /// User and system time so far, where the server is ours and the system tells.
     pub fn cpu_seconds(&self) -> Option<f64> {
         self.process.as_ref()?.cpu_seconds()
+    }
+
+    pub fn resident_bytes(&self) -> Option<u64> {
+        self.process.as_ref()?.memory("VmRSS")
     }
 
     /// Since its last start.
@@ -142,6 +180,14 @@ impl Target {
         Ok((rows.sum(), status["disk_bytes"].as_u64().unwrap_or_default()))
     }
 
+    /// The same for one signal.
+    pub fn size_of(&self, signal: Signal) -> Result<(u64, u64)> {
+        let status = self.client.status()?;
+        Ok(["rows", "disk_bytes_by_signal"]
+            .map(|of| status[of][signal.name()].as_u64().unwrap_or_default())
+            .into())
+    }
+
     /// Waits until no background work is left, and gives how long that took.
     pub fn settle(&self) -> Result<Duration> {
         let start = Instant::now();
@@ -156,7 +202,7 @@ impl Target {
     }
 
     /// Checks can only hold if every row of the signal is the generator's.
-    pub fn require_none_of(&self, signal: crate::profile::Signal) -> Result<()> {
+    pub fn require_none_of(&self, signal: Signal) -> Result<()> {
         let name = signal.name();
         ensure!(
             self.client.status()?["rows"][name] == 0,

@@ -192,6 +192,15 @@ fn one_fill_also_serves_a_climb_that_only_scans() {
 }
 
 #[test]
+fn numbers_sent_over_grpc_survive_a_kill_and_a_stop() {
+    let flags = "--engine sqlite --signal points --levels 2k --probe-timeout 60s --rest 600ms";
+    let (output, climbs) = measure(&format!("staircase --profile fleet-numbers --grpc {flags}"));
+    assert!(stdout(&output).contains("- fleet-numbers points on sqlite over gRPC: "));
+    assert_climbed(&climbs[0], &[2000]);
+    assert!(climbs[0]["restarts"]["recovery_ms"].as_f64() > Some(0.0));
+}
+
+#[test]
 fn answers_stay_right_under_load() {
     let flags = "--engine sqlite --signal logs --levels 2k --probe-timeout 60s --under-load";
     let (output, climbs) = measure(&format!("staircase {flags}"));

@@ -54,12 +54,14 @@ impl Signal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Profile {
     /// One service with uniform, independent choices, as in the published study
     Classic,
     /// Twenty services with real systems' skew, variety and disorder
     Fleet,
+    /// The fleet without its histograms, which shows what a gauge's or a sum's point takes
+    FleetNumbers,
 }
 
 /// Where rows' times come from.
@@ -103,6 +105,7 @@ impl Profile {
         match self {
             Self::Classic => "classic",
             Self::Fleet => "fleet",
+            Self::FleetNumbers => "fleet-numbers",
         }
     }
 
@@ -112,7 +115,7 @@ impl Profile {
         const FLEET_ROWS_PER_SECOND: u64 = 386;
         match self {
             Self::Classic => Clock::Wall { behind: DAY },
-            Self::Fleet => Clock::Simulated {
+            Self::Fleet | Self::FleetNumbers => Clock::Simulated {
                 start: now() - (rows / FLEET_ROWS_PER_SECOND * SECOND).max(30 * DAY) - DAY,
                 rows_per_second: FLEET_ROWS_PER_SECOND as f64,
             },
@@ -123,6 +126,7 @@ impl Profile {
         match self {
             Self::Classic => classic::generator(plan),
             Self::Fleet => fleet::generator(plan),
+            Self::FleetNumbers => fleet::without_histograms(plan),
         }
     }
 }

@@ -94,7 +94,7 @@ impl Load {
 
         target.forget_peak_resident();
         let (server_before, own_before) = (target.cpu_seconds(), cost::own_cpu_seconds());
-        let (ledger, delays, took) = self.offer(&target.client.separate(), spool, &bar)?;
+        let (ledger, delays, took) = self.offer(&target.client, spool, &bar)?;
         let own = cost::own_cpu_seconds() - own_before;
         let settle_seconds = target.settle()?.as_secs_f64();
         let server = target.cpu_seconds().zip(server_before).map(|(after, before)| after - before);
@@ -143,7 +143,8 @@ impl Load {
         let results = Mutex::new((Ledger::new(), Delays::default(), Duration::ZERO));
         let hopeless = self.due(self.requests()).div_f64(RATE_MIN);
         let send_all = || -> Result<()> {
-            let start = *start.wait();
+            // As an exporter has. A shared pool of hundreds costs more than the requests do.
+            let (client, start) = (client.separate(), *start.wait());
             loop {
                 let request = next.fetch_add(1, Ordering::Relaxed);
                 if request >= self.requests() || start.elapsed() > hopeless {

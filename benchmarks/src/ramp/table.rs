@@ -11,9 +11,7 @@ const BEHIND: &str =
 impl Ramp {
     /// What tells it from other ramps.
     pub fn name(&self) -> String {
-        let words = [self.profile.name(), self.signal.name(), "on", &self.server.engine];
-        let flags = self.server.flags.iter().map(String::as_str);
-        words.into_iter().chain(flags).collect::<Vec<_>>().join(" ")
+        format!("{} {} on {}", self.profile.name(), self.signal.name(), self.server.name())
     }
 }
 

@@ -108,8 +108,8 @@ fn staircases(
         guide: Guide::Level(MEDIAN_MAX_MS, "5 s"),
         lines: climbs.iter().map(line).collect(),
     };
-    let mut blocks =
-        vec![draw("latency", chart)?, staircase::levels_table(climbs), staircase::cliffs(climbs)];
+    let mut blocks = vec![draw("latency", chart)?, staircase::levels_table(climbs)];
+    blocks.extend(staircase::restarts_table(climbs).into_iter().chain([staircase::cliffs(climbs)]));
     let probes = |climb: &&Climb| folded(&climb.name(), &staircase::probes_table(climb));
     blocks.extend(climbs.iter().map(probes));
     Ok(blocks)
@@ -127,7 +127,7 @@ fn ramps(ramps: &[&Ramp], draw: impl Fn(&str, Chart) -> Result<String>) -> Resul
         });
         let mut points: Vec<_> = points.collect();
         points.sort_by(|a, b| a.x.total_cmp(&b.x));
-        let name = format!("{} on {}, {batches}", ramp.profile.name(), ramp.server.engine);
+        let name = format!("{} on {}, {batches}", ramp.profile.name(), ramp.server.name());
         Line { panel: ramp.signal.name().to_owned(), name, points }
     };
     let ladders = [(Phase::LARGE, "large batches"), (Phase::SMALL, "batches of 100")];

@@ -12,9 +12,9 @@ use super::{Args, MEDIAN_MAX_MS, SLOWEST_MS};
 use crate::client::{Client, Counts, Latencies, Ledger, Percentiles};
 use crate::fill::{self, Fill};
 use crate::probe::{Probe, Question};
-use crate::profile::{Clock, Generator, Plan, Profile, Signal};
+use crate::profile::{Generator, Profile, Signal};
 use crate::target::Target;
-use crate::{interrupt, profile, show};
+use crate::{interrupt, show};
 
 /// Long enough for the load to be sealing partitions of its own while probes run.
 const LOAD_TIME: Duration = Duration::from_secs(10);
@@ -25,8 +25,8 @@ pub struct Level {
     pub rows: u64,
     /// From the previous level to this one.
     pub fill: Fill,
+    /// Of the signal's rows, which include those that earlier levels' loads sent.
     pub disk_bytes: u64,
-    /// Over every row stored, those of earlier levels' loads included.
     pub bytes_per_row: f64,
     /// Over the climb so far.
     pub peak_resident_bytes: Option<u64>,
@@ -129,12 +129,12 @@ impl Level {
     pub fn probe(
         args: &Args,
         target: &Target,
-        generator: &dyn Generator,
+        (signal, generator): (Signal, &dyn Generator),
         load: Option<Profile>,
         rows: u64,
         fill: Fill,
     ) -> Result<Self> {
-        let (stored_rows, disk_bytes) = target.size()?;
+        let (stored_rows, disk_bytes) = target.size_of(signal)?;
         let rounds: Vec<_> =
             (0..args.repeat.into()).map(|repeat| generator.probes(repeat)).collect();
         let bar = show::progress("probes", rounds.iter().map(|round| round.len() as u64).sum());
@@ -220,14 +220,7 @@ impl Load {
         let (stop, ledger, start) =
             (AtomicBool::new(false), Mutex::new(Ledger::new()), Instant::now());
         let mut probes = thread::scope(|scope| {
-            for signal in Signal::ALL {
-                let (seed, clock) = (profile::now(), Clock::Wall { behind: 0 });
-                let plan = Plan { signal, seed, clock, levels: Vec::new(), repeats: 0 };
-                let (mut generator, stop, ledger) = (self.profile.generator(&plan), &stop, &ledger);
-                scope.spawn(move || {
-                    fill::stream(client, &mut *generator, self.rate / 3.0, stop, ledger)
-                });
-            }
+            scope.spawn(|| fill::stream_all(client, self.profile, self.rate, &stop, &ledger));
             // Paced like people at dashboards, so that quick probes do not drown slow ones.
             let paced = |question: &Question| (ask(question), thread::sleep(self.time / 500)).0;
             let more =

@@ -1,6 +1,7 @@
 //! `staircase`: fills a store level by level, until its pages no longer load.
 
 mod level;
+mod restarts;
 mod table;
 
 use std::path::PathBuf;
@@ -10,7 +11,8 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::level::{Level, ProbeTimes, time_probes};
-pub use self::table::{cliffs, levels_table, probes_table};
+use self::restarts::Restarts;
+pub use self::table::{cliffs, levels_table, probes_table, restarts_table};
 use crate::profile::{Plan, Profile, Signal};
 use crate::results::{Recorder, Run};
 use crate::target::{ServerInfo, Target, TargetArgs};
@@ -48,6 +50,11 @@ pub struct Args {
     #[arg(long, conflicts_with = "url")]
     pub also_scan_only: bool,
 
+    /// At the top, also measure the server at rest for this long, then its recovery from a kill
+    /// and its start after a clean stop
+    #[arg(long, conflicts_with_all = ["url", "also_scan_only"], value_name = "DURATION")]
+    pub rest: Option<humantime::Duration>,
+
     /// When to give up on a probe. Raise it to see how long pages take past the cliff
     #[arg(long, default_value = "6s", value_name = "DURATION")]
     pub probe_timeout: humantime::Duration,
@@ -70,6 +77,8 @@ pub struct Climb {
     pub profile: Profile,
     pub signal: Signal,
     pub levels: Vec<Level>,
+    /// At the last level.
+    pub restarts: Option<Restarts>,
     /// Why the next level was not tried, if that was not the cliff.
     pub stopped: Option<String>,
 }
@@ -94,7 +103,8 @@ pub fn run(args: &Args) -> Result<()> {
 /// Prints the table and the cliffs. A cliff is a finding, but a wrong answer is an error.
 pub fn conclude(runs: &[Run]) -> Result<()> {
     let climbs: Vec<&Climb> = runs.iter().filter_map(Run::as_climb).collect();
-    println!("{}\n{}", levels_table(&climbs), cliffs(&climbs));
+    let blocks = [Some(levels_table(&climbs)), restarts_table(&climbs), Some(cliffs(&climbs))];
+    blocks.into_iter().flatten().for_each(|block| println!("{block}"));
     let wrong = |level: &Level| level.probes().any(|probe| probe.wrong);
     ensure!(!climbs.iter().flat_map(|climb| &climb.levels).any(wrong), "an answer was wrong");
     Ok(())
@@ -148,25 +158,33 @@ fn climb(
         let more = rows - previous.map_or(0, |level| level.rows);
         let bytes_per_row = previous.map_or(BYTES_PER_ROW_GUESS, |level| level.bytes_per_row);
         if let Some(why) = target.lack_of_room(more, bytes_per_row) {
-            return climb.stop(why, recorder);
+            climb.stop(why, recorder)?;
+            break;
         }
         let bar = show::progress(climb.label(rows), more);
         let filled = fill::measure(target, &mut *generator, more, &bar, &mut |_| Ok(()));
         drop(bar);
         let load = args.under_load.then_some(profile);
-        let level =
-            filled.and_then(|fill| Level::probe(args, target, &*generator, load, rows, fill));
+        let level = filled
+            .and_then(|fill| Level::probe(args, target, (signal, &*generator), load, rows, fill));
         let level = climb.add(level, recorder)?;
 
         if let Some(scanning) = scanning.as_mut().filter(|scanning| scanning.goes_on()) {
             target.restart(&[SCAN_ONLY]).and_then(|()| target.settle())?;
-            scanning
-                .add(Level::probe(args, target, &*generator, None, rows, level.fill), recorder)?;
+            scanning.add(
+                Level::probe(args, target, (signal, &*generator), None, rows, level.fill),
+                recorder,
+            )?;
             target.restart(&[])?;
         }
         if !climb.goes_on() {
-            break;
+            return Ok(());
         }
+    }
+    if let Some(rest) = args.rest.filter(|_| !climb.climb.levels.is_empty()) {
+        let restarts = Restarts::measure(target, profile, &generator.probes(0)[0], *rest)?;
+        climb.climb.restarts = Some(restarts);
+        recorder.update(climb.index, Run::Staircase(climb.climb))?;
     }
     Ok(())
 }
@@ -184,7 +202,8 @@ impl Recorded {
         signal: Signal,
         recorder: &mut Recorder,
     ) -> Result<Self> {
-        let climb = Climb { server, profile, signal, levels: Vec::new(), stopped: None };
+        let climb =
+            Climb { server, profile, signal, levels: Vec::new(), restarts: None, stopped: None };
         Ok(Self { index: recorder.add(Run::Staircase(climb.clone()))?, climb })
     }
 

@@ -8,16 +8,17 @@ use crate::show::{self, or_dash};
 impl Climb {
     /// What tells it from other climbs.
     pub fn name(&self) -> String {
-        let words = [self.profile.name(), self.signal.name(), "on", &self.server.engine];
-        let flags = self.server.flags.iter().filter(|flag| !flag.starts_with("--query-timeout="));
-        words.into_iter().chain(flags.map(String::as_str)).collect::<Vec<_>>().join(" ")
+        format!("{} {} on {}", self.profile.name(), self.signal.name(), self.server.name())
     }
 }
 
 pub fn levels_table(climbs: &[&Climb]) -> String {
     let row = |climb: &Climb, level: &Level| {
         let fill = &level.fill;
-        let cpu = |ns: f64| format!("{ns:.0} ns, {:.1}×", ns / fill.decode_ns_per_row);
+        let cpu = |ns: f64| {
+            let busy = fill.busy_decode_ns_per_row.map(|busy| format!(" ({:.1}×)", ns / busy));
+            format!("{ns:.0} ns, {:.1}×{}", ns / fill.decode_ns_per_row, busy.unwrap_or_default())
+        };
         let at_least = |failed: bool| if failed { "≥ " } else { "" };
         vec![
             climb.name(),
@@ -41,7 +42,7 @@ pub fn levels_table(climbs: &[&Climb]) -> String {
         "Slowest",
         "p95 under load",
         "Fill, rows/s",
-        "CPU/row, × decode",
+        "CPU/row, × decode (busy)",
         "Settling",
         "B/row",
         "Peak memory",
@@ -53,6 +54,34 @@ pub fn levels_table(climbs: &[&Climb]) -> String {
     let note =
         "\n\\* The generator used more CPU than the server, so this understates the server.\n";
     show::table(&header, &rows) + if bound { note } else { "" }
+}
+
+/// Of the climbs that measured them, if any did.
+pub fn restarts_table(climbs: &[&Climb]) -> Option<String> {
+    let size = |bytes: Option<u64>| or_dash(bytes, |bytes| ByteSize(bytes).to_string());
+    let row = |climb: &&Climb| {
+        let restarts = climb.restarts.as_ref()?;
+        Some(vec![
+            climb.name(),
+            show::count(climb.levels.last()?.rows as f64),
+            size(restarts.resting_bytes),
+            or_dash(restarts.resting_cpu_share, |share| format!("{:.1}%", 100.0 * share)),
+            show::milliseconds(restarts.recovery_ms),
+            show::milliseconds(restarts.ready_ms),
+            size(restarts.started_bytes),
+        ])
+    };
+    let header = [
+        "Climb",
+        "Rows",
+        "Memory at rest",
+        "CPU at rest",
+        "Answer after a kill",
+        "Ready after a stop",
+        "Memory then",
+    ];
+    let rows = Vec::from_iter(climbs.iter().filter_map(row));
+    (!rows.is_empty()).then(|| show::table(&header, &rows))
 }
 
 /// Each probe's median at each level.

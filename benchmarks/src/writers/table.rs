@@ -13,8 +13,9 @@ impl Writers {
         let is_own =
             |flag: &&String| server.engine != postgresql::NAME && !flag.starts_with("--durability");
         let flags = server.flags.iter().filter(is_own);
-        flags.fold(format!("{}, {}", server.engine, server.durability), |name, flag| {
-            name + " " + flag
+        let words = flags.map(String::as_str).chain(server.grpc.then_some("over gRPC"));
+        words.fold(format!("{}, {}", server.engine, server.durability), |name, word| {
+            name + " " + word
         })
     }
 }

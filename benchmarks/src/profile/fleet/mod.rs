@@ -70,6 +70,16 @@ pub fn generator(plan: &Plan) -> Box<dyn Generator> {
     }
 }
 
+pub fn without_histograms(plan: &Plan) -> Box<dyn Generator> {
+    match plan.signal {
+        Signal::Points => {
+            let numbers = points::Points::new(plan).without_histograms();
+            Fleet::<_, points::Tallies<false>>::boxed(plan, numbers)
+        }
+        Signal::Spans | Signal::Logs => generator(plan),
+    }
+}
+
 /// Only a staircase's history has late batches and a wrong clock. Live rows stay near the present.
 fn is_history(plan: &Plan) -> bool {
     !plan.levels.is_empty() && matches!(plan.clock, Clock::Simulated { .. })

@@ -135,6 +135,7 @@ impl Cluster {
         client.batch_execute(spans::SCHEMA)?;
         let version: String = client.query_one("SHOW server_version", &[])?.try_get(0)?;
         let server = ServerInfo {
+            grpc: false,
             version: version.clone(),
             engine: NAME.to_owned(),
             engine_version: version,

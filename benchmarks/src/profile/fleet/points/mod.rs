@@ -75,6 +75,14 @@ impl Points {
             rows: 0,
         }
     }
+
+    pub fn without_histograms(mut self) -> Self {
+        let is_number = |point: &Point| {
+            !matches!(METRICS[point.series().metric].kind, Kind::Histogram | Kind::Exponential)
+        };
+        self.processes.iter_mut().for_each(|process| process.points.retain(is_number));
+        self
+    }
 }
 
 impl Source for Points {
@@ -120,7 +128,8 @@ impl Process {
         let point = &mut self.points[series];
         let (kind, rank) = (METRICS[point.series().metric].kind, point.series().rank);
         // What sets this series apart from its like, for good.
-        let character = mix((self.instance.service() * SERIES_TOTAL + series) as u64);
+        let character =
+            mix((self.instance.service() * SERIES_TOTAL + usize::from(point.series)) as u64);
         let usual = 0.2 + 0.6 * f64::from(character as u8) / 255.0;
         let chance: f64 = random.random();
         // Drawn back towards the usual, and never below zero.

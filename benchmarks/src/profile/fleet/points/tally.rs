@@ -18,7 +18,7 @@ const AVERAGE_STEP: Nanos = 15 * MINUTE;
 /// How far back the API looks for a cumulative point's predecessor.
 const LOOK_BACK: Nanos = HOUR;
 
-pub struct Tallies {
+pub struct Tallies<const HISTOGRAMS: bool = true> {
     quarters: Cells<Quarter>,
     /// Of the points that have settled.
     increases: Cells<Increases>,
@@ -67,7 +67,7 @@ fn add_increase(increases: &mut Cells<Increases>, previous: Option<&Point>, poin
     }
 }
 
-impl Tally<Point> for Tallies {
+impl<const HISTOGRAMS: bool> Tally<Point> for Tallies<HISTOGRAMS> {
     fn new(plan: &Plan) -> Self {
         Self {
             quarters: Cells::buckets(plan, AVERAGE_STEP, |_| Quarter::default()),
@@ -108,7 +108,8 @@ impl Tally<Point> for Tallies {
         let all = ranges.all;
         let seen = checks::by_service(self.quarters.within(all), |cell, at| cell.services[at]);
         let services = checks::services(all, Signal::Points, seen, |_, _| Ok(()));
-        probes.extend([services, rate(&increases, all), p99(&increases, all)]);
+        probes.extend([services, rate(&increases, all)]);
+        probes.extend(HISTOGRAMS.then(|| p99(&increases, all)));
         probes
     }
 }
