@@ -142,6 +142,7 @@ struct Status {
     durability: Durability,
     rows: PerSignal<u64>,
     disk_bytes: u64,
+    disk_bytes_by_signal: PerSignal<u64>,
     settled: bool,
     gate: GateReport,
     #[serde(flatten)]
@@ -159,7 +160,8 @@ async fn status(api: Arc<Api>) -> Result<Response, ApiError> {
         engine_version: storage.engine_version,
         durability: storage.durability,
         rows: storage.rows,
-        disk_bytes: storage.disk_bytes,
+        disk_bytes: storage.disk_bytes.iter().sum(),
+        disk_bytes_by_signal: storage.disk_bytes,
         settled: storage.settled,
         gate: api.ingest.gate(),
         activity: api.ingest.activity(),

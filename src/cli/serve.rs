@@ -126,6 +126,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let banner = args.banner(&listeners, &*engine, memory_limit, &limits).map_err(Failure::new)?;
 
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
+    runtime.spawn(memory::keep_returning_free_memory());
     let routers = [api.http_router(), api.grpc_router()];
     let served = runtime.block_on(serve(listeners, routers, &ingest, &banner));
     // Dropping what is left of the requests cancels their queries.

@@ -1,7 +1,7 @@
 //! Rows of one signal, as columns.
 
 use std::borrow::Cow;
-use std::ops::BitOr;
+use std::ops::{BitOr, Range};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -199,44 +199,49 @@ impl Batch {
         }
     }
 
-    /// Leaves the rows before `at`, and gives the others.
-    pub fn split_off(&mut self, at: usize) -> Self {
-        fn split<T>(column: &mut Vec<T>, at: usize) -> Vec<T> {
-            column.split_off(at.min(column.len()))
-        }
-        Self {
-            streams: self.streams.clone(),
-            id: split(&mut self.id, at),
-            time: split(&mut self.time, at),
-            stream: split(&mut self.stream, at),
-            duration: split(&mut self.duration, at),
-            observed_after: split(&mut self.observed_after, at),
-            start_time: split(&mut self.start_time, at),
-            value: split(&mut self.value, at),
-            trace_id: split(&mut self.trace_id, at),
-            span_id: split(&mut self.span_id, at),
-            parent_id: split(&mut self.parent_id, at),
-            body: self.body.split_off(at),
-            attributes: self.attributes.split_off(at),
-            details: self.details.split_off(at),
-        }
-    }
-
     /// Adds the rows of `other`, with `index_of` mapping its stream indexes to this batch's.
     pub fn append(&mut self, other: &Self, index_of: impl FnMut(u32) -> u32) {
-        self.stream.extend(other.stream.iter().copied().map(index_of));
-        self.id.extend_from_slice(&other.id);
-        self.time.extend_from_slice(&other.time);
-        self.duration.extend_from_slice(&other.duration);
-        self.observed_after.extend_from_slice(&other.observed_after);
-        self.start_time.extend_from_slice(&other.start_time);
-        self.value.extend_from_slice(&other.value);
-        self.trace_id.extend_from_slice(&other.trace_id);
-        self.span_id.extend_from_slice(&other.span_id);
-        self.parent_id.extend_from_slice(&other.parent_id);
-        self.body.append(&other.body);
-        self.attributes.append(&other.attributes);
-        self.details.append(&other.details);
+        self.append_rows(other, 0..other.len(), index_of);
+    }
+
+    /// The same for some of its rows.
+    pub fn append_rows(
+        &mut self,
+        other: &Self,
+        rows: Range<usize>,
+        index_of: impl FnMut(u32) -> u32,
+    ) {
+        fn append<T: Copy>(column: &mut Vec<T>, other: &[T], rows: &Range<usize>) {
+            column.extend_from_slice(other.get(rows.clone()).unwrap_or_default());
+        }
+        self.stream.extend(other.stream[rows.clone()].iter().copied().map(index_of));
+        append(&mut self.id, &other.id, &rows);
+        append(&mut self.time, &other.time, &rows);
+        append(&mut self.duration, &other.duration, &rows);
+        append(&mut self.observed_after, &other.observed_after, &rows);
+        append(&mut self.start_time, &other.start_time, &rows);
+        append(&mut self.value, &other.value, &rows);
+        append(&mut self.trace_id, &other.trace_id, &rows);
+        append(&mut self.span_id, &other.span_id, &rows);
+        append(&mut self.parent_id, &other.parent_id, &rows);
+        self.body.append(&other.body, rows.clone());
+        self.attributes.append(&other.attributes, rows.clone());
+        self.details.append(&other.details, rows);
+    }
+
+    /// Drops the rows, and keeps their room for the next ones.
+    pub fn clear(&mut self) {
+        let Self { time, duration, observed_after, start_time, span_id, parent_id, .. } = self;
+        for column in [time, duration, observed_after, start_time, span_id, parent_id] {
+            column.clear();
+        }
+        for column in [&mut self.body, &mut self.attributes, &mut self.details] {
+            column.clear();
+        }
+        self.id.clear();
+        self.stream.clear();
+        self.value.clear();
+        self.trace_id.clear();
     }
 
     /// Joins batches that have the same columns, keeping only the streams that their rows use.

@@ -1,6 +1,7 @@
 //! A column of strings, and search without regard to case.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use memchr::memmem::Finder;
 
@@ -31,8 +32,12 @@ impl Texts {
 
     #[inline]
     pub fn get(&self, row: usize) -> &str {
-        let start = row.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        &self.joined[start..self.ends[row]]
+        &self.joined[self.start_of(row)..self.ends[row]]
+    }
+
+    #[inline]
+    fn start_of(&self, row: usize) -> usize {
+        row.checked_sub(1).map_or(0, |previous| self.ends[previous])
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
@@ -45,17 +50,29 @@ impl Texts {
         self.ends.push(self.joined.len());
     }
 
-    pub fn append(&mut self, other: &Self) {
-        self.ends.extend(other.ends.iter().map(|end| self.joined.len() + end));
-        self.joined.push_str(&other.joined);
+    /// Adds `rows` of `other`, unless that column is empty.
+    pub fn append(&mut self, other: &Self, rows: Range<usize>) {
+        if let Some(ends) = other.ends.get(rows.clone()) {
+            let bytes = other.start_of(rows.start)..other.start_of(rows.end);
+            self.ends.extend(ends.iter().map(|end| self.joined.len() + (end - bytes.start)));
+            self.joined.push_str(&other.joined[bytes]);
+        }
     }
 
-    /// Leaves the rows before `at`, and gives the others.
-    pub fn split_off(&mut self, at: usize) -> Self {
-        let mut ends = self.ends.split_off(at.min(self.len()));
-        let start = self.ends.last().copied().unwrap_or(0);
-        ends.iter_mut().for_each(|end| *end -= start);
-        Self { joined: self.joined.split_off(start), ends }
+    /// Adds the strings between Arrow's `offsets` into `bytes`. Gives `None` if they are not UTF-8.
+    pub fn append_arrow(&mut self, bytes: &[u8], offsets: &[i32]) -> Option<()> {
+        let (start, ends) = offsets.split_first()?;
+        let ends = ends.iter().map(|end| (end - start) as usize);
+        let text = str::from_utf8(bytes.get(*start as usize..*offsets.last()? as usize)?).ok()?;
+        ends.clone().all(|end| text.is_char_boundary(end)).then(|| {
+            self.ends.extend(ends.map(|end| self.joined.len() + end));
+            self.joined.push_str(text);
+        })
+    }
+
+    pub fn clear(&mut self) {
+        self.joined.clear();
+        self.ends.clear();
     }
 
     /// The given rows, or none if the column is empty.
@@ -82,14 +99,14 @@ impl<T: AsRef<str>> FromIterator<T> for Texts {
     }
 }
 
-/// Replaces `folded` with `text` in lower case.
+/// Appends `text` in lower case.
 ///
 /// Each character folds by itself, so a part of a text folds to a part of the folded text.
-pub fn fold_case(text: &str, folded: &mut String) {
-    folded.clear();
+pub fn push_folded(text: &str, folded: &mut String) {
     if text.is_ascii() {
+        let start = folded.len();
         folded.push_str(text);
-        folded.make_ascii_lowercase();
+        folded[start..].make_ascii_lowercase();
     } else {
         let lower = text.chars().flat_map(char::to_lowercase);
         folded.extend(lower.map(|letter| if letter == 'ς' { 'σ' } else { letter }));
@@ -103,7 +120,7 @@ pub struct Needle(Box<Finder<'static>>);
 impl Needle {
     pub fn new(text: &str) -> Self {
         let mut folded = String::new();
-        fold_case(text, &mut folded);
+        push_folded(text, &mut folded);
         Self(Box::new(Finder::new(&folded).into_owned()))
     }
 
@@ -114,7 +131,8 @@ impl Needle {
     pub fn is_in(&self, text: &str) -> bool {
         thread_local!(static FOLDED: RefCell<String> = const { RefCell::new(String::new()) });
         FOLDED.with_borrow_mut(|folded| {
-            fold_case(text, folded);
+            folded.clear();
+            push_folded(text, folded);
             self.0.find(folded.as_bytes()).is_some()
         })
     }
@@ -127,7 +145,7 @@ mod tests {
     #[test]
     fn folding_is_pinned() {
         let mut folded = String::new();
-        fold_case("AÉЖ ΟΔΟΣ οδος \u{212a}ß%", &mut folded);
+        push_folded("AÉЖ ΟΔΟΣ οδος \u{212a}ß%", &mut folded);
         assert_eq!(folded, "aéж οδοσ οδοσ kß%");
     }
 }

@@ -87,7 +87,7 @@ pub struct Status {
     pub engine_version: String,
     pub durability: Durability,
     pub rows: PerSignal<u64>,
-    pub disk_bytes: u64,
+    pub disk_bytes: PerSignal<u64>,
     /// No background work is waiting.
     pub settled: bool,
 }

@@ -3,6 +3,7 @@
 //! The main database is in memory and holds nothing, because a failed write invalidates only an
 //! attached file, where it would take down a main one.
 
+mod parquet;
 mod read;
 mod write;
 
@@ -12,9 +13,10 @@ use std::sync::Arc;
 use duckdb::{Config, Connection};
 use parking_lot::Mutex;
 
+use self::parquet::ParquetFiles;
 use self::read::SealedReader;
 use self::write::AttachedWriter;
-use super::partitioned::database::{Database, Reader, Table, Writer};
+use super::partitioned::database::{Database, Loader, Reader, Table, Writer};
 use super::{Fault, Options};
 
 pub struct DuckDb {
@@ -26,7 +28,6 @@ pub struct DuckDb {
 struct Pool {
     root: Mutex<Connection>,
     idle: Mutex<Vec<Connection>>,
-    memory_limit: usize,
 }
 
 impl DuckDb {
@@ -34,6 +35,7 @@ impl DuckDb {
         let settings = [
             // Each call runs on its caller's thread. Queries and sealing bring their own.
             ("threads", "1"),
+            ("async_threads", "0"),
             ("memory_limit", &format!("{}B", options.database_bytes)),
             ("temp_directory", path_text(&scratch.join("spill"))?),
             ("autoinstall_known_extensions", "false"),
@@ -52,8 +54,7 @@ impl DuckDb {
         // Parsing a file's footer takes longer than reading a block. The cache is within the limit.
         root.execute_batch("SET GLOBAL parquet_metadata_cache = true")?;
         let version = root.version()?.trim_start_matches('v').to_owned();
-        let memory_limit = options.database_bytes;
-        let pool = Pool { root: Mutex::new(root), idle: Mutex::default(), memory_limit };
+        let pool = Pool { root: Mutex::new(root), idle: Mutex::default() };
         Ok(Self { pool: Arc::new(pool), version })
     }
 }
@@ -78,12 +79,15 @@ impl Database for DuckDb {
     }
 
     fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
-        let file = dir.join("head.duckdb");
-        Ok(Box::new(AttachedWriter::open(&self.pool, Some(&file), tables)?))
+        Ok(Box::new(AttachedWriter::open(&self.pool, &dir.join("head.duckdb"), tables)?))
     }
 
-    fn open_scratch(&self, _: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
-        Ok(Box::new(AttachedWriter::open(&self.pool, None, tables)?))
+    fn create_sealed(
+        &self,
+        dir: &Path,
+        tables: &'static [Table],
+    ) -> Result<Box<dyn Loader>, Fault> {
+        Ok(Box::new(ParquetFiles::create(dir, tables)?))
     }
 
     fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader> {
@@ -99,10 +103,6 @@ fn path_text(path: &Path) -> Result<&str, Fault> {
 
 fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
-}
-
-fn parquet_file(dir: &Path, table: &Table) -> Result<String, Fault> {
-    Ok(format!("{}/{}.parquet", path_text(dir)?, table.name))
 }
 
 impl From<duckdb::Error> for Fault {

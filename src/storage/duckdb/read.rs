@@ -6,10 +6,12 @@ use duckdb::arrow::array::{Array, AsArray};
 use duckdb::arrow::datatypes::{Float64Type, Int64Type, UInt32Type};
 
 use super::write::Attachment;
-use super::{Pool, parquet_file, quote};
+use super::{Pool, parquet, path_text, quote};
 use crate::model::TraceId;
 use crate::storage::Fault;
-use crate::storage::partitioned::database::{Dialect, Read, Reader, Rows, Values, in_list};
+use crate::storage::partitioned::database::{
+    Append, Dialect, Field, Read, Reader, Rows, Slice, Table, Values, in_list,
+};
 
 /// Planning takes tens of microseconds for each literal, and handing rows over takes little.
 const LIST_MAX: usize = 4;
@@ -18,7 +20,7 @@ impl Reader for Attachment {
     fn read(&self, read: &Read) -> Result<Rows, Fault> {
         let _shared = self.in_use.read();
         let from = format!("{}.{}", self.name, read.table.name);
-        self.pool.with(|connection| select(connection, &from, "rowid", read))
+        self.pool.with(|connection| select(connection, &from, "rowid", name_of, read))
     }
 }
 
@@ -30,10 +32,12 @@ pub struct SealedReader {
 impl Reader for SealedReader {
     fn read(&self, read: &Read) -> Result<Rows, Fault> {
         // The path is taken as a pattern, in which brackets make a character plain.
-        let file = parquet_file(&self.dir, read.table)?.replace('[', "[[]");
+        let file = path_text(&parquet::file_of(&self.dir, read.table))?.replace('[', "[[]");
         let file = quote(&file.replace('*', "[*]"));
         let from = format!("read_parquet({file}, hive_partitioning = false)");
-        self.pool.with(|connection| select(connection, &from, "file_row_number", read))
+        self.pool.with(|connection| {
+            select(connection, &from, "file_row_number", parquet::value_sql, read)
+        })
     }
 }
 
@@ -52,34 +56,82 @@ fn among_indexes(field: &str, indexes: &[u32]) -> Option<String> {
     Some(format!("{range} AND CASE WHEN {range} THEN {bit} = 1 END"))
 }
 
-fn select(connection: &Connection, from: &str, position: &str, read: &Read) -> Result<Rows, Fault> {
+fn name_of(field: &Field) -> String {
+    field.name.to_owned()
+}
+
+fn select(
+    connection: &Connection,
+    from: &str,
+    position: &str,
+    value: fn(&Field) -> String,
+    read: &Read,
+) -> Result<Rows, Fault> {
     let dialect = Dialect {
         from,
         position,
         first_position: 0,
+        value,
         needs_outer_range: true,
         among_indexes,
         among_trace_ids: |field, ids| {
             in_list(field, ids.iter().map(|id| format!("'{}'::UUID", hex::encode(id.0))), LIST_MAX)
         },
     };
-    let mut statement = connection.prepare(&read.sql(&dialect))?;
-    // The iterator panics on an error, so the statement is stepped directly.
-    drop(statement.stream_arrow([])?);
     let mut rows = read.no_rows();
-    while let Some(chunk) = statement.step()? {
-        extend(&mut rows, chunk.columns()).ok_or_else(|| {
-            Fault(format!("a column of `{}` has the wrong type", read.table.name))
-        })?;
-    }
+    each_chunk(connection, &read.sql(&dialect), |arrays| {
+        let positions =
+            arrays[0].as_primitive_opt::<Int64Type>().ok_or_else(|| unfit(read.table))?;
+        rows.positions.extend(positions.values().iter().map(|position| *position as u32));
+        extend(&mut rows.columns, &arrays[1..]).ok_or_else(|| unfit(read.table))
+    })?;
     Ok(rows)
 }
 
-fn extend(rows: &mut Rows, arrays: &[Arc<dyn Array>]) -> Option<()> {
-    let (positions, arrays) = arrays.split_first()?;
-    let positions = positions.as_primitive_opt::<Int64Type>()?.values();
-    rows.positions.extend(positions.iter().map(|position| *position as u32));
-    for (column, array) in rows.columns.iter_mut().zip(arrays) {
+/// Hands all of an attached table to `take`, in order and a little at a time.
+pub fn stream(
+    connection: &Connection,
+    database: &str,
+    table: &Table,
+    mut take: impl FnMut(&Append) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    each_chunk(connection, &format!("FROM {database}.{}", table.name), |arrays| {
+        let mut columns = Vec::from_iter(table.fields.iter().map(|f| Values::none_of(f.kind)));
+        extend(&mut columns, arrays).ok_or_else(|| unfit(table))?;
+        take(&Append { table, rows: arrays[0].len(), columns: columns.iter().map(slice).collect() })
+    })
+}
+
+fn each_chunk(
+    connection: &Connection,
+    sql: &str,
+    mut take: impl FnMut(&[Arc<dyn Array>]) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let mut statement = connection.prepare(sql)?;
+    // The iterator panics on an error, so the statement is stepped directly.
+    drop(statement.stream_arrow([])?);
+    while let Some(chunk) = statement.step()? {
+        take(chunk.columns())?;
+    }
+    Ok(())
+}
+
+fn unfit(table: &Table) -> Fault {
+    Fault(format!("a column of `{}` has the wrong type", table.name))
+}
+
+fn slice(values: &Values) -> Slice<'_> {
+    match values {
+        Values::Indexes(indexes) => Slice::Indexes(indexes),
+        Values::Integers(integers) => Slice::Integers(integers),
+        Values::Doubles(doubles) => Slice::Doubles(doubles),
+        Values::TraceIds(ids) => Slice::TraceIds(ids),
+        Values::Texts(texts) => Slice::Texts(texts),
+    }
+}
+
+fn extend(columns: &mut [Values], arrays: &[Arc<dyn Array>]) -> Option<()> {
+    for (column, array) in columns.iter_mut().zip(arrays) {
         match column {
             Values::Indexes(indexes) => {
                 indexes.extend_from_slice(array.as_primitive_opt::<UInt32Type>()?.values());
@@ -94,9 +146,14 @@ fn extend(rows: &mut Rows, arrays: &[Arc<dyn Array>]) -> Option<()> {
                 let bytes = array.as_fixed_size_binary_opt()?.iter();
                 ids.extend(bytes.map(|bytes| TraceId::from_bytes(bytes.unwrap_or_default())));
             }
-            Values::Texts(texts) => {
-                texts.extend(array.as_string_opt::<i32>()?.iter().map(Option::unwrap_or_default));
-            }
+            // A NULL has no length, and so reads as empty.
+            Values::Texts(texts) => match array.as_string_opt::<i32>() {
+                Some(sealed) => texts.append_arrow(sealed.value_data(), sealed.value_offsets())?,
+                None => {
+                    let open = array.as_binary_opt::<i32>()?;
+                    texts.append_arrow(open.value_data(), open.value_offsets())?;
+                }
+            },
         }
     }
     Some(())

@@ -5,18 +5,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use duckdb::Connection;
 use duckdb::arrow::array::{
-    ArrayRef, FixedSizeBinaryArray, Float64Array, Int64Array, LargeStringArray, RecordBatch,
+    ArrayRef, FixedSizeBinaryArray, Float64Array, Int64Array, LargeBinaryArray, RecordBatch,
     UInt32Array,
 };
-use duckdb::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
-use duckdb::arrow::datatypes::{Field, Schema};
+use duckdb::arrow::buffer::{Buffer, OffsetBuffer};
+use duckdb::arrow::datatypes::{Field as ArrowField, Schema};
 use duckdb::arrow::error::ArrowError;
 use parking_lot::RwLock;
 
-use super::{Pool, parquet_file, path_text, quote};
+use super::parquet::ParquetFiles;
+use super::{Pool, path_text, quote, read};
 use crate::storage::Fault;
 use crate::storage::partitioned::database::{
-    Append, CommitError, Kind, Reader, Slice, Table, Writer,
+    Append, CommitError, Field, Kind, Loader, Reader, Slice, Table, Writer,
 };
 
 /// An attached database, which is detached when its writer and its last reader are gone.
@@ -49,33 +50,35 @@ pub struct AttachedWriter {
     tables: &'static [Table],
 }
 
+/// No other program can open a head, so its types are the ones that append fastest, with no NULLs.
 fn type_of(kind: Kind) -> &'static str {
     match kind {
         Kind::Index => "UINTEGER",
-        Kind::Integer => "BIGINT",
+        Kind::Integer => "BIGINT DEFAULT 0",
         Kind::Double => "DOUBLE",
         // Sixteen bytes in line, where a BLOB would be a pointer and a length.
         Kind::TraceId => "UUID",
-        Kind::Text => "VARCHAR",
+        // DuckDB would check a VARCHAR's UTF-8 again at each copy.
+        Kind::Text => "BLOB DEFAULT ''",
+    }
+}
+
+/// Whether a column holds nothing but its default, and so need not be handed over.
+fn is_blank(column: &Slice) -> bool {
+    match column {
+        Slice::Integers(integers) => integers.iter().all(|integer| *integer == 0),
+        Slice::Texts(texts) => texts.parts().0.is_empty(),
+        Slice::Indexes(_) | Slice::Doubles(_) | Slice::TraceIds(_) => false,
     }
 }
 
 impl AttachedWriter {
-    /// Without `file`, the tables are in memory.
-    pub fn open(
-        pool: &Arc<Pool>,
-        file: Option<&Path>,
-        tables: &'static [Table],
-    ) -> Result<Self, Fault> {
+    pub fn open(pool: &Arc<Pool>, file: &Path, tables: &'static [Table]) -> Result<Self, Fault> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let name = format!("partition_{}", SERIAL.fetch_add(1, Ordering::Relaxed));
-        let attach_sql = match file {
-            // Pinned, so that a newer library does not write what this one cannot read.
-            Some(file) => {
-                format!("ATTACH {} AS {name} (STORAGE_VERSION 'v2.0.0')", quote(path_text(file)?))
-            }
-            None => format!("ATTACH ':memory:' AS {name}"),
-        };
+        // Pinned, so that a newer library does not write what this one cannot read.
+        let attach_sql =
+            format!("ATTACH {} AS {name} (STORAGE_VERSION 'v2.0.0')", quote(path_text(file)?));
         let schema: String = tables.iter().map(|table| table.create_sql(&name, type_of)).collect();
         let attachment =
             Attachment { pool: pool.clone(), name, attach_sql, in_use: RwLock::new(()) };
@@ -85,25 +88,20 @@ impl AttachedWriter {
         Ok(writer)
     }
 
-    fn append(&self, append: &Append) -> Result<(), Fault> {
-        let (table, database) = (append.table.name, &self.attachment.name);
-        let mut appender = self.connection.appender_to_catalog_and_db(table, database, "main")?;
-        appender.append_record_batch(record_batch(append).map_err(Fault::new)?)?;
+    fn append(&self, Append { table, columns, .. }: &Append) -> Result<(), Fault> {
+        let mut columns = Vec::from_iter(table.fields.iter().zip(columns));
+        // An append needs a column, so the first always goes.
+        columns.retain(|(field, column)| field.name == table.fields[0].name || !is_blank(column));
+        let names = Vec::from_iter(columns.iter().map(|(field, _)| field.name));
+        let mut appender = self.connection.appender_with_columns_to_catalog_and_db(
+            table.name,
+            &self.attachment.name,
+            "main",
+            &names,
+        )?;
+        appender.append_record_batch(record_batch(&columns).map_err(Fault::new)?)?;
         // Dropping it would flush too, but lose the error.
         Ok(appender.flush()?)
-    }
-
-    fn copy_to_parquet(&self, dir: &Path) -> Result<(), Fault> {
-        self.tables.iter().try_for_each(|table| {
-            let (database, file) = (&self.attachment.name, quote(&parquet_file(dir, table)?));
-            // A read costs 20 µs for each of the file's groups, even those that it passes over.
-            let Table { name: table, group_rows, .. } = table;
-            Ok(self.connection.execute_batch(&format!(
-                "COPY {database}.{table} TO {file} (
-                    FORMAT parquet, PARQUET_VERSION v2, COMPRESSION zstd, COMPRESSION_LEVEL 1,
-                    ROW_GROUP_SIZE {group_rows}, WRITE_BLOOM_FILTER false)"
-            ))?)
-        })
     }
 }
 
@@ -139,29 +137,22 @@ impl Writer for AttachedWriter {
     }
 
     fn seal(&mut self, dir: &Path) -> Result<(), Fault> {
-        match self.copy_to_parquet(dir) {
-            // A row group of huge rows must be held whole. Failing would stop the signal for good.
-            Err(Fault(cause)) if cause.contains("Out of Memory") => {
-                let limit = self.attachment.pool.memory_limit;
-                let set = |bytes| {
-                    self.connection.execute_batch(&format!("SET memory_limit = '{bytes}B'"))
-                };
-                set(8 * limit)?;
-                let copied = self.copy_to_parquet(dir);
-                set(limit)?;
-                copied
-            }
-            outcome => outcome,
+        let mut files = Box::new(ParquetFiles::create(dir, self.tables)?);
+        for table in self.tables {
+            read::stream(&self.connection, &self.attachment.name, table, |rows| {
+                files.append(rows)
+            })?;
         }
+        files.finish()
     }
 }
 
-fn record_batch(append: &Append) -> Result<RecordBatch, ArrowError> {
-    let arrays = append.columns.iter().map(array).collect::<Result<Vec<_>, _>>()?;
-    let fields = append.table.fields.iter().zip(&arrays).map(|(field, array)| {
+fn record_batch(columns: &[(&Field, &Slice)]) -> Result<RecordBatch, ArrowError> {
+    let arrays = columns.iter().map(|(_, column)| array(column)).collect::<Result<Vec<_>, _>>()?;
+    let fields = columns.iter().zip(&arrays).map(|((field, _), array)| {
         let uuid = (field.kind == Kind::TraceId).then_some(("ARROW:extension:name", "arrow.uuid"));
         let metadata = uuid.map(|(key, value)| (key.to_owned(), value.to_owned()));
-        Field::new(field.name, array.data_type().clone(), true)
+        ArrowField::new(field.name, array.data_type().clone(), false)
             .with_metadata(HashMap::from_iter(metadata))
     });
     RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), arrays)
@@ -174,15 +165,13 @@ fn array(column: &Slice) -> Result<ArrayRef, ArrowError> {
         Slice::Doubles(doubles) => Arc::new(Float64Array::from(doubles.to_vec())),
         Slice::TraceIds(ids) => {
             let bytes = Vec::from_iter(ids.iter().map(|id| id.0)).into_flattened();
-            let present = NullBuffer::from_iter(ids.iter().map(|id| !id.is_none()));
-            Arc::new(FixedSizeBinaryArray::try_new(16, Buffer::from_vec(bytes), Some(present))?)
+            Arc::new(FixedSizeBinaryArray::try_new(16, Buffer::from_vec(bytes), None)?)
         }
         Slice::Texts(texts) => {
             let (joined, ends) = texts.parts();
             let offsets = Vec::from_iter([0].into_iter().chain(ends.iter().map(|end| *end as i64)));
-            let present = NullBuffer::from_iter(offsets.windows(2).map(|pair| pair[0] < pair[1]));
             let offsets = OffsetBuffer::new(offsets.into());
-            Arc::new(LargeStringArray::try_new(offsets, joined.as_bytes().into(), Some(present))?)
+            Arc::new(LargeBinaryArray::try_new(offsets, joined.as_bytes().into(), None)?)
         }
     })
 }

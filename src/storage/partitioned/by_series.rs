@@ -6,95 +6,139 @@ use std::sync::Arc;
 use crate::model::{Batch, Stream};
 use crate::storage::Fault;
 
+/// Few enough to stay in the processor's cache from sorting to writing.
+const CHUNK_ROWS: usize = 16_384;
+const END: u32 = u32::MAX;
+
 pub fn compare(a: &Arc<Stream>, b: &Arc<Stream>) -> Ordering {
     let [a, b] = [a, b].map(|stream| (&stream.facets.name, &stream.facets.service, stream.series));
     a.cmp(&b)
 }
 
-/// Joins partitions' points, and gives them in chunks of whole series.
+/// Numbers the series of `streams`, which are sorted by [`compare`].
+pub fn ranks(streams: &[Arc<Stream>]) -> Vec<u32> {
+    let series = streams.chunk_by(|a, b| compare(a, b).is_eq());
+    (0..).zip(series).flat_map(|(rank, same)| std::iter::repeat_n(rank, same.len())).collect()
+}
+
+/// `points`, which are in order of arrival, in sorted chunks of whole series. `ranks` is by stream.
+pub fn sort<'a>(points: &'a Batch, ranks: &[u32]) -> impl Iterator<Item = Batch> + use<'a> {
+    let (mut rows, ends) = rows_by_series(points, ranks);
+    let (mut ends, mut done, mut keys) = (ends.into_iter(), 0, Vec::new());
+    std::iter::from_fn(move || {
+        let start = done;
+        while done - start < CHUNK_ROWS
+            && let Some(end) = ends.next()
+        {
+            sort_by_time(&mut rows[std::mem::replace(&mut done, end)..end], points, &mut keys);
+        }
+        (done > start).then(|| points.take(&rows[start..done]))
+    })
+}
+
+/// `rows` ascend, and stay so within a time. `keys` is a buffer to reuse.
+fn sort_by_time(rows: &mut [u32], points: &Batch, keys: &mut Vec<u64>) {
+    let time = |row: &u32| points.time[*row as usize] as u64;
+    if rows.is_sorted_by_key(time) {
+        return;
+    }
+    let (first, last) = rows.iter().map(time).fold((u64::MAX, 0), |(a, b), t| (a.min(t), b.max(t)));
+    let row_bits = points.len().ilog2() + 1;
+    if (last - first).leading_zeros() < row_bits {
+        return rows.sort_by_key(time);
+    }
+    // Several times faster, where one word holds both.
+    keys.extend(rows.iter().map(|row| (time(row) - first) << row_bits | u64::from(*row)));
+    keys.sort_unstable();
+    rows.iter_mut()
+        .zip(keys.drain(..))
+        .for_each(|(row, key)| *row = (key % (1 << row_bits)) as u32);
+}
+
+/// A counting sort. Also gives where each series ends.
+fn rows_by_series(points: &Batch, ranks: &[u32]) -> (Vec<u32>, Vec<usize>) {
+    let ranks = points.stream.iter().map(|id| ranks[*id as usize] as usize);
+    let (first, last) = ranks.clone().fold((usize::MAX, 0), |(a, b), r| (a.min(r), b.max(r)));
+    let mut next = vec![0; (last + 1).saturating_sub(first)];
+    ranks.clone().for_each(|rank| next[rank - first] += 1);
+    next.iter_mut().fold(0, |start, slot| start + std::mem::replace(slot, start));
+    let mut rows = vec![0; points.len()];
+    for (row, rank) in (0..).zip(ranks) {
+        rows[next[rank - first]] = row;
+        next[rank - first] += 1;
+    }
+    (rows, next)
+}
+
+/// Joins partitions' sorted points, and gives them in chunks of whole series.
 ///
-/// Sorted inputs are read side by side, a piece at a time, so the result can be far larger than memory.
-pub struct BySeries<Pieces> {
-    streams: Arc<Vec<Arc<Stream>>>,
-    /// Numbers the series in order, by stream.
+/// They are read side by side, a piece at a time, so the result can be far larger than memory.
+pub struct Merged<Pieces> {
+    /// By stream.
     ranks: Vec<u32>,
     inputs: Vec<Input<Pieces>>,
-    sorted: bool,
+    ready: std::vec::IntoIter<Batch>,
 }
 
 struct Input<Pieces> {
     pieces: Pieces,
     held: Batch,
+    /// How many of those rows have been given.
+    given: usize,
     /// No piece to come has a series before this one.
     reached: u32,
 }
 
-const END: u32 = u32::MAX;
-
-impl<Pieces: Iterator<Item = Result<Batch, Fault>>> BySeries<Pieces> {
-    /// `inputs` are in order of arrival. All refer to `streams`, which are sorted by [`compare`].
-    pub fn new(streams: Arc<Vec<Arc<Stream>>>, inputs: Vec<Pieces>, sorted: bool) -> Self {
-        let series = streams.chunk_by(|a, b| compare(a, b).is_eq());
-        let ranks = (0..).zip(series).flat_map(|(rank, same)| vec![rank; same.len()]).collect();
-        let input = |pieces| Input { pieces, held: Batch::default(), reached: 0 };
-        Self { streams, ranks, inputs: inputs.into_iter().map(input).collect(), sorted }
+impl<Pieces: Iterator<Item = Result<Batch, Fault>>> Merged<Pieces> {
+    /// `inputs` are in order of arrival, and number their streams alike.
+    pub fn new(inputs: impl Iterator<Item = Pieces>, ranks: Vec<u32>) -> Self {
+        let input = |pieces| Input { pieces, held: Batch::default(), given: 0, reached: 0 };
+        Self { ranks, inputs: inputs.map(input).collect(), ready: Default::default() }
     }
 
-    /// Reads on in the input that is furthest behind. Gives the first series that may have more.
-    fn advance(&mut self) -> Result<u32, Fault> {
-        if let Some(input) = self.inputs.iter_mut().min_by_key(|input| input.reached) {
-            match input.pieces.next().transpose()? {
-                Some(piece) => {
-                    let last = piece.stream.last().filter(|_| self.sorted);
-                    input.reached = last.map_or(input.reached, |id| self.ranks[*id as usize]);
-                    input.held.append(&piece, |stream| stream);
-                }
-                None => input.reached = END,
-            }
+    /// Reads on in the input that is furthest behind. Gives `false` once all have ended.
+    fn advance(&mut self) -> Result<bool, Fault> {
+        let unended = self.inputs.iter_mut().filter(|input| input.reached != END);
+        let Some(input) = unended.min_by_key(|input| input.reached) else { return Ok(false) };
+        let Some(piece) = input.pieces.next().transpose()? else {
+            input.reached = END;
+            return Ok(true);
+        };
+        input.reached = piece.stream.last().map_or(input.reached, |id| self.ranks[*id as usize]);
+        if input.given > 0 {
+            let old = std::mem::take(&mut input.held);
+            input.held.append_rows(&old, std::mem::take(&mut input.given)..old.len(), |id| id);
         }
+        input.held.append(&piece, |id| id);
+        Ok(true)
+    }
+
+    /// The series to which no input can add.
+    fn take_whole_series(&mut self) -> Batch {
         let reached = self.inputs.iter().map(|input| input.reached).min().unwrap_or(END);
-        Ok(reached)
-    }
-
-    fn take_before(&mut self, rank: u32) -> Batch {
-        let parts = self.inputs.iter_mut().filter_map(|Input { held, .. }| {
-            let whole = held.stream.partition_point(|id| self.ranks[*id as usize] < rank);
-            let rest = (whole > 0).then(|| held.split_off(whole))?;
-            Some(std::mem::replace(held, rest))
-        });
-        let joined = parts.reduce(|mut joined, part| {
-            joined.append(&part, |stream| stream);
-            joined
-        });
-        Batch { streams: self.streams.clone(), ..joined.unwrap_or_default() }
-    }
-
-    fn sort(&self, points: &Batch) -> Batch {
-        let ranks = points.stream.iter().map(|id| self.ranks[*id as usize] as usize);
-        let (first, last) = (ranks.clone().min().unwrap_or(0), ranks.clone().max().unwrap_or(0));
-        let mut series = vec![Vec::new(); last - first + 1];
-        (0_u32..).zip(ranks).for_each(|(row, rank)| series[rank - first].push(row));
-        series.iter_mut().for_each(|rows| rows.sort_by_key(|row| points.time[*row as usize]));
-        points.take(&series.concat())
+        let mut points = Batch::default();
+        for Input { held, given, .. } in &mut self.inputs {
+            let is_whole = |id: &u32| self.ranks[*id as usize] < reached;
+            let end = *given + held.stream[*given..].partition_point(is_whole);
+            points.append_rows(held, std::mem::replace(given, end)..end, |id| id);
+        }
+        points
     }
 }
 
-impl<Pieces: Iterator<Item = Result<Batch, Fault>>> Iterator for BySeries<Pieces> {
+impl<Pieces: Iterator<Item = Result<Batch, Fault>>> Iterator for Merged<Pieces> {
     type Item = Result<Batch, Fault>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            let reached = match self.advance() {
-                Ok(reached) => reached,
+        while self.ready.len() == 0 {
+            match self.advance() {
+                Ok(true) => {}
+                Ok(false) => return None,
                 Err(fault) => return Some(Err(fault)),
-            };
-            let points = self.take_before(reached);
-            if !points.is_empty() {
-                return Some(Ok(self.sort(&points)));
-            } else if reached == END {
-                return None;
             }
+            self.ready = Vec::from_iter(sort(&self.take_whole_series(), &self.ranks)).into_iter();
         }
+        self.ready.next().map(Ok)
     }
 }
 
@@ -103,46 +147,57 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
-    use crate::model::{Attributes, Descriptor, Signal, Source};
+
+    /// A stream, a time and an arrival. Each series has two streams.
+    type Point = (u32, i64, i64);
+
+    fn points(random: &mut SmallRng, arrivals: std::ops::Range<i64>) -> Vec<Point> {
+        arrivals.map(|at| (random.random_range(0..16), random.random_range(0..5), at)).collect()
+    }
+
+    fn in_order(mut points: Vec<Point>) -> Vec<Point> {
+        points.sort_by_key(|(stream, time, arrival)| (stream / 2, *time, *arrival));
+        points
+    }
+
+    fn batch(points: &[Point]) -> Batch {
+        let (stream, time, start_time) = points.iter().copied().collect();
+        Batch { stream, time, start_time, ..Batch::default() }
+    }
+
+    fn ranks() -> Vec<u32> {
+        (0..16).map(|stream| stream / 2).collect()
+    }
+
+    fn assert_whole_series_in_order(chunks: &[Batch], points: Vec<Point>) {
+        let arrivals = chunks.iter().flat_map(|chunk| chunk.start_time.iter().copied());
+        assert!(arrivals.eq(in_order(points).into_iter().map(|(.., arrival)| arrival)));
+        assert!(chunks.is_sorted_by(|a, b| a.stream[a.len() - 1] / 2 < b.stream[0] / 2));
+    }
 
     #[test]
-    fn pieces_of_any_size_come_out_as_whole_series_in_order() {
-        let source = Arc::new(Source::new(Attributes::default(), Default::default()));
-        // Each series has two streams.
-        let stream = |id: u32| {
-            let descriptor =
-                Descriptor { name: (id / 2).to_string(), flags: id, ..Descriptor::default() };
-            Arc::new(Stream::new(
-                Signal::Metrics,
-                source.clone(),
-                descriptor,
-                Attributes::default(),
-            ))
-        };
-        let streams = Arc::new(Vec::from_iter((0..16).map(stream)));
-        let mut random = SmallRng::seed_from_u64(1);
-        for round in 0..100 {
-            let (sorted, mut all) = (round % 4 > 0, Vec::new());
-            let input = |input: i64| {
-                let row = |row: i64| {
-                    (random.random_range(0..16), random.random_range(0..5), 99 * input + row)
-                };
-                let mut rows: Vec<(u32, i64, i64)> = (0..round % 60).map(row).collect();
-                all.extend(rows.clone());
-                rows.sort_by_key(|(stream, time, _)| sorted.then_some((stream / 2, *time)));
-                let piece = |rows: &[_]| {
-                    let (stream, time, start_time) = rows.iter().copied().collect();
-                    Ok(Batch { stream, time, start_time, ..Batch::default() })
-                };
-                Vec::from_iter(rows.chunks(random.random_range(1..9)).map(piece)).into_iter()
-            };
-            let inputs = (0..3).map(input).collect();
-            let chunks = Vec::from_iter(BySeries::new(streams.clone(), inputs, sorted).flatten());
+    fn a_head_comes_out_in_chunks_of_whole_series() {
+        let points = points(&mut SmallRng::seed_from_u64(1), 0..3 * CHUNK_ROWS as i64);
+        let chunks = Vec::from_iter(sort(&batch(&points), &ranks()));
+        assert_eq!(chunks.len(), 3);
+        assert_whole_series_in_order(&chunks, points);
+    }
 
-            all.sort_by_key(|(stream, time, _)| (stream / 2, *time));
-            let arrivals = chunks.iter().flat_map(|chunk| chunk.start_time.iter().copied());
-            assert!(arrivals.eq(all.iter().map(|(.., arrival)| *arrival)), "round {round}");
-            assert!(chunks.is_sorted_by(|a, b| a.stream[a.len() - 1] / 2 < b.stream[0] / 2));
+    #[test]
+    fn times_that_lie_centuries_apart_are_sorted_too() {
+        let mut points = points(&mut SmallRng::seed_from_u64(1), 0..1000);
+        points.iter_mut().for_each(|(_, time, _)| *time *= i64::MAX / 5);
+        assert_whole_series_in_order(&Vec::from_iter(sort(&batch(&points), &ranks())), points);
+    }
+
+    #[test]
+    fn pieces_of_any_size_are_merged_into_whole_series() {
+        let mut random = SmallRng::seed_from_u64(1);
+        for rows in 0..100 {
+            let inputs = [0, 100, 200].map(|at| in_order(points(&mut random, at..at + rows)));
+            let pieces = |input| <[_]>::chunks(input, random.random_range(1..9)).map(batch).map(Ok);
+            let merged = Merged::new(inputs.iter().map(Vec::as_slice).map(pieces), ranks());
+            assert_whole_series_in_order(&Vec::from_iter(merged.flatten()), inputs.concat());
         }
     }
 }

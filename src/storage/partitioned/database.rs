@@ -14,8 +14,9 @@ pub trait Database: Send + Sync {
     /// Opens the tables in `dir` for durable commits, creating them if they are not there.
     fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault>;
 
-    /// Creates tables that are only filled and sealed, and so need not survive a crash.
-    fn open_scratch(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault>;
+    /// Starts tables in `dir` for [`Self::open_sealed`]. They need not survive a crash.
+    fn create_sealed(&self, dir: &Path, tables: &'static [Table])
+    -> Result<Box<dyn Loader>, Fault>;
 
     /// Must be cheap, and hold nothing open: there may be thousands.
     fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader>;
@@ -38,6 +39,13 @@ pub trait Writer: Send {
 
     /// Puts the tables in `dir`, as [`Database::open_sealed`] reads them. The caller syncs.
     fn seal(&mut self, dir: &Path) -> Result<(), Fault>;
+}
+
+pub trait Loader {
+    fn append(&mut self, append: &Append) -> Result<(), Fault>;
+
+    /// The caller syncs.
+    fn finish(self: Box<Self>) -> Result<(), Fault>;
 }
 
 pub trait Reader: Send + Sync {
@@ -71,9 +79,9 @@ pub enum Kind {
     Index,
     Integer,
     Double,
-    /// Stored as NULL where there is none.
+    /// Sealed as NULL where there is none.
     TraceId,
-    /// Stored as NULL where it is empty, which `json` functions pass over.
+    /// Sealed as NULL where it is empty, which `json` functions pass over.
     Text,
 }
 
@@ -87,7 +95,7 @@ pub enum Slice<'a> {
     Texts(&'a Texts),
 }
 
-/// A column that was read.
+/// A column that was read, or waits to be written.
 #[derive(Debug)]
 pub enum Values {
     Indexes(Vec<u32>),
@@ -133,6 +141,8 @@ pub struct Dialect<'a> {
     /// A column that counts the rows from `first_position`.
     pub position: &'a str,
     pub first_position: u32,
+    /// Spells a field's value.
+    pub value: fn(&Field) -> String,
     /// Whether its planner needs the range around several, to pass over the rest of the table.
     pub needs_outer_range: bool,
     /// Spells a condition on a field, unless the database would spend more on it than it saves.
@@ -179,25 +189,25 @@ impl Read<'_> {
             Condition::AmongIndexes(field, indexes) => (dialect.among_indexes)(field.name, indexes),
             Condition::AmongTraceIds(field, ids) => (dialect.among_trace_ids)(field.name, ids),
         }));
-        let fields: String = self.fields.iter().flat_map(|field| [", ", field.name]).collect();
-        format!("SELECT {position}{fields} FROM {from} WHERE {}", conditions.join(" AND "))
+        let fields = Vec::from_iter(self.fields.iter().map(dialect.value)).join(", ");
+        format!("SELECT {position}, {fields} FROM {from} WHERE {}", conditions.join(" AND "))
     }
 
     /// Empty columns for the answer.
     pub fn no_rows(&self) -> Rows {
-        let empty = |field: &Field| match field.kind {
-            Kind::Index => Values::Indexes(Vec::new()),
-            Kind::Integer => Values::Integers(Vec::new()),
-            Kind::Double => Values::Doubles(Vec::new()),
-            Kind::TraceId => Values::TraceIds(Vec::new()),
-            Kind::Text => Values::Texts(Texts::default()),
-        };
-        Rows { positions: Vec::new(), columns: self.fields.iter().map(empty).collect() }
+        let columns = self.fields.iter().map(|field| Values::none_of(field.kind)).collect();
+        Rows { positions: Vec::new(), columns }
     }
 }
 
-impl From<CommitError> for Fault {
-    fn from((CommitError::RolledBack(fault) | CommitError::InDoubt(fault)): CommitError) -> Self {
-        fault
+impl Values {
+    pub fn none_of(kind: Kind) -> Self {
+        match kind {
+            Kind::Index => Self::Indexes(Vec::new()),
+            Kind::Integer => Self::Integers(Vec::new()),
+            Kind::Double => Self::Doubles(Vec::new()),
+            Kind::TraceId => Self::TraceIds(Vec::new()),
+            Kind::Text => Self::Texts(Texts::default()),
+        }
     }
 }

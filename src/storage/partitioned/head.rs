@@ -23,6 +23,8 @@ pub struct Head {
     /// As of the last commit.
     pub partition: Partition,
     pub digester: Digester,
+    /// Every row, if they are points. Sealing sorts those, and reading them back would cost as much again.
+    pub points: Option<Batch>,
     dictionary: Dictionary,
     /// A commit failed, so the files may hold more, and `dictionary` other, than `partition`.
     stale: bool,
@@ -73,6 +75,7 @@ impl Head {
             writer,
             partition,
             digester: Digester::new(signal, context.block_rows),
+            points: None,
             dictionary: Dictionary::default(),
             stale: false,
             may_create_log: true,
@@ -97,15 +100,17 @@ impl Head {
         let (zones, segments) = Default::default();
         let state = State::Open { streams: dictionary.streams.clone(), zones, segments };
         let mut digester = Digester::new(*signal, manifest.block_rows);
+        let mut points = (*signal == Signal::Metrics).then(Batch::default);
         let mut loaded = Partition { manifest: empty, state, ..self.partition.clone() };
         let mut stored = loaded.clone();
         stored.manifest.rows = rows;
         for piece in stored.pieces(&dictionary.streams) {
-            absorb(&mut loaded, &mut digester, &piece?);
+            absorb(&mut loaded, &mut digester, &mut points, piece?);
         }
         loaded.manifest.bytes += dictionary.bytes;
         loaded.manifest.stream_bytes = dictionary.bytes;
-        (self.partition, self.digester, self.dictionary) = (loaded, digester, dictionary);
+        (self.partition, self.digester, self.points) = (loaded, digester, points);
+        self.dictionary = dictionary;
         self.stale = false;
         Ok(())
     }
@@ -160,7 +165,7 @@ impl Head {
         manifest.bytes += self.dictionary.bytes - manifest.stream_bytes;
         manifest.stream_bytes = self.dictionary.bytes;
         rows.id.extend(first_row..first_row + rows.len() as RowId);
-        absorb(&mut self.partition, &mut self.digester, &rows);
+        absorb(&mut self.partition, &mut self.digester, &mut self.points, rows);
         Ok(())
     }
 
@@ -174,14 +179,21 @@ impl Head {
 }
 
 /// Makes committed rows part of an open partition.
-fn absorb(partition: &mut Partition, digester: &mut Digester, rows: &Batch) {
+fn absorb(
+    partition: &mut Partition,
+    digester: &mut Digester,
+    points: &mut Option<Batch>,
+    mut rows: Batch,
+) {
     let Partition { manifest, state, .. } = partition;
     if let State::Open { streams, zones, segments } = state {
-        digester.add(rows);
+        digester.add(&rows);
         (*streams, *segments) = (rows.streams.clone(), digester.segments.clone());
-        zones::extend(Arc::make_mut(zones), manifest.block_rows, manifest.rows, rows);
+        zones::extend(Arc::make_mut(zones), manifest.block_rows, manifest.rows, &rows);
     }
+    rows.id.clear();
     manifest.times.add_times(&rows.time);
     manifest.rows += rows.len() as u32;
-    manifest.bytes += rows.bytes() - size_of_val(&rows.id[..]);
+    manifest.bytes += rows.bytes();
+    points.iter_mut().for_each(|points| points.append(&rows, |stream| stream));
 }

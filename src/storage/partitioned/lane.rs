@@ -10,7 +10,7 @@ use super::catalog::{self, Snapshot};
 use super::head::Head;
 use super::partition::Partition;
 use super::{Context, merge, seal};
-use crate::model::time::{self, HOUR};
+use crate::model::time::{self, HOUR, SECOND};
 use crate::model::{Batch, Nanos, RowId, Signal};
 use crate::storage::{Fault, WriteError};
 
@@ -21,6 +21,8 @@ const FULL_HEADS_MAX: usize = 2;
 const MERGE_RETRY: Duration = Duration::from_secs(3600);
 /// A quiet signal's head is sealed at this age, so that it too ends up compressed.
 const HEAD_AGE_MAX: Nanos = HOUR;
+/// A head that holds much memory is sealed once no write has come for this long.
+const HEAD_QUIET_MAX: Nanos = 15 * SECOND;
 
 pub struct Lane {
     signal: Signal,
@@ -110,11 +112,17 @@ impl Lane {
         self.retire(&mut self.head.lock())
     }
 
-    pub fn retire_head_if_old(&self) -> Result<(), Fault> {
+    pub fn retire_head_if_due(&self, context: &Context, now: Nanos) -> Result<(), Fault> {
         // A writer that holds the lock may be waiting for this very thread.
         let Some(mut slot) = self.head.try_lock() else { return Ok(()) };
-        let old = |head: &Head| time::now() - head.partition.manifest.first_arrival > HEAD_AGE_MAX;
-        if slot.as_ref().is_some_and(old) { self.retire(&mut slot) } else { Ok(()) }
+        let due = slot.as_ref().map(|head| &head.partition.manifest).is_some_and(|manifest| {
+            // Not by its streams, or each report of many series would become a partition.
+            let large =
+                manifest.bytes - manifest.stream_bytes > context.options.partition_bytes / 8;
+            now - manifest.first_arrival > HEAD_AGE_MAX
+                || large && now - manifest.last_arrival > HEAD_QUIET_MAX
+        });
+        if due { self.retire(&mut slot) } else { Ok(()) }
     }
 
     pub fn has_full_heads(&self) -> bool {
@@ -142,7 +150,7 @@ impl Lane {
         let put_off = |_: &Fault| {
             *self.failed_merge.lock() = Some((Instant::now(), last.manifest.row_ids().end));
         };
-        self.publish(seal::rewrite(context, &parts).inspect_err(put_off)?);
+        self.publish(seal::merge(context, &parts).inspect_err(put_off)?);
         parts.iter().for_each(|part| part.dir.retire());
         Ok(())
     }

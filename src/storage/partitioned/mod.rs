@@ -159,13 +159,13 @@ impl StorageEngine for Partitioned {
         let settled = !lanes.iter().any(|lane| lane.has_work(context));
         let snapshots = PerSignal::from_fn(|signal| lanes[signal].snapshot());
         let rows = |signal| snapshots[signal].iter().map(|p| u64::from(p.manifest.rows)).sum();
-        let partitions = snapshots.iter().flat_map(|snapshot| snapshot.iter());
+        let disk_bytes = |signal| snapshots[signal].iter().map(|p| p.disk_bytes()).sum();
         Status {
             engine: context.kind.name(),
             engine_version: context.database.version(),
             durability: context.options.durability,
             rows: PerSignal::from_fn(rows),
-            disk_bytes: partitions.map(|partition| partition.disk_bytes()).sum(),
+            disk_bytes: PerSignal::from_fn(disk_bytes),
             settled,
         }
     }

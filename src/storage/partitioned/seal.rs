@@ -1,22 +1,27 @@
 //! Writes partitions that never change: from a head, or from neighbours.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use super::by_series::{self, BySeries};
+use super::by_series::{self, Merged};
 use super::derived::{self, SidecarWriter};
 use super::dictionary::Dictionary;
 use super::head::Head;
-use super::partition::{Manifest, Partition, State};
+use super::partition::{Manifest, Partition};
 use super::tables::{self, Entries};
 use super::{Context, catalog, files, zones};
-use crate::model::{Batch, Signal, TimeRange};
+use crate::model::{Batch, Signal, Stream, TimeRange};
 use crate::storage::Fault;
 
 pub fn seal(context: &Context, head: &mut Head) -> Result<Partition, Fault> {
     head.refresh()?;
-    let Head { writer, partition, digester, .. } = head;
-    if partition.signal == Signal::Metrics {
-        return rewrite(context, std::slice::from_ref(partition));
+    let Head { writer, partition, digester, points, .. } = head;
+    if let Some(points) = points {
+        let (rewrite, ids) = Rewrite::of(context, std::slice::from_ref(partition))?;
+        let ranks = by_series::ranks(&rewrite.streams);
+        let ranks = Vec::from_iter(ids[0].iter().map(|id| ranks[*id as usize]));
+        let chunks = by_series::sort(points, &ranks).map(|chunk| Ok(renumber(chunk, &ids[0])));
+        return rewrite.write(context, chunks);
     }
     publish(context, partition.signal, &partition.manifest, |dir| {
         writer.seal(dir)?;
@@ -26,56 +31,83 @@ pub fn seal(context: &Context, head: &mut Head) -> Result<Partition, Fault> {
     })
 }
 
-/// Writes the rows of `parts`, which adjoin, as one partition.
+/// Writes the rows of `parts`, which are sealed and adjoin, as one partition.
+pub fn merge(context: &Context, parts: &[Partition]) -> Result<Partition, Fault> {
+    let (rewrite, ids) = Rewrite::of(context, parts)?;
+    let streams = parts.iter().map(Partition::streams).collect::<Result<Vec<_>, _>>()?;
+    let inputs =
+        parts.iter().zip(&streams).zip(&ids).map(|((part, streams), ids)| {
+            part.pieces(streams).map(|piece| Ok(renumber(piece?, ids)))
+        });
+    if rewrite.signal == Signal::Metrics {
+        let chunks = Merged::new(inputs, by_series::ranks(&rewrite.streams));
+        rewrite.write(context, chunks)
+    } else {
+        rewrite.write(context, inputs.flatten())
+    }
+}
+
+fn renumber(mut rows: Batch, ids: &[u32]) -> Batch {
+    rows.id.clear();
+    rows.stream.iter_mut().for_each(|id| *id = ids[*id as usize]);
+    rows
+}
+
+/// A partition that is written anew, but for its rows.
 ///
 /// Points compress, and are read, by series. They keep their order within a series and a time, but
 /// not their ids: storing those would add to each point's size, and nothing reads them.
-pub fn rewrite(context: &Context, parts: &[Partition]) -> Result<Partition, Fault> {
-    let signal = parts[0].signal;
-    let of_parts = parts.iter().map(Partition::streams).collect::<Result<Vec<_>, _>>()?;
-    let mut streams = Vec::from_iter(of_parts.iter().flat_map(|streams| streams.iter().cloned()));
-    if signal == Signal::Metrics {
-        streams.sort_by(by_series::compare);
-    }
-    let mut entries = Entries::default();
-    let mut dictionary = Dictionary::of(&streams, &mut entries);
-    for part in parts {
-        tables::read_commits(&*part.reader)?.into_iter().for_each(|one| entries.push_commit(one));
-    }
-    let (streams, manifest) =
-        (dictionary.streams.clone(), joined(context, parts, dictionary.bytes));
+struct Rewrite {
+    signal: Signal,
+    manifest: Manifest,
+    streams: Arc<Vec<Arc<Stream>>>,
+    entries: Entries,
+}
 
-    let inputs = parts.iter().zip(&of_parts).map(|(part, own)| {
-        let ids = Vec::from_iter(own.iter().map(|stream| dictionary.id_of(stream, &mut entries)));
-        let streams = streams.clone();
-        part.pieces(own).map(move |piece| {
-            let mut piece = Batch { streams: streams.clone(), id: Vec::new(), ..piece? };
-            piece.stream.iter_mut().for_each(|id| *id = ids[*id as usize]);
-            Ok(piece)
+impl Rewrite {
+    /// Also gives, for each of `parts`, its streams' new ids.
+    fn of(context: &Context, parts: &[Partition]) -> Result<(Self, Vec<Vec<u32>>), Fault> {
+        let signal = parts[0].signal;
+        let of_parts = parts.iter().map(Partition::streams).collect::<Result<Vec<_>, _>>()?;
+        let mut streams = Vec::from_iter(of_parts.iter().flat_map(|own| own.iter().cloned()));
+        if signal == Signal::Metrics {
+            streams.sort_by(by_series::compare);
+        }
+        let mut entries = Entries::default();
+        let mut dictionary = Dictionary::of(&streams, &mut entries);
+        let mut ids = Vec::new();
+        for (part, own) in parts.iter().zip(of_parts) {
+            ids.push(own.iter().map(|stream| dictionary.id_of(stream, &mut entries)).collect());
+            let commits = tables::read_commits(&*part.reader)?;
+            commits.into_iter().for_each(|commit| entries.push_commit(commit));
+        }
+        let manifest = joined(context, parts, dictionary.bytes);
+        Ok((Self { signal, manifest, streams: dictionary.streams, entries }, ids))
+    }
+
+    fn write(
+        self,
+        context: &Context,
+        chunks: impl Iterator<Item = Result<Batch, Fault>>,
+    ) -> Result<Partition, Fault> {
+        let Self { signal, manifest, streams, mut entries } = self;
+        publish(context, signal, &manifest, |dir| {
+            let mut loader = context.database.create_sealed(dir, tables::all(signal))?;
+            let (mut zones, mut position) = (Vec::new(), 0);
+            let stored = chunks.map(|rows| {
+                let mut rows = Batch { streams: streams.clone(), ..rows? };
+                rows.id.extend(manifest.row_ids().skip(position as usize).take(rows.len()));
+                let entries = std::mem::take(&mut entries);
+                entries.with_rows(signal, &rows).iter().try_for_each(|one| loader.append(one))?;
+                zones::extend(&mut zones, manifest.block_rows, position, &rows);
+                position += rows.len() as u32;
+                Ok(rows)
+            });
+            let mut sidecar = derived::of_rows(signal, &manifest, &streams, stored)?;
+            sidecar.add(zones::SECTION.to_owned(), &zones);
+            loader.finish().map(|()| sidecar)
         })
-    });
-    let inputs: Vec<_> = inputs.collect();
-    let chunks: Box<dyn Iterator<Item = Result<Batch, Fault>>> = match parts[0].state {
-        _ if signal != Signal::Metrics => Box::new(inputs.into_iter().flatten()),
-        State::Open { .. } => Box::new(BySeries::new(streams.clone(), inputs, false)),
-        State::Sealed { .. } => Box::new(BySeries::new(streams.clone(), inputs, true)),
-    };
-
-    publish(context, signal, &manifest, |dir| {
-        let mut writer = context.database.open_scratch(dir, tables::all(signal))?;
-        let (mut zones, mut position) = (Vec::new(), 0);
-        let stored = chunks.map(|rows| {
-            let mut rows = rows?;
-            rows.id.extend(manifest.row_ids().skip(position as usize).take(rows.len()));
-            writer.commit(&std::mem::take(&mut entries).with_rows(signal, &rows))?;
-            zones::extend(&mut zones, manifest.block_rows, position, &rows);
-            position += rows.len() as u32;
-            Ok(rows)
-        });
-        let mut sidecar = derived::of_rows(signal, &manifest, &streams, stored)?;
-        sidecar.add(zones::SECTION.to_owned(), &zones);
-        writer.seal(dir).map(|()| sidecar)
-    })
+    }
 }
 
 fn joined(context: &Context, parts: &[Partition], stream_bytes: usize) -> Manifest {

@@ -1,5 +1,6 @@
 //! Adds rows up into an aggregation's cells.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -12,7 +13,7 @@ use crate::model::{
 };
 
 pub struct Tally<'a> {
-    pub aggregation: &'a Aggregation,
+    pub aggregation: Cow<'a, Aggregation>,
     group_ids: HashMap<Group, u32>,
     /// Spares parsing the same groups for each partition.
     stored_groups: HashMap<Box<[u8]>, Option<u32>>,
@@ -29,13 +30,32 @@ pub struct Tally<'a> {
 /// Where a stream's last row went, which is nearly always where its next one goes.
 #[derive(Clone, Copy)]
 struct Slot {
-    group: Option<u32>,
+    nature: Option<Nature>,
     bucket: TimeRange,
     cell: u32,
 }
 
+const NO_BUCKET: TimeRange = TimeRange { from: 0, to: 0 };
+
+/// What the loop over rows needs of a stream. Streams lie all over memory, so each is visited once.
+#[derive(Clone, Copy, Default)]
+struct Nature {
+    group: u32,
+    recorded: bool,
+    error: bool,
+    distribution: bool,
+}
+
 impl<'a> Tally<'a> {
     pub fn new(aggregation: &'a Aggregation) -> Self {
+        Self::of(Cow::Borrowed(aggregation))
+    }
+
+    pub fn owning(aggregation: Aggregation) -> Self {
+        Self::of(Cow::Owned(aggregation))
+    }
+
+    fn of(aggregation: Cow<'a, Aggregation>) -> Self {
         let (group_ids, stored_groups, cell_ids, cells, streams, slots, measured) =
             Default::default();
         Self { aggregation, group_ids, stored_groups, cell_ids, cells, streams, slots, measured }
@@ -64,39 +84,42 @@ impl<'a> Tally<'a> {
     /// Adds the measurable rows of `batch`. Increases need more than the row, so they only count.
     pub fn add(&mut self, batch: &Batch) {
         match self.aggregation.measure {
-            Measure::Count | Measure::Increase => self.add_each(batch, |_, _| {}),
-            Measure::Durations => self.add_each(batch, |cell, row| {
+            Measure::Count | Measure::Increase => self.add_each(batch, |_, _, _| {}),
+            Measure::Durations => self.add_each(batch, |cell, nature, row| {
                 let elapsed = batch.elapsed(row);
-                cell.errors += u64::from(batch.stream_of(row).error);
+                cell.errors += u64::from(nature.error);
                 cell.sum += elapsed as f64;
                 cell.sketch.add(Sketch::bucket_of(elapsed), 1);
             }),
-            Measure::Values if batch.streams.iter().all(|stream| stream.is_recorded()) => {
-                self.add_each(batch, |cell, row| add_value(cell, batch, row));
-            }
-            Measure::Values => {
-                let rows = (0..batch.len() as u32)
-                    .filter(|row| batch.stream_of(*row as usize).is_recorded());
-                let batch = batch.take(&Vec::from_iter(rows));
-                self.add_each(&batch, |cell, row| add_value(cell, &batch, row));
-            }
+            Measure::Values => self.add_each(batch, |cell, nature, row| {
+                add_value(cell, batch, row, nature.distribution);
+            }),
             Measure::Exceptions => (0..batch.len())
                 .filter(|row| batch.stream_of(*row).descriptor.has_exception)
                 .for_each(|row| self.add_exceptions(batch, row)),
         }
     }
 
+    /// The cells of `batch` alone, at `step`. Each stream's group is remembered for the next call.
+    pub fn summarise(&mut self, batch: &Batch, step: Nanos) -> Aggregate {
+        self.aggregation.to_mut().step = Some(step);
+        self.add(batch);
+        let mut aggregate = Aggregate::new();
+        self.merge_into(&mut aggregate);
+        aggregate
+    }
+
     #[inline]
-    fn add_each(&mut self, batch: &Batch, measure: impl Fn(&mut Cell, usize)) {
+    fn add_each(&mut self, batch: &Batch, measure: impl Fn(&mut Cell, Nature, usize)) {
         self.look_at(batch);
         self.measured.1 += batch.len();
         for (row, (&time, &stream)) in batch.time.iter().zip(&batch.stream).enumerate() {
-            if !self.slots[stream as usize].bucket.contains(time) {
-                self.move_slot(stream, time);
+            if self.slots[stream as usize].bucket.contains(time) || self.move_slot(stream, time) {
+                let slot = &self.slots[stream as usize];
+                let cell = &mut self.cells[slot.cell as usize];
+                measure(cell, slot.nature.unwrap_or_default(), row);
+                cell.count_at(time);
             }
-            let cell = &mut self.cells[self.slots[stream as usize].cell as usize];
-            measure(cell, row);
-            cell.count_at(time);
         }
     }
 
@@ -111,34 +134,45 @@ impl<'a> Tally<'a> {
         }
     }
 
+    /// A head's streams only grow, so what is known of the earlier ones holds.
     fn look_at(&mut self, batch: &Batch) {
         if !Arc::ptr_eq(&self.streams, &batch.streams) {
+            let pairs = self.streams.iter().zip(batch.streams.iter());
+            self.slots.truncate(pairs.take_while(|(old, new)| Arc::ptr_eq(old, new)).count());
             self.streams = batch.streams.clone();
-            let unused = Slot { group: None, bucket: TimeRange { from: 0, to: 0 }, cell: 0 };
-            self.slots = vec![unused; self.streams.len()];
+            let unused = Slot { nature: None, bucket: NO_BUCKET, cell: 0 };
+            self.slots.resize(self.streams.len(), unused);
         }
     }
 
-    fn move_slot(&mut self, stream: u32, time: Nanos) {
-        let group = self.group_of_stream(stream);
+    /// Gives `false` if the stream's rows are not measurable.
+    fn move_slot(&mut self, stream: u32, time: Nanos) -> bool {
+        let nature = self.nature_of(stream);
+        if self.aggregation.measure == Measure::Values && !nature.recorded {
+            return false;
+        }
         let from = self.aggregation.bucket_of(time);
         let to = from.saturating_add(self.aggregation.step.unwrap_or(Nanos::MAX));
-        let cell = self.cell_id(group, from);
+        let cell = self.cell_id(nature.group, from);
         self.slots[stream as usize] =
-            Slot { group: Some(group), bucket: TimeRange { from, to }, cell };
+            Slot { nature: Some(nature), bucket: TimeRange { from, to }, cell };
+        true
     }
 
-    fn group_of_stream(&mut self, stream: u32) -> u32 {
-        let known = self.slots[stream as usize].group;
-        let group = known.unwrap_or_else(|| {
-            self.group_id(self.aggregation.group_of(&self.streams[stream as usize]))
-        });
-        *self.slots[stream as usize].group.insert(group)
+    fn nature_of(&mut self, id: u32) -> Nature {
+        if let Some(nature) = self.slots[id as usize].nature {
+            return nature;
+        }
+        let stream = &self.streams[id as usize];
+        let (recorded, error) = (stream.is_recorded(), stream.error);
+        let distribution = stream.facets.metric_kind.is_distribution();
+        let group = self.group_id(self.aggregation.group_of(stream));
+        *self.slots[id as usize].nature.insert(Nature { group, recorded, error, distribution })
     }
 
     pub fn group_of_row(&mut self, batch: &Batch, row: usize) -> u32 {
         self.look_at(batch);
-        self.group_of_stream(batch.stream[row])
+        self.nature_of(batch.stream[row]).group
     }
 
     /// The group of a summary's cells, unless the filter leaves them out.
@@ -221,24 +255,26 @@ impl<'a> Tally<'a> {
         total.fetch_add(growth, Ordering::Relaxed).wrapping_add(growth)
     }
 
-    pub fn into_aggregate(self) -> Aggregate {
+    pub fn into_aggregate(mut self) -> Aggregate {
         let mut aggregate = Aggregate::new();
         self.merge_into(&mut aggregate);
         aggregate
     }
 
-    pub fn merge_into(self, aggregate: &mut Aggregate) {
+    /// Moves the cells out.
+    pub fn merge_into(&mut self, aggregate: &mut Aggregate) {
+        self.slots.iter_mut().for_each(|slot| slot.bucket = NO_BUCKET);
         let mut by_group = vec![Vec::new(); self.group_ids.len()];
-        let mut cells = self.cells;
-        for ((group, bucket), id) in self.cell_ids {
+        let mut cells = std::mem::take(&mut self.cells);
+        for ((group, bucket), id) in std::mem::take(&mut self.cell_ids) {
             by_group[group as usize].push((bucket, id));
         }
-        for (group, id) in self.group_ids {
-            let buckets = &by_group[id as usize];
+        for (group, id) in &self.group_ids {
+            let buckets = &by_group[*id as usize];
             if buckets.is_empty() {
                 continue;
             }
-            let merged = aggregate.entry(group).or_default();
+            let merged = aggregate.entry(group.clone()).or_default();
             for (bucket, id) in buckets {
                 let cell = std::mem::take(&mut cells[*id as usize]);
                 merged.entry(*bucket).and_modify(|merged| merged.merge(&cell)).or_insert(cell);
@@ -248,10 +284,10 @@ impl<'a> Tally<'a> {
 }
 
 #[inline]
-fn add_value(cell: &mut Cell, batch: &Batch, row: usize) {
+fn add_value(cell: &mut Cell, batch: &Batch, row: usize, distribution: bool) {
     let value = batch.value[row];
     let (mut min, mut max) = (value, value);
-    if batch.stream_of(row).facets.metric_kind.is_distribution() {
+    if distribution {
         // Parsing is dear, and only `"min"` and `"max"` are wanted.
         let stored = Some(batch.details.get(row)).filter(|stored| stored.contains("\"m"));
         let point: PointDetails = details::parse(stored.unwrap_or_default());

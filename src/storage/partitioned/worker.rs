@@ -6,9 +6,10 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::Store;
+use crate::model::time;
 use crate::storage::Fault;
 
-/// How often it looks for old heads, and tries again after a failure.
+/// How often it looks for heads that are due, and tries again after a failure.
 const PATROL: Duration = Duration::from_secs(5);
 
 /// Dropping it ends the thread, after the job in hand.
@@ -44,7 +45,8 @@ fn run(store: &Store, woken: &Receiver<()>) {
     loop {
         let mut more = false;
         for lane in store.lanes.iter() {
-            match lane.retire_head_if_old().and_then(|()| lane.work(&store.context)) {
+            let retired = lane.retire_head_if_due(&store.context, time::now());
+            match retired.and_then(|()| lane.work(&store.context)) {
                 Ok(()) => more |= lane.has_work(&store.context),
                 Err(fault) => tracing::error!("cannot seal or merge, and will retry: {fault}"),
             }

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::read::{HeadReader, SealedReader};
-use self::write::FileWriter;
-use super::partitioned::database::{Database, Reader, Table, Writer};
+use self::write::{FileLoader, FileWriter};
+use super::partitioned::database::{Database, Loader, Reader, Table, Writer};
 use super::{Durability, Fault, Options};
 
 const FILE_NAME: &str = "data.sqlite";
@@ -29,11 +29,15 @@ impl Database for Sqlite {
     }
 
     fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
-        Ok(Box::new(FileWriter::open(dir.join(FILE_NAME), tables, Some(self.durability))?))
+        Ok(Box::new(FileWriter::open(dir.join(FILE_NAME), tables, self.durability)?))
     }
 
-    fn open_scratch(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
-        Ok(Box::new(FileWriter::open(dir.join(FILE_NAME), tables, None)?))
+    fn create_sealed(
+        &self,
+        dir: &Path,
+        tables: &'static [Table],
+    ) -> Result<Box<dyn Loader>, Fault> {
+        Ok(Box::new(FileLoader::create(&dir.join(FILE_NAME), tables)?))
     }
 
     fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader> {

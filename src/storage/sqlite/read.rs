@@ -78,6 +78,7 @@ fn select(connection: &Connection, read: &Read) -> Result<Rows, Fault> {
         from,
         position: "rowid",
         first_position: 1,
+        value: |field| field.name.to_owned(),
         // It would walk the outer range, where it can seek to each inner one.
         needs_outer_range: false,
         among_indexes: |field, indexes| {

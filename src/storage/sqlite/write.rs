@@ -3,12 +3,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Statement};
 
 use super::{FILE_NAME, HeadReader};
 use crate::storage::partitioned::database::{
-    Append, CommitError, Kind, Reader, Slice, Table, Writer,
+    Append, CommitError, Kind, Loader, Reader, Slice, Table, Writer,
 };
 use crate::storage::{Durability, Fault};
 
@@ -17,11 +16,13 @@ const STATEMENT_ROWS: usize = 32;
 
 pub struct FileWriter {
     path: PathBuf,
-    /// Without it, the file is scratch.
-    durability: Option<Durability>,
+    durability: Durability,
     connection: Connection,
     reader: Arc<HeadReader>,
 }
+
+/// Fills a new file in one transaction, with no journal.
+pub struct FileLoader(Connection);
 
 fn type_of(kind: Kind) -> &'static str {
     match kind {
@@ -33,12 +34,7 @@ fn type_of(kind: Kind) -> &'static str {
     }
 }
 
-fn connect(path: &Path, durability: Option<Durability>) -> Result<Connection, Fault> {
-    let (journal, synchronous) = match durability {
-        Some(Durability::Full) => ("WAL", "FULL"),
-        Some(Durability::Process) => ("WAL", "NORMAL"),
-        None => ("OFF", "OFF"),
-    };
+fn connect(path: &Path, journal: &str, synchronous: &str) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.execute_batch(&format!(
         "PRAGMA page_size = 16384;
@@ -49,62 +45,79 @@ fn connect(path: &Path, durability: Option<Durability>) -> Result<Connection, Fa
     Ok(connection)
 }
 
+fn connect_to_head(path: &Path, durability: Durability) -> rusqlite::Result<Connection> {
+    connect(path, "WAL", if durability == Durability::Full { "FULL" } else { "NORMAL" })
+}
+
+fn schema(tables: &[Table]) -> String {
+    tables.iter().map(|table| table.create_sql("main", type_of)).collect()
+}
+
 impl FileWriter {
-    pub fn open(
-        path: PathBuf,
-        tables: &[Table],
-        durability: Option<Durability>,
-    ) -> Result<Self, Fault> {
-        let connection = connect(&path, durability)?;
-        let schema: String = tables.iter().map(|table| table.create_sql("main", type_of)).collect();
-        connection.execute_batch(&format!("BEGIN; {schema} COMMIT;"))?;
+    pub fn open(path: PathBuf, tables: &[Table], durability: Durability) -> Result<Self, Fault> {
+        let connection = connect_to_head(&path, durability)?;
+        connection.execute_batch(&format!("BEGIN; {} COMMIT;", schema(tables)))?;
         Ok(Self { reader: Arc::new(HeadReader::new(path.clone())), path, durability, connection })
     }
 
     fn run(&self, sql: &str) -> rusqlite::Result<()> {
         self.connection.prepare_cached(sql)?.execute([]).map(drop)
     }
+}
 
-    fn append(&self, append: &Append) -> rusqlite::Result<()> {
-        let whole = append.rows - append.rows % STATEMENT_ROWS;
-        self.insert(append, 0..whole, STATEMENT_ROWS)?;
-        self.insert(append, whole..append.rows, 1)
+impl FileLoader {
+    pub fn create(path: &Path, tables: &[Table]) -> Result<Self, Fault> {
+        let connection = connect(path, "OFF", "OFF")?;
+        connection.execute_batch(&format!("BEGIN; {}", schema(tables)))?;
+        Ok(Self(connection))
+    }
+}
+
+impl Loader for FileLoader {
+    fn append(&mut self, append: &Append) -> Result<(), Fault> {
+        Ok(insert(&self.0, append)?)
     }
 
-    fn insert(&self, append: &Append, rows: Range<usize>, at_once: usize) -> rusqlite::Result<()> {
-        if rows.is_empty() {
-            return Ok(());
-        }
+    fn finish(self: Box<Self>) -> Result<(), Fault> {
+        Ok(self.0.execute_batch("COMMIT")?)
+    }
+}
+
+fn insert(connection: &Connection, append: &Append) -> rusqlite::Result<()> {
+    let whole = append.rows - append.rows % STATEMENT_ROWS;
+    let parts = [(0..whole, STATEMENT_ROWS), (whole..append.rows, 1)];
+    for (rows, at_once) in parts.into_iter().filter(|(rows, _)| !rows.is_empty()) {
         let row = format!("({})", vec!["?"; append.columns.len()].join(","));
         // OR FAIL spares SQLite the journal with which it could undo half a statement.
         let values = vec![row; at_once].join(",");
         let sql = format!("INSERT OR FAIL INTO {} VALUES {values}", append.table.name);
-        let mut statement = self.connection.prepare_cached(&sql)?;
+        let mut statement = connection.prepare_cached(&sql)?;
         for start in rows.step_by(at_once) {
             bind(&mut statement, &append.columns, start..start + at_once)?;
             statement.raw_execute()?;
         }
-        Ok(())
     }
+    Ok(())
 }
 
 fn bind(statement: &mut Statement, columns: &[Slice], rows: Range<usize>) -> rusqlite::Result<()> {
     let mut parameter = 0;
     for row in rows {
         for column in columns {
-            let value = match column {
-                Slice::Indexes(indexes) => ValueRef::Integer(indexes[row].into()),
-                Slice::Integers(integers) => ValueRef::Integer(integers[row]),
-                Slice::Doubles(doubles) => ValueRef::Real(doubles[row]),
-                Slice::TraceIds(ids) if ids[row].is_none() => ValueRef::Null,
-                Slice::TraceIds(ids) => ValueRef::Blob(&ids[row].0),
-                Slice::Texts(texts) => match texts.get(row) {
-                    "" => ValueRef::Null,
-                    text => ValueRef::Text(text.as_bytes()),
-                },
-            };
             parameter += 1;
-            statement.raw_bind_parameter(parameter, value)?;
+            match column {
+                Slice::Indexes(indexes) => statement.raw_bind_parameter(parameter, indexes[row]),
+                Slice::Integers(integers) => statement.raw_bind_parameter(parameter, integers[row]),
+                Slice::Doubles(doubles) => statement.raw_bind_parameter(parameter, doubles[row]),
+                Slice::TraceIds(ids) => {
+                    let id = Some(&ids[row]).filter(|id| !id.is_none());
+                    statement.raw_bind_parameter(parameter, id.map(|id| &id.0[..]))
+                }
+                Slice::Texts(texts) => {
+                    let text = Some(texts.get(row)).filter(|text| !text.is_empty());
+                    statement.raw_bind_parameter(parameter, text)
+                }
+            }?;
         }
     }
     Ok(())
@@ -112,9 +125,8 @@ fn bind(statement: &mut Statement, columns: &[Slice], rows: Range<usize>) -> rus
 
 impl Writer for FileWriter {
     fn commit(&mut self, appends: &[Append]) -> Result<(), CommitError> {
-        let appended = self.run("BEGIN IMMEDIATE");
-        let appended = appended.and_then(|()| appends.iter().try_for_each(|a| self.append(a)));
-        match appended {
+        let insert_all = |()| appends.iter().try_for_each(|one| insert(&self.connection, one));
+        match self.run("BEGIN IMMEDIATE").and_then(insert_all) {
             Ok(()) => self.run("COMMIT").map_err(|error| CommitError::InDoubt(error.into())),
             // After some errors SQLite has rolled back by itself.
             Err(error) if self.connection.is_autocommit() || self.run("ROLLBACK").is_ok() => {
@@ -125,7 +137,7 @@ impl Writer for FileWriter {
     }
 
     fn reopen(&mut self) -> Result<(), Fault> {
-        self.connection = connect(&self.path, self.durability)?;
+        self.connection = connect_to_head(&self.path, self.durability)?;
         Ok(())
     }
 
@@ -147,9 +159,6 @@ impl Writer for FileWriter {
     /// Once its log is folded in, the file is all there is, and only needs a second name.
     fn seal(&mut self, dir: &Path) -> Result<(), Fault> {
         let sealed = dir.join(FILE_NAME);
-        if sealed == self.path {
-            return Ok(());
-        }
         self.checkpoint()?;
         // Some file systems have no hard links.
         let linked = fs::hard_link(&self.path, &sealed);

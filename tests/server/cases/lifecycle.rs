@@ -19,6 +19,7 @@ conformance!(
     a_port_in_use_is_named,
     a_locked_unwritable_or_foreign_directory_is_named,
     a_directory_keeps_its_engine_and_format,
+    status_says_which_signal_takes_the_disk,
 );
 
 const LOGS_PER_REQUEST: usize = 50;
@@ -39,6 +40,15 @@ fn a_new_server_says_where_it_is_and_holds_nothing(engine: Engine) {
         let mut lists = answer.as_object().unwrap().values().filter_map(Value::as_array);
         assert!(lists.all(Vec::is_empty), "{route}: {answer}");
     }
+}
+
+fn status_says_which_signal_takes_the_disk(engine: Engine) {
+    let server = Server::start(engine);
+    server.store(&records([log("only")]));
+    let status = server.get("status");
+    assert!(status["disk_bytes"].as_u64() > Some(0));
+    let expected = json!({"spans": 0, "logs": status["disk_bytes"], "points": 0});
+    assert_eq!(status["disk_bytes_by_signal"], expected);
 }
 
 fn sigterm_drains_and_exits_with_success(engine: Engine) {

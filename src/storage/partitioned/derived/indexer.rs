@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet, HashSetExt};
 
 use super::postings::{Entry, Term, entry};
 use super::terms::{self, Graded};
@@ -23,7 +23,6 @@ pub struct Indexer {
     streams: Vec<StreamTerms>,
     sources: HashMap<u128, Box<[Term]>>,
     found: Found,
-    folded: String,
 }
 
 struct StreamTerms {
@@ -62,7 +61,6 @@ impl Indexer {
             streams: Vec::new(),
             sources: HashMap::default(),
             found,
-            folded: String::new(),
         }
     }
 
@@ -126,15 +124,21 @@ impl Indexer {
         }
     }
 
+    /// Most bodies and most words repeat within a block, and each is cut into grams only once.
     fn add_text(&mut self, batch: &Batch, rows: Range<usize>) {
         let (before, mut bytes) = (self.found.entries.len(), 0);
-        for row in rows {
-            text::fold_case(&batch.body_text(row), &mut self.folded);
-            bytes += self.folded.len();
-            for word in terms::words(self.folded.as_bytes()) {
-                terms::short_grams(word).for_each(|term| self.found.add(term));
-                terms::long_grams(word, 0).for_each(|term| self.found.add(term));
+        let (mut bodies, mut folded) = (HashSet::with_capacity(rows.len()), String::new());
+        for body in rows.map(|row| batch.body_text(row)) {
+            bytes += body.len();
+            if bodies.insert(body.clone()) {
+                text::push_folded(&body, &mut folded);
+                folded.push(' ');
             }
+        }
+        let mut words = HashSet::with_capacity(bodies.len());
+        for word in terms::words(folded.as_bytes()).filter(|word| words.insert(*word)) {
+            terms::short_grams(word).for_each(|term| self.found.add(term));
+            terms::long_grams(word, 0).for_each(|term| self.found.add(term));
         }
         if self.found.entries.len() - before > bytes / TEXT_BYTES_PER_GRAM + self.found.recent.len()
         {

@@ -24,6 +24,7 @@ use self::summary::Kind;
 use super::intervals::Intervals;
 use super::partition::Manifest;
 use super::tally::Tally;
+use super::zones;
 use crate::model::{Batch, Nanos, Signal, Stream};
 use crate::storage::Fault;
 
@@ -45,6 +46,7 @@ pub struct Digester {
     signal: Signal,
     block_rows: usize,
     indexer: Indexer,
+    tallies: Vec<(&'static Kind, Tally<'static>)>,
     /// The rows after the last segment.
     tail: Batch,
     pub segments: Arc<Vec<Segment>>,
@@ -52,48 +54,49 @@ pub struct Digester {
 
 impl Digester {
     pub fn new(signal: Signal, block_rows: u32) -> Self {
-        let (indexer, tail, segments) =
-            (Indexer::new(signal, block_rows), Batch::default(), Arc::default());
-        Self { signal, block_rows: block_rows as usize, indexer, tail, segments }
+        let tally = |kind: &'static Kind| (kind, Tally::owning(kind.aggregation(Nanos::MAX)));
+        Self {
+            signal,
+            block_rows: block_rows as usize,
+            indexer: Indexer::new(signal, block_rows),
+            tallies: Kind::all_of(signal).map(tally).collect(),
+            tail: Batch::default(),
+            segments: Arc::default(),
+        }
     }
 
     /// `rows` have their ids, and the partition's streams.
     pub fn add(&mut self, rows: &Batch) {
-        self.tail.append(rows, |stream| stream);
+        let segment_rows = SEGMENT_BLOCKS * self.block_rows;
         self.tail.streams = rows.streams.clone();
-        if self.tail.len() >= SEGMENT_BLOCKS * self.block_rows {
-            let rest = self.tail.split_off(self.tail.len() - self.tail.len() % self.block_rows);
-            let whole_blocks = std::mem::replace(&mut self.tail, rest);
-            self.digest(&whole_blocks);
+        for (_, part) in zones::blocks(segment_rows, self.tail.len(), rows.len()) {
+            self.tail.append_rows(rows, part, |stream| stream);
+            if self.tail.len() == segment_rows {
+                self.digest_tail();
+            }
         }
     }
 
-    fn digest(&mut self, rows: &Batch) {
+    fn digest_tail(&mut self) {
+        let rows = &self.tail;
         let first = self.segments.last().map_or(0, |segment| segment.blocks.end);
         let blocks = first..first + rows.len().div_ceil(self.block_rows) as u32;
         let mut sidecar = SidecarWriter::new();
         Postings::write(&self.indexer.entries(rows), blocks.end, &mut sidecar);
         let step = summary::finest_step(&Intervals::of(&rows.time), rows.len(), 1, self.block_rows);
-        for kind in Kind::all_of(self.signal) {
-            let aggregation = kind.aggregation(step);
-            let mut tally = Tally::new(&aggregation);
-            tally.add(rows);
-            kind.write(
-                (&tally.into_aggregate(), step),
-                std::iter::empty(),
-                usize::MAX,
-                &mut sidecar,
-            );
+        for (kind, tally) in &mut self.tallies {
+            let cells = tally.summarise(rows, step);
+            kind.write((&cells, step), std::iter::empty(), usize::MAX, &mut sidecar);
         }
         Arc::make_mut(&mut self.segments)
             .push(Segment { blocks, sidecar: Arc::new(sidecar.into_memory()) });
+        self.tail.clear();
     }
 
     /// Joins all that it has seen into a sealed partition's derived data. No row may follow.
     pub fn finish(&mut self, manifest: &Manifest) -> Result<SidecarWriter, Fault> {
-        let tail = std::mem::take(&mut self.tail);
-        if !tail.is_empty() {
-            self.digest(&tail);
+        if !self.tail.is_empty() {
+            self.digest_tail();
         }
         let (mut sidecar, mut entries) = (SidecarWriter::new(), Vec::new());
         for segment in self.segments.iter() {

@@ -52,7 +52,7 @@ impl Query<'_> {
             },
         )?;
         let mut aggregate = Aggregate::new();
-        tallies.into_iter().for_each(|tally| tally.merge_into(&mut aggregate));
+        tallies.into_iter().for_each(|mut tally| tally.merge_into(&mut aggregate));
         if aggregation.measure == Measure::Exceptions && aggregation.step.is_none() {
             self.find_examples(&whole.plan, &mut aggregate)?;
         }
@@ -72,7 +72,7 @@ impl Query<'_> {
         {
             let mut leftovers = vec![part.plan.selection.range];
             let resolved =
-                kind.resolve(&segment.sidecar, &kind.section(&part.metric), tally.aggregation);
+                kind.resolve(&segment.sidecar, &kind.section(&part.metric), &tally.aggregation);
             if let Some(resolved) = partition.blame(resolved)? {
                 partition.blame(resolved.add_to(tally))?;
                 leftovers = resolved.leftovers;

@@ -171,7 +171,8 @@ impl Query<'_> {
         let runs: Runs =
             partition.blame(sidecar.section(&runs::section(&part.metric)))?.unwrap_or_default();
         let section = INCREASES.section(&part.metric);
-        let resolved = partition.blame(INCREASES.resolve(&sidecar, &section, tally.aggregation))?;
+        let resolved =
+            partition.blame(INCREASES.resolve(&sidecar, &section, &tally.aggregation))?;
         resolved.iter().try_for_each(|resolved| partition.blame(resolved.add_to(tally)))?;
         if let Some(mut edges) = resolved.and_then(|resolved| runs.edges(resolved.leftovers)) {
             let blocks = 0..partition.manifest.blocks();

@@ -9,7 +9,7 @@ use crate::model::text::Needle;
 use crate::model::time::{DAY, HOUR, MINUTE};
 use crate::model::{Aggregation, Dimension, Measure, MetricKind};
 use crate::storage::Fault;
-use crate::storage::partitioned::database::{Read, Reader, Rows, Table, Writer};
+use crate::storage::partitioned::database::{Loader, Read, Reader, Rows, Table, Writer};
 use crate::storage::partitioned::read::Query;
 
 /// Counts the reads of sealed partitions' tables.
@@ -24,8 +24,12 @@ impl Database for Counting<Box<dyn Database>> {
         self.0.open_head(dir, tables)
     }
 
-    fn open_scratch(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
-        self.0.open_scratch(dir, tables)
+    fn create_sealed(
+        &self,
+        dir: &Path,
+        tables: &'static [Table],
+    ) -> Result<Box<dyn Loader>, Fault> {
+        self.0.create_sealed(dir, tables)
     }
 
     fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader> {

@@ -1,7 +1,7 @@
 use parking_lot::Mutex;
 
 use super::*;
-use crate::storage::partitioned::database::{Append, CommitError, Reader, Table, Writer};
+use crate::storage::partitioned::database::{Append, CommitError, Loader, Reader, Table, Writer};
 use crate::storage::{Fault, WriteError};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +36,12 @@ impl Database for Faulty<Box<dyn Database>> {
         Ok(Box::new(Faulty(self.0.open_head(dir, tables)?, self.1.clone())))
     }
 
-    fn open_scratch(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
-        self.0.open_scratch(dir, tables)
+    fn create_sealed(
+        &self,
+        dir: &Path,
+        tables: &'static [Table],
+    ) -> Result<Box<dyn Loader>, Fault> {
+        self.0.create_sealed(dir, tables)
     }
 
     fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader> {

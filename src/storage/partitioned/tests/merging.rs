@@ -1,6 +1,7 @@
-//! Merging: what it keeps, what it holds up, and what it must not.
+//! Sealing and merging: when they happen, what they keep and what they hold up.
 
 use super::*;
+use crate::model::time::{self, HOUR, MINUTE};
 use crate::storage::WriteError;
 
 const PARTITION_BYTES: usize = 8 << 10;
@@ -17,6 +18,21 @@ fn work(engine: &Partitioned) -> bool {
 
 fn partitions(path: &Path) -> usize {
     std::fs::read_dir(path.join("logs")).unwrap().count()
+}
+
+#[test]
+fn a_head_is_sealed_when_it_is_old_or_both_large_and_quiet() {
+    let cases = [(1, MINUTE, false), (1, 2 * HOUR, true), (50, 0, false), (50, MINUTE, true)];
+    // Large by itself, which must not count.
+    let stream = "a".repeat(PARTITION_BYTES / 8);
+    for (rows, later, sealed) in cases {
+        let dir = tempfile::tempdir().unwrap();
+        let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+        let (lane, now) = (&engine.store.lanes.logs, time::now() + later);
+        engine.write(Signal::Logs, &logs(&stream, 0..rows)).unwrap();
+        lane.retire_head_if_due(&engine.store.context, now).unwrap();
+        assert_eq!(lane.has_full_heads(), sealed, "{rows} rows, {later} ns later");
+    }
 }
 
 #[test]
