@@ -134,7 +134,7 @@ fn chart(question: Question, name: impl Into<String>, lines: impl Iterator<Item 
     })
 }
 
-impl Tallies {
+impl<const HISTOGRAMS: bool> Tallies<HISTOGRAMS> {
     fn averages(&self, range: Range, metrics: std::ops::Range<usize>) -> Probe {
         let question = range.chart("metrics/query", AVERAGE_STEP).with("agg", "avg");
         let question = (METRICS[metrics.clone()].iter())
