@@ -3,6 +3,7 @@
 //! **This library is internal.** It serves the binary and its tests, and changes without notice.
 //! What stays stable is the command line, the HTTP routes and the stored data.
 
+mod allocator;
 pub mod api;
 pub mod cli;
 pub mod ingest;

@@ -1,8 +1,7 @@
-//! Finds how much memory the process may use, shares it out, and gives back what is free.
+//! Finds how much memory the process may use, and shares it out.
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 const LIMIT_DEFAULT_MAX: usize = 2 << 30;
 /// Below this, the binary and one request of a usual size do not fit.
@@ -31,18 +30,6 @@ impl Budget {
             cache: limit / 16,
             query: limit / 4,
             decoders: limit / 32,
-        }
-    }
-}
-
-/// The allocator returns freed memory only when it is called, which an idle server never does.
-pub async fn keep_returning_free_memory() {
-    loop {
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        // SAFETY: it takes no pointer, and may be called from any thread at any time.
-        #[expect(unsafe_code)]
-        unsafe {
-            libmimalloc_sys::mi_collect(true);
         }
     }
 }

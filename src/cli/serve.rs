@@ -15,6 +15,7 @@ use tokio::sync::watch;
 
 use super::Failure;
 use super::memory::{self, Budget};
+use crate::allocator;
 use crate::api::Api;
 use crate::ingest::{Ingest, Limits};
 use crate::storage::{self, Durability, EngineKind, StorageEngine};
@@ -110,6 +111,7 @@ fn size<const MIN: usize, const MAX: usize>(text: &str) -> Result<usize, String>
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    allocator::refuse_huge_pages();
     // Before the store opens, so that a port in use leaves no directory behind.
     let listeners = [bind(&args.http_addr, "--http-addr")?, bind(&args.grpc_addr, "--grpc-addr")?];
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
@@ -126,7 +128,6 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let banner = args.banner(&listeners, &*engine, memory_limit, &limits).map_err(Failure::new)?;
 
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
-    runtime.spawn(memory::keep_returning_free_memory());
     let routers = [api.http_router(), api.grpc_router()];
     let served = runtime.block_on(serve(listeners, routers, &ingest, &banner));
     // Dropping what is left of the requests cancels their queries.

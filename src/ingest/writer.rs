@@ -3,13 +3,14 @@
 //! There is no timer: a lone request is written at once, and groups grow by themselves under load.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::gate::Permit;
+use crate::allocator;
 use crate::model::{Batch, Signal};
 use crate::storage::{StorageEngine, WriteError};
 
@@ -58,7 +59,15 @@ fn run(
     group_bytes: usize,
     write: impl Fn(&[Batch]) -> Result<(), WriteError>,
 ) {
-    while let Ok(first) = jobs.recv() {
+    loop {
+        let first = match jobs.recv_timeout(allocator::IDLE) {
+            Ok(first) => first,
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                allocator::release_free_memory();
+                continue;
+            }
+        };
         let (mut batches, mut waiters, mut bytes) = (Vec::new(), Vec::new(), 0);
         for Job { batch, permit, stored } in std::iter::once(first).chain(jobs.try_iter()) {
             bytes += batch.bytes();

@@ -36,6 +36,8 @@ impl DuckDb {
             // Each call runs on its caller's thread. Queries and sealing bring their own.
             ("threads", "1"),
             ("async_threads", "0"),
+            // Its buffers have an allocator of their own, which otherwise keeps them when idle.
+            ("allocator_background_threads", "true"),
             ("memory_limit", &format!("{}B", options.database_bytes)),
             ("temp_directory", path_text(&scratch.join("spill"))?),
             ("autoinstall_known_extensions", "false"),

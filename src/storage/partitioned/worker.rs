@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::Store;
+use crate::allocator;
 use crate::model::time;
 use crate::storage::Fault;
 
@@ -52,8 +53,10 @@ fn run(store: &Store, woken: &Receiver<()>) {
             }
         }
         let pause = if more { Duration::ZERO } else { PATROL };
-        if woken.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected) {
-            return;
+        match woken.recv_timeout(pause) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) if !more => allocator::release_free_memory(),
+            _ => {}
         }
     }
 }
