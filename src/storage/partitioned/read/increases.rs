@@ -24,7 +24,6 @@ use crate::storage::partitioned::tally::Tally;
 
 /// Cuts a head into a few tasks, so that threads can share it.
 const TASK_BLOCKS: u32 = 32;
-const WAVE_TASKS_PER_THREAD: usize = 2;
 
 struct Task<'a> {
     partition: &'a Partition,
@@ -120,35 +119,51 @@ impl Query<'_> {
         range: TimeRange,
         held: usize,
     ) -> Result<(Vec<Tally<'a>>, BTreeSet<RowId>)> {
-        let (mut joiner, tallies) = (Joiner::new(aggregation, range), Mutex::new(Vec::new()));
-        let tally_bytes = AtomicUsize::new(held);
-        let mut waves = tasks.chunks(WAVE_TASKS_PER_THREAD * self.options.threads).peekable();
-        while let Some(wave) = waves.next() {
-            let loose_bytes = AtomicUsize::new(joiner.bytes());
+        let (joiner, tallies) =
+            (Mutex::new(Joiner::new(aggregation, range)), Mutex::new(Vec::new()));
+        let [tally_bytes, joiner_bytes] = [held, 0].map(AtomicUsize::new);
+        let mut unjoined = Vec::new();
+        for wave in tasks.chunks(self.options.threads).chain([&[][..]]) {
+            let (earlier, loose_bytes) = (Mutex::new(unjoined), AtomicUsize::new(0));
+            let sizes = [&tally_bytes, &joiner_bytes, &loose_bytes];
+            let hold = || self.hold(sizes.iter().map(|size| size.load(Ordering::Relaxed)).sum());
+            let join = || {
+                let mut joiner = joiner.lock();
+                earlier.lock().drain(..).for_each(|loose| joiner.add(loose));
+                joiner.credit_before(
+                    wave.first().map_or(Nanos::MAX, |next| next.times.from),
+                    |bytes| {
+                        self.deadline.check()?;
+                        joiner_bytes.store(bytes, Ordering::Relaxed);
+                        hold()
+                    },
+                )
+            };
+            // Joining the wave before is work for one thread, and about as much as reading this one.
+            let jobs = Vec::from_iter([None].into_iter().chain(wave.iter().map(Some)));
             let tally = || tallies.lock().pop().unwrap_or_else(|| Tally::new(aggregation));
             let read = self.fold(
-                wave,
+                &jobs,
                 || (tally(), Vec::new()),
-                |(tally, all), task| {
+                |(tally, all), job| {
+                    let Some(task) = job else { return join() };
                     self.read_task(task, part, tally, |tally, loose| {
-                        let more = loose.as_ref().map_or(0, Loose::bytes);
+                        loose_bytes
+                            .fetch_add(loose.as_ref().map_or(0, Loose::bytes), Ordering::Relaxed);
                         all.extend(loose);
-                        let loose = loose_bytes.fetch_add(more, Ordering::Relaxed) + more;
-                        self.hold(loose + tally.add_growth_to(&tally_bytes))
+                        tally.add_growth_to(&tally_bytes);
+                        hold()
                     })
                 },
             )?;
+            unjoined = Vec::new();
             for (tally, all) in read {
                 tallies.lock().push(tally);
-                all.into_iter().for_each(|loose| joiner.add(loose));
+                unjoined.extend(all);
             }
-            let watermark = waves.peek().map_or(Nanos::MAX, |next| next[0].times.from);
-            joiner.credit_before(watermark, |bytes| {
-                self.deadline.check()?;
-                self.hold(tally_bytes.load(Ordering::Relaxed) + bytes)
-            })?;
         }
-        let ((joined, interleaved), mut tallies) = (joiner.into_tally(), tallies.into_inner());
+        let (joined, interleaved) = joiner.into_inner().into_tally();
+        let mut tallies = tallies.into_inner();
         tallies.push(joined);
         Ok((tallies, interleaved))
     }

@@ -136,7 +136,7 @@ impl<'a> Joiner<'a> {
         check(self.bytes())
     }
 
-    pub fn bytes(&mut self) -> usize {
+    fn bytes(&mut self) -> usize {
         self.run_bytes + self.series.len() * SERIES_BYTES + self.tally.bytes()
     }
 
