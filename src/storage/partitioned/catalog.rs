@@ -26,6 +26,13 @@ impl Snapshot {
         self.older.iter().chain(&self.newest).map(|partition| &**partition)
     }
 
+    /// The partitions that start at `row` or later.
+    pub fn since(&self, row: RowId) -> impl Iterator<Item = &Partition> {
+        let earlier = move |partition: &Arc<Partition>| partition.manifest.first_row < row;
+        let later = self.older[self.older.partition_point(earlier)..].iter();
+        later.chain(self.newest.iter().filter(move |p| !earlier(p))).map(|partition| &**partition)
+    }
+
     /// The id that the next row will get.
     pub fn end(&self) -> RowId {
         self.iter().next_back().map_or(0, |partition| partition.manifest.row_ids().end)

@@ -88,7 +88,8 @@ impl Head {
     fn load(&mut self) -> Result<(), Fault> {
         let Partition { signal, reader, manifest, .. } = &self.partition;
         let rows = self.writer.count(tables::rows(*signal))?;
-        let mut empty = Manifest { rows: 0, bytes: 0, times: Default::default(), ..*manifest };
+        let mut empty =
+            Manifest { rows: 0, bytes: 0, times: Default::default(), ..manifest.clone() };
         let mut streams = Vec::new();
         if rows > 0 {
             streams = tables::read_streams(&**reader, *signal, |all| vec![None; all.len()])?;

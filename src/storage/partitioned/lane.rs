@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use super::catalog::{self, Snapshot};
 use super::head::Head;
 use super::partition::Partition;
-use super::{Context, merge, seal};
+use super::{Context, merge, seal, sieves};
 use crate::model::time::{self, HOUR, SECOND};
 use crate::model::{Batch, Nanos, RowId, Signal};
 use crate::storage::{Fault, WriteError};
@@ -132,8 +132,7 @@ impl Lane {
     fn mergeable(&self, context: &Context) -> Vec<Partition> {
         let failed = self.failed_merge.lock().filter(|(when, _)| when.elapsed() < MERGE_RETRY);
         let (snapshot, from) = (self.snapshot(), failed.map_or(0, |(_, end)| end));
-        let later = snapshot.iter().filter(|partition| partition.manifest.first_row >= from);
-        merge::candidates(&Vec::from_iter(later), context.options.partition_bytes)
+        merge::candidates(&Vec::from_iter(snapshot.since(from)), context.options.partition_bytes)
     }
 
     pub fn has_work(&self, context: &Context) -> bool {
@@ -150,7 +149,8 @@ impl Lane {
         let put_off = |_: &Fault| {
             *self.failed_merge.lock() = Some((Instant::now(), last.manifest.row_ids().end));
         };
-        self.publish(seal::merge(context, &parts).inspect_err(put_off)?);
+        let sieved = sieves::due(&self.snapshot(), parts[0].manifest.first_row);
+        self.publish(seal::merge(context, &parts, &sieved).inspect_err(put_off)?);
         parts.iter().for_each(|part| part.dir.retire());
         Ok(())
     }
@@ -158,7 +158,8 @@ impl Lane {
     /// Seals the oldest full head.
     pub fn seal_one(&self, context: &Context) -> Result<(), Fault> {
         let Some(head) = self.full.lock().front().cloned() else { return Ok(()) };
-        self.publish(seal::seal(context, &mut head.lock())?);
+        let sieved = sieves::due(&self.snapshot(), head.lock().partition.manifest.first_row);
+        self.publish(seal::seal(context, &mut head.lock(), &sieved)?);
         head.lock().partition.dir.retire();
         drop(head);
         let sealed = self.full.lock().pop_front();

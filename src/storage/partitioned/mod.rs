@@ -20,6 +20,7 @@ mod merge;
 mod partition;
 mod read;
 mod seal;
+mod sieves;
 mod tables;
 mod tally;
 #[cfg(test)]

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
 use super::database::{Condition, Read, Reader};
+use super::derived::sieve::Sieve;
 use super::derived::{Segment, Sidecar};
 use super::files::{self, At};
 use super::intervals::Intervals;
@@ -34,6 +35,9 @@ pub struct Manifest {
     pub first_arrival: Nanos,
     pub last_arrival: Nanos,
     pub times: Intervals,
+    /// Of some partitions before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sieve: Option<Sieve>,
 }
 
 impl Manifest {

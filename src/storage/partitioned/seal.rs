@@ -9,11 +9,12 @@ use super::dictionary::Dictionary;
 use super::head::Head;
 use super::partition::{Manifest, Partition};
 use super::tables::{self, Entries};
-use super::{Context, catalog, files, zones};
+use super::{Context, catalog, files, sieves, zones};
 use crate::model::{Batch, Signal, Stream, TimeRange};
 use crate::storage::Fault;
 
-pub fn seal(context: &Context, head: &mut Head) -> Result<Partition, Fault> {
+/// The new partition holds the sieve of `sieved`, unless there are none.
+pub fn seal(context: &Context, head: &mut Head, sieved: &[Partition]) -> Result<Partition, Fault> {
     head.refresh()?;
     let Head { writer, partition, digester, points, .. } = head;
     if let Some(points) = points {
@@ -21,9 +22,9 @@ pub fn seal(context: &Context, head: &mut Head) -> Result<Partition, Fault> {
         let ranks = by_series::ranks(&rewrite.streams);
         let ranks = Vec::from_iter(ids[0].iter().map(|id| ranks[*id as usize]));
         let chunks = by_series::sort(points, &ranks).map(|chunk| Ok(renumber(chunk, &ids[0])));
-        return rewrite.write(context, chunks);
+        return rewrite.write(context, sieved, chunks);
     }
-    publish(context, partition.signal, &partition.manifest, |dir| {
+    publish(context, partition.signal, &partition.manifest, sieved, |dir| {
         writer.seal(dir)?;
         let mut sidecar = digester.finish(&partition.manifest)?;
         sidecar.add(zones::SECTION.to_owned(), &partition.zones()?);
@@ -32,7 +33,11 @@ pub fn seal(context: &Context, head: &mut Head) -> Result<Partition, Fault> {
 }
 
 /// Writes the rows of `parts`, which are sealed and adjoin, as one partition.
-pub fn merge(context: &Context, parts: &[Partition]) -> Result<Partition, Fault> {
+pub fn merge(
+    context: &Context,
+    parts: &[Partition],
+    sieved: &[Partition],
+) -> Result<Partition, Fault> {
     let (rewrite, ids) = Rewrite::of(context, parts)?;
     let streams = parts.iter().map(Partition::streams).collect::<Result<Vec<_>, _>>()?;
     let inputs =
@@ -41,9 +46,9 @@ pub fn merge(context: &Context, parts: &[Partition]) -> Result<Partition, Fault>
         });
     if rewrite.signal == Signal::Metrics {
         let chunks = Merged::new(inputs, by_series::ranks(&rewrite.streams));
-        rewrite.write(context, chunks)
+        rewrite.write(context, sieved, chunks)
     } else {
-        rewrite.write(context, inputs.flatten())
+        rewrite.write(context, sieved, inputs.flatten())
     }
 }
 
@@ -88,10 +93,11 @@ impl Rewrite {
     fn write(
         self,
         context: &Context,
+        sieved: &[Partition],
         chunks: impl Iterator<Item = Result<Batch, Fault>>,
     ) -> Result<Partition, Fault> {
         let Self { signal, manifest, streams, mut entries } = self;
-        publish(context, signal, &manifest, |dir| {
+        publish(context, signal, &manifest, sieved, |dir| {
             let mut loader = context.database.create_sealed(dir, tables::all(signal))?;
             let (mut zones, mut position) = (Vec::new(), 0);
             let stored = chunks.map(|rows| {
@@ -127,6 +133,7 @@ fn publish(
     context: &Context,
     signal: Signal,
     manifest: &Manifest,
+    sieved: &[Partition],
     fill: impl FnOnce(&Path) -> Result<SidecarWriter, Fault>,
 ) -> Result<Partition, Fault> {
     let path = catalog::sealed_path(context, signal, &manifest.row_ids());
@@ -138,7 +145,8 @@ fn publish(
     let temporary = context.dir.scratch().join("sealing");
     let written = files::create_empty(&temporary).and_then(|()| {
         fill(&temporary)?.write(&temporary)?;
-        manifest.write(&temporary)?;
+        Manifest { sieve: sieves::write(&temporary, sieved), ..manifest.clone() }
+            .write(&temporary)?;
         files::sync_all_in(&temporary)?;
         files::commit_rename(&temporary, &path)
     });

@@ -13,7 +13,7 @@ use crate::storage::Fault;
 const GRAMS_MAX: usize = 3;
 const WORDS_MAX: usize = 4;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Lookup {
     Terms(RangeInclusive<Term>),
     /// Never empty. The first to find nothing ends it, so the rarest come first.
@@ -89,11 +89,33 @@ impl Lookup {
         Some(Self::Any(vec![Self::all(lookups.flatten())?, Self::term(terms::UNINDEXED_TEXT)]))
     }
 
+    /// Leaves out the terms that are known to be absent. Gives `None` if nothing can then match.
+    pub fn narrow(
+        &self,
+        may_hold: &impl Fn(Term) -> Result<bool, Fault>,
+    ) -> Result<Option<Self>, Fault> {
+        let narrow = |lookup: &Self| lookup.narrow(may_hold);
+        Ok(match self {
+            Self::Terms(terms) => {
+                (terms.start() != terms.end() || may_hold(*terms.start())?).then(|| self.clone())
+            }
+            Self::All(all) => {
+                all.iter().map(narrow).collect::<Result<Option<_>, _>>()?.map(Self::All)
+            }
+            Self::Any(any) => {
+                let left = any.iter().flat_map(|lookup| narrow(lookup).transpose());
+                Some(left.collect::<Result<Vec<_>, _>>()?)
+                    .filter(|left| !left.is_empty())
+                    .map(Self::Any)
+            }
+        })
+    }
+
     /// The blocks that may hold a match, in order.
     pub fn blocks(&self, file: &Opened) -> Result<Vec<u32>, Fault> {
         let mut blocks = Vec::new();
         match self {
-            Self::Terms(terms) => Postings::find(file, terms, &mut blocks)?,
+            Self::Terms(terms) => Postings::visit(file, terms, |_, block| blocks.push(block))?,
             Self::Any(lookups) => {
                 lookups
                     .iter()

@@ -9,6 +9,7 @@ mod lookup;
 mod postings;
 pub mod runs;
 mod sidecar;
+pub mod sieve;
 pub mod summary;
 mod terms;
 
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use self::indexer::Indexer;
 pub use self::lookup::Lookup;
 use self::postings::Postings;
+pub use self::postings::Term;
 pub use self::sidecar::{Sidecar, SidecarWriter};
 use self::summary::Kind;
 use super::intervals::Intervals;
@@ -100,7 +102,8 @@ impl Digester {
         }
         let (mut sidecar, mut entries) = (SidecarWriter::new(), Vec::new());
         for segment in self.segments.iter() {
-            Postings::read_all(&segment.sidecar.open()?, &mut entries)?;
+            let add = |term, block| entries.push(postings::entry(term, block));
+            Postings::visit(&segment.sidecar.open()?, &(0..=Term::MAX), add)?;
         }
         // The stable sort merges the runs that are in order already.
         entries.sort();

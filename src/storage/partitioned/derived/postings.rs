@@ -70,55 +70,36 @@ impl Postings {
         into.contents.postings = postings;
     }
 
-    /// Adds the blocks that hold any of `terms` to `blocks`.
-    pub fn find(
+    /// Hands each entry of `terms` to `take`, in order, as its term and its block.
+    #[inline]
+    pub fn visit(
         file: &Opened,
         terms: &RangeInclusive<Term>,
-        blocks: &mut Vec<u32>,
+        mut take: impl FnMut(Term, u32),
     ) -> Result<(), Fault> {
         let postings = file.sidecar.contents.postings;
-        let width = u64::from(postings.blocks);
-        let keys = u64::from(*terms.start()) * width..(u64::from(*terms.end()) + 1) * width;
-        let buckets = postings.bucket_of(*terms.start())..=postings.bucket_of(*terms.end());
-        postings.visit(file, buckets, |key| {
-            blocks.extend(keys.contains(&key).then(|| (key % width) as u32));
-            key < keys.end
-        })
-    }
-
-    /// Adds every entry to `entries`, in order.
-    pub fn read_all(file: &Opened, entries: &mut Vec<Entry>) -> Result<(), Fault> {
-        let postings = file.sidecar.contents.postings;
-        let width = u64::from(postings.blocks);
-        postings.visit(file, 0..=postings.bucket_of(Term::MAX), |key| {
-            entries.push(entry((key / width) as Term, (key % width) as u32));
-            true
-        })
-    }
-
-    /// Hands the keys in `buckets` to `more`, until it answers `false`.
-    fn visit(
-        &self,
-        file: &Opened,
-        buckets: RangeInclusive<usize>,
-        mut more: impl FnMut(u64) -> bool,
-    ) -> Result<(), Fault> {
-        let mut slots = vec![0; (buckets.end() - buckets.start() + 2) * SLOT_BYTES];
-        file.read(self.offset + (buckets.start() * SLOT_BYTES) as u64, &mut slots)?;
+        let buckets = postings.bucket_of(*terms.start())..postings.bucket_of(*terms.end()) + 1;
+        let mut slots = vec![0; (buckets.len() + 1) * SLOT_BYTES];
+        file.read(postings.offset + (buckets.start * SLOT_BYTES) as u64, &mut slots)?;
         let word = |index: usize| u32::from_le_bytes(slots.as_chunks().0[index]);
-        let mut data = Vec::new();
+        let length = |from: u32, to: u32| to.checked_sub(from).map(|length| length as usize);
+        let mut data =
+            vec![0; length(word(0), word(2 * buckets.len())).ok_or_else(|| damaged(()))?];
+        file.read(postings.data_offset() + u64::from(word(0)), &mut data)?;
+
+        let (width, mut data) = (u64::from(postings.blocks), &data[..]);
+        let keys = u64::from(*terms.start()) * width..(u64::from(*terms.end()) + 1) * width;
         for (index, bucket) in buckets.enumerate() {
             let (start, sum, end) = (word(2 * index), word(2 * index + 1), word(2 * index + 2));
-            data.resize(end.checked_sub(start).ok_or_else(|| damaged(()))? as usize, 0);
-            file.read(self.data_offset() + u64::from(start), &mut data)?;
-            if checksum(&data) != sum {
-                return Err(damaged(()));
-            }
-            let (mut key, mut rest) = (self.base_of(bucket), &data[..]);
-            while let Some(step) = read_varint(&mut rest) {
+            let own = length(start, end).and_then(|length| data.split_off(..length));
+            let mut own = own.filter(|own| checksum(own) == sum).ok_or_else(|| damaged(()))?;
+            let mut key = postings.base_of(bucket);
+            while let Some(step) = read_varint(&mut own) {
                 key += step;
-                if !more(key) {
-                    return Ok(());
+                if key >= keys.end {
+                    break;
+                } else if key >= keys.start {
+                    take((key / width) as Term, (key % width) as u32);
                 }
             }
         }
@@ -165,13 +146,13 @@ mod tests {
             Postings::write(&entries, 7, &mut writer);
             let sidecar = writer.into_memory();
             let (file, mut all) = (sidecar.open().unwrap(), Vec::new());
-            Postings::read_all(&file, &mut all).unwrap();
+            Postings::visit(&file, &(0..=Term::MAX), |term, at| all.push(entry(term, at))).unwrap();
             assert_eq!(all, entries);
 
             for term in entries.iter().map(|entry| (entry >> 32) as Term).step_by(9) {
                 for terms in [term..=term, term / 2..=term] {
                     let mut found = Vec::new();
-                    Postings::find(&file, &terms, &mut found).unwrap();
+                    Postings::visit(&file, &terms, |_, block| found.push(block)).unwrap();
                     let held =
                         entries.iter().filter(|entry| terms.contains(&((**entry >> 32) as Term)));
                     assert_eq!(found, Vec::from_iter(held.map(|entry| *entry as u32)));

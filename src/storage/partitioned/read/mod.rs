@@ -18,6 +18,7 @@ use std::thread;
 use self::reading::{Plan, Reading};
 use super::catalog::Snapshot;
 use super::partition::Partition;
+use super::sieves::Sifter;
 use crate::model::{Batch, Columns, Deadline, Filter, Selection, Signal, TimeRange, TraceId};
 use crate::storage::{Options, ReadError};
 
@@ -95,7 +96,7 @@ impl Query<'_> {
     }
 
     fn plan(&self, selection: Selection) -> Plan {
-        Plan::new(selection, self.options.scan_only)
+        Plan::new(selection, Sifter::new(self.snapshot.clone()), self.options.scan_only)
     }
 
     fn partitions_in(&self, range: TimeRange) -> Vec<&Partition> {

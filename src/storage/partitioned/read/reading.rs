@@ -10,6 +10,7 @@ use crate::model::{
 use crate::storage::partitioned::database::Condition;
 use crate::storage::partitioned::derived::{Lookup, Segment};
 use crate::storage::partitioned::partition::Partition;
+use crate::storage::partitioned::sieves::Sifter;
 use crate::storage::partitioned::tables::field_of;
 
 /// Bounds one read's memory, and the time between two looks at the deadline.
@@ -30,12 +31,13 @@ pub struct Block {
 pub struct Plan {
     pub selection: Selection,
     lookup: Option<Lookup>,
+    sifter: Sifter,
     scan_only: bool,
 }
 
 impl Plan {
-    pub fn new(selection: Selection, scan_only: bool) -> Self {
-        Self { lookup: Lookup::of(&selection).filter(|_| !scan_only), selection, scan_only }
+    pub fn new(selection: Selection, sifter: Sifter, scan_only: bool) -> Self {
+        Self { lookup: Lookup::of(&selection).filter(|_| !scan_only), selection, sifter, scan_only }
     }
 
     /// Those of `blocks` that the index does not rule out.
@@ -43,6 +45,7 @@ impl Plan {
         let Some(lookup) = self.lookup.as_ref().filter(|_| !blocks.is_empty()) else {
             return Ok(blocks.collect());
         };
+        let Some(lookup) = self.sifter.narrow(lookup, partition)? else { return Ok(Vec::new()) };
         let (mut found, mut undigested) = (Vec::new(), 0);
         for Segment { blocks: own, sidecar } in partition.segments()?.iter() {
             if own.start < blocks.end && blocks.start < own.end {

@@ -7,6 +7,7 @@ mod derived;
 mod faults;
 mod merging;
 mod recovery;
+mod sieves;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,0 +1,72 @@
+//! Which partitions share a sieve, and how a query asks them.
+//!
+//! A sieve is written with the partition that follows its members, and lies in that one's directory.
+//! So it needs no commit of its own, and is deleted after them. A partition in none is simply asked.
+
+use std::path::Path;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::catalog::Snapshot;
+use super::derived::sieve::{MEMBERS, Members, Sieve};
+use super::derived::{Lookup, Term};
+use super::partition::{Partition, State};
+use crate::model::{RowId, Signal};
+use crate::storage::Fault;
+
+/// The members of the sieve that a partition which starts at `first_row` should hold, if any.
+pub fn due(snapshot: &Snapshot, first_row: RowId) -> Vec<Partition> {
+    let before = snapshot.iter().rev().skip_while(|other| other.manifest.first_row >= first_row);
+    let mut members = Vec::from_iter(before.take(MEMBERS));
+    members.reverse();
+    // The terms of points are names, which nearly every partition has.
+    let fit = |member: &&Partition| {
+        member.signal != Signal::Metrics && matches!(member.state, State::Sealed { .. })
+    };
+    let due = members.len() == MEMBERS
+        && members.iter().all(fit)
+        && members[1..].iter().all(|member| member.manifest.sieve.is_none());
+    if due { members.into_iter().cloned().collect() } else { Vec::new() }
+}
+
+/// A failure only makes lookups slower, and a damaged member must not keep new rows from being sealed.
+pub fn write(dir: &Path, members: &[Partition]) -> Option<Sieve> {
+    let write = || {
+        let sidecars = members.iter().map(Partition::sidecar).collect::<Result<Vec<_>, _>>()?;
+        let indexes = sidecars.iter().map(|one| one.open()).collect::<Result<Vec<_>, _>>()?;
+        Sieve::write(dir, members.iter().map(|one| one.manifest.row_ids()).collect(), &indexes)
+    };
+    let warn = |fault: &Fault| tracing::warn!("cannot write a sieve, and will retry: {fault}");
+    (!members.is_empty()).then(write)?.inspect_err(warn).ok()
+}
+
+/// One query's askings of a snapshot's sieves.
+pub struct Sifter {
+    snapshot: Snapshot,
+    /// By the first row of the sieve's partition, and the term.
+    answers: Mutex<HashMap<(RowId, Term), Members>>,
+}
+
+impl Sifter {
+    pub fn new(snapshot: Snapshot) -> Self {
+        Self { snapshot, answers: Mutex::default() }
+    }
+
+    /// What is left of `lookup` to ask `partition`, unless it can have no match.
+    pub fn narrow(&self, lookup: &Lookup, partition: &Partition) -> Result<Option<Lookup>, Fault> {
+        let rows = partition.manifest.row_ids();
+        let found = self.snapshot.since(rows.end).take(MEMBERS).find_map(|holder| {
+            let sieve = holder.manifest.sieve.as_ref()?;
+            Some((holder, sieve, sieve.members.iter().take(MEMBERS).position(|m| *m == rows)?))
+        });
+        let Some((holder, sieve, member)) = found else { return Ok(Some(lookup.clone())) };
+        lookup.narrow(&|term| {
+            let key = (holder.manifest.first_row, term);
+            let known = self.answers.lock().get(&key).copied();
+            let members = known.map_or_else(|| sieve.sift(&holder.dir.path, term), Ok)?;
+            self.answers.lock().insert(key, members);
+            Ok(members & 1 << member != 0)
+        })
+    }
+}

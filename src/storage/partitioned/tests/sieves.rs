@@ -1,0 +1,84 @@
+//! Sieves: that they spare asking indexes, and never hide a row.
+
+use std::path::PathBuf;
+
+use super::*;
+use crate::model::text::Needle;
+use crate::storage::partitioned::derived::sieve::MEMBERS;
+
+const PARTITION_BYTES: usize = 8 << 10;
+
+/// Shares no four letters in a row with any other number's.
+fn word(number: usize) -> String {
+    [number / 26, number % 26]
+        .map(|digit| char::from(b'a' + digit as u8))
+        .repeat(2)
+        .iter()
+        .collect()
+}
+
+/// Leaves a sealed partition for each of `numbers`, whose logs have it as their time and word.
+fn write_partitions(engine: &Partitioned, numbers: impl IntoIterator<Item = usize>) {
+    for number in numbers {
+        let [batch] = logs("a", [number as Nanos; 12]);
+        let body = vec![word(number); 12].into_iter().collect();
+        engine.write(Signal::Logs, &[Batch { body, ..batch }]).unwrap();
+        engine.close().unwrap();
+    }
+}
+
+fn finds(engine: &Partitioned, number: usize) -> bool {
+    let mut scan = all_logs(Direction::Forward, 100);
+    scan.selection.filter = Filter::BodyContains(Needle::new(&word(number)));
+    engine.scan(&scan, &Deadline::never()).is_ok_and(|page| page.rows.time == [number as Nanos; 12])
+}
+
+fn files(engine: &Partitioned, name: &str) -> Vec<PathBuf> {
+    engine.store.lanes.logs.snapshot().iter().map(|one| one.dir.path.join(name)).collect()
+}
+
+fn holders(engine: &Partitioned) -> Vec<usize> {
+    let files = files(engine, "sieve.bin");
+    (0..files.len()).filter(|index| files[*index].exists()).collect()
+}
+
+#[test]
+fn a_search_asks_only_the_indexes_that_a_sieve_names() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    write_partitions(&engine, 0..=2 * MEMBERS);
+    assert_eq!(holders(&engine), [MEMBERS, 2 * MEMBERS]);
+    assert!((0..=2 * MEMBERS).all(|number| finds(&engine, number)));
+
+    let indexes = files(&engine, "derived.bin");
+    drop(engine);
+    for member in (0..2 * MEMBERS).filter(|member| *member != 5) {
+        std::fs::remove_file(&indexes[member]).unwrap();
+    }
+    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    assert!(finds(&engine, 5));
+    assert!(!finds(&engine, 6));
+}
+
+#[test]
+fn merging_a_sieves_members_or_its_holder_hides_no_row() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    let (lane, context, count) = (&engine.store.lanes.logs, &engine.store.context, 2 * MEMBERS + 3);
+    write_partitions(&engine, 0..count);
+    while lane.has_work(context) {
+        lane.work(context).unwrap();
+        assert!((0..count).all(|number| finds(&engine, number)));
+    }
+    assert!(lane.snapshot().iter().count() < MEMBERS);
+}
+
+#[test]
+fn a_damaged_member_holds_up_no_sealing() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    write_partitions(&engine, 0..MEMBERS);
+    std::fs::write(&files(&engine, "derived.bin")[0], "damaged").unwrap();
+    write_partitions(&engine, MEMBERS..MEMBERS + 2);
+    assert_eq!(holders(&engine), [MEMBERS + 1]);
+}
