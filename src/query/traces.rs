@@ -14,8 +14,8 @@ use crate::model::{
 use crate::storage::ReadError;
 
 /// The first scan bets on one matching span in each trace, as rare matches are dear to find. Each
-/// later one asks for this many times more.
-const SCAN_GROWTH: usize = 16;
+/// later one goes by the spans that a trace has taken so far, but grows by at most this factor.
+const SCAN_GROWTH_MAX: usize = 16;
 const SCAN_SPANS_MAX: usize = 1 << 16;
 /// Bounds the spans in memory at once.
 const FETCH_TRACES_MAX: usize = 256;
@@ -46,6 +46,7 @@ struct Search {
     /// Traces that have been met but not listed, each with its place.
     pending: HashMap<TraceId, (Option<Position>, Trace)>,
     found: Vec<Trace>,
+    scanned: usize,
     exhausted: bool,
 }
 
@@ -60,8 +61,8 @@ impl Queries<'_> {
             after,
             horizon,
         };
-        let (pending, found) = Default::default();
-        let mut search = Search { scan, limit: paging.limit, pending, found, exhausted: false };
+        let (pending, found, scanned, exhausted) = Default::default();
+        let mut search = Search { scan, limit: paging.limit, pending, found, scanned, exhausted };
         while !search.exhausted && search.found.len() < paging.limit {
             let moved = |search: &Search| search.scan.after != after;
             if moved(&search) && self.deadline.check().is_err() {
@@ -107,7 +108,7 @@ impl Search {
     fn advance(&mut self, queries: &Queries) -> std::result::Result<(), ReadError> {
         let page = queries.engine.scan(&self.scan, queries.deadline)?;
         self.scan.horizon = Some(page.horizon);
-        self.scan.limit = SCAN_SPANS_MAX.min(SCAN_GROWTH * self.scan.limit);
+        self.scanned += page.rows.len();
         for (row, id) in page.rows.trace_id.iter().enumerate() {
             if self.found.len() == self.limit {
                 return Ok(());
@@ -123,6 +124,10 @@ impl Search {
         }
         self.exhausted = page.next.is_none();
         self.scan.after = page.next.or(self.scan.after);
+        let wanted = self.limit - self.found.len() + self.limit / 8;
+        let likely = (wanted * self.scanned).checked_div(self.found.len()).unwrap_or(usize::MAX);
+        let most = SCAN_SPANS_MAX.min(SCAN_GROWTH_MAX * self.scan.limit);
+        self.scan.limit = likely.max(self.scan.limit).min(most);
         Ok(())
     }
 
