@@ -54,19 +54,21 @@ impl Sifter {
     }
 
     /// What is left of `lookup` to ask `partition`, unless it can have no match.
-    pub fn narrow(&self, lookup: &Lookup, partition: &Partition) -> Result<Option<Lookup>, Fault> {
+    pub fn narrow(&self, lookup: &Lookup, partition: &Partition) -> Option<Lookup> {
         let rows = partition.manifest.row_ids();
         let found = self.snapshot.since(rows.end).take(MEMBERS).find_map(|holder| {
             let sieve = holder.manifest.sieve.as_ref()?;
             Some((holder, sieve, sieve.members.iter().take(MEMBERS).position(|m| *m == rows)?))
         });
-        let Some((holder, sieve, member)) = found else { return Ok(Some(lookup.clone())) };
+        let Some((holder, sieve, member)) = found else { return Some(lookup.clone()) };
         lookup.narrow(&|term| {
             let key = (holder.manifest.first_row, term);
             let known = self.answers.lock().get(&key).copied();
-            let members = known.map_or_else(|| sieve.sift(&holder.dir.path, term), Ok)?;
+            // The indexes can answer without it, so a damaged sieve only rules nothing out.
+            let sift = || sieve.sift(&holder.dir.path, term).unwrap_or(Members::MAX);
+            let members = known.unwrap_or_else(sift);
             self.answers.lock().insert(key, members);
-            Ok(members & 1 << member != 0)
+            members & 1 << member != 0
         })
     }
 }

@@ -90,25 +90,18 @@ impl Lookup {
     }
 
     /// Leaves out the terms that are known to be absent. Gives `None` if nothing can then match.
-    pub fn narrow(
-        &self,
-        may_hold: &impl Fn(Term) -> Result<bool, Fault>,
-    ) -> Result<Option<Self>, Fault> {
+    pub fn narrow(&self, may_hold: &impl Fn(Term) -> bool) -> Option<Self> {
         let narrow = |lookup: &Self| lookup.narrow(may_hold);
-        Ok(match self {
+        match self {
             Self::Terms(terms) => {
-                (terms.start() != terms.end() || may_hold(*terms.start())?).then(|| self.clone())
+                (terms.start() != terms.end() || may_hold(*terms.start())).then(|| self.clone())
             }
-            Self::All(all) => {
-                all.iter().map(narrow).collect::<Result<Option<_>, _>>()?.map(Self::All)
-            }
+            Self::All(all) => all.iter().map(narrow).collect::<Option<_>>().map(Self::All),
             Self::Any(any) => {
-                let left = any.iter().flat_map(|lookup| narrow(lookup).transpose());
-                Some(left.collect::<Result<Vec<_>, _>>()?)
-                    .filter(|left| !left.is_empty())
-                    .map(Self::Any)
+                let left = Vec::from_iter(any.iter().filter_map(narrow));
+                (!left.is_empty()).then_some(Self::Any(left))
             }
-        })
+        }
     }
 
     /// The blocks that may hold a match, in order.

@@ -23,6 +23,8 @@ use crate::model::{Batch, Columns, Deadline, Filter, Selection, Signal, TimeRang
 use crate::storage::{Options, ReadError};
 
 const READINGS_MAX: usize = 64;
+/// Asking fewer indexes than this takes less time than starting a thread.
+const ASKED_PER_TASK: usize = 16;
 
 type Result<T> = std::result::Result<T, ReadError>;
 
@@ -73,7 +75,7 @@ impl Query<'_> {
         let filter = Filter::trace_ids(ids);
         let plan = self.plan(Selection { signal: Signal::Traces, range: TimeRange::ALL, filter });
         let (mut found, bytes) = (Vec::new(), AtomicUsize::new(0));
-        let all = self.partitions_in(TimeRange::ALL);
+        let all = self.not_ruled_out(&plan, &self.partitions_in(TimeRange::ALL), |it| it)?;
         for partitions in all.chunks(self.readings_max(&all)) {
             let readings = self.fold(partitions, Vec::new, |all, partition| {
                 Reading::of(partition, &plan).map(|reading| all.extend(reading))
@@ -103,6 +105,30 @@ impl Query<'_> {
         self.snapshot.iter().filter(|partition| self.times_of(partition, range).is_some()).collect()
     }
 
+    /// Those of `items` whose partition's index leaves a block to read, in no order.
+    ///
+    /// This loads no dictionary, so unlike planning it can be done for any number at once.
+    fn not_ruled_out<'p, T: Copy + Send + Sync>(
+        &self,
+        plan: &Plan,
+        items: &[T],
+        partition_of: impl Fn(&T) -> &'p Partition + Sync,
+    ) -> Result<Vec<T>> {
+        if !plan.uses_index() {
+            return Ok(items.to_vec());
+        }
+        let chunks = Vec::from_iter(items.chunks(ASKED_PER_TASK));
+        let left = self.fold(&chunks, Vec::new, |left, chunk| {
+            chunk.iter().try_for_each(|item| {
+                let partition = partition_of(item);
+                let blocks = plan.candidates(partition, 0..partition.manifest.blocks())?;
+                left.extend((!blocks.is_empty()).then_some(*item));
+                Ok(())
+            })
+        })?;
+        Ok(left.concat())
+    }
+
     /// The times in `range` that a partition may hold.
     fn times_of(&self, partition: &Partition, range: TimeRange) -> Option<TimeRange> {
         match self.options.scan_only {
@@ -114,7 +140,7 @@ impl Query<'_> {
     /// How many of `partitions` to plan at once. Each keeps its dictionary from being freed.
     fn readings_max(&self, partitions: &[&Partition]) -> usize {
         let largest = partitions.iter().map(|partition| partition.manifest.stream_bytes).max();
-        let fitting = self.small_bytes() / largest.unwrap_or(0).max(1);
+        let fitting = self.options.query_bytes / 4 / largest.unwrap_or(0).max(1);
         fitting.min(READINGS_MAX).max(self.options.threads)
     }
 

@@ -40,12 +40,16 @@ impl Plan {
         Self { lookup: Lookup::of(&selection).filter(|_| !scan_only), selection, sifter, scan_only }
     }
 
+    pub fn uses_index(&self) -> bool {
+        self.lookup.is_some()
+    }
+
     /// Those of `blocks` that the index does not rule out.
-    fn candidates(&self, partition: &Partition, blocks: Range<u32>) -> Result<Vec<u32>> {
+    pub fn candidates(&self, partition: &Partition, blocks: Range<u32>) -> Result<Vec<u32>> {
         let Some(lookup) = self.lookup.as_ref().filter(|_| !blocks.is_empty()) else {
             return Ok(blocks.collect());
         };
-        let Some(lookup) = self.sifter.narrow(lookup, partition)? else { return Ok(Vec::new()) };
+        let Some(lookup) = self.sifter.narrow(lookup, partition) else { return Ok(Vec::new()) };
         let (mut found, mut undigested) = (Vec::new(), 0);
         for Segment { blocks: own, sidecar } in partition.segments()?.iter() {
             if own.start < blocks.end && blocks.start < own.end {

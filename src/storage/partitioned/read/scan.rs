@@ -19,6 +19,8 @@ use crate::storage::partitioned::partition::Partition;
 /// A wave starts at one entry of the queue and doubles up to this, so that a common match reads
 /// little and a rare one gets long reads on every core.
 const WAVE_MAX: usize = 64;
+/// Asking a partition's index costs far less than working off an entry.
+const ASKED_PER_ENTRY: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
@@ -36,6 +38,8 @@ struct Search<'a> {
     /// Of recent waves, by partition. One that was let go is planned again.
     readings: BTreeMap<usize, Reading<'a>>,
     readings_max: usize,
+    /// Partitions that join the queue unless their index rules them out, with the best last.
+    unasked: Vec<Entry>,
     queue: BinaryHeap<Reverse<Entry>>,
     /// The best rows so far, in order: a page, and one more to tell whether another follows.
     rows: Batch,
@@ -86,17 +90,35 @@ impl<'a> Search<'a> {
         let entry = |(partition, whole): (usize, &Partition)| {
             let times = query.times_of(whole, selection.range)?;
             let best = best_rank(scan.direction, times, whole.manifest.row_ids());
-            Some(Reverse(Entry { best, partition, block: None }))
+            Some(Entry { best, partition, block: None })
         };
-        let queue = partitions.iter().copied().enumerate().filter_map(entry).collect();
-        let (readings, rows) = Default::default();
+        let mut unasked = Vec::from_iter(partitions.iter().copied().enumerate().filter_map(entry));
+        unasked.sort_unstable_by_key(|entry| Reverse(*entry));
+        let (readings, queue, rows) = Default::default();
         let readings_max = query.readings_max(&partitions);
-        Self { scan, plan, horizon, partitions, readings, readings_max, queue, rows }
+        Self { scan, plan, horizon, partitions, readings, readings_max, unasked, queue, rows }
     }
 
     /// Every row before this has been seen.
     fn frontier(&self) -> Option<Position> {
-        self.queue.peek().map(|entry| entry.0.best)
+        let queued = self.queue.peek().map(|entry| &entry.0);
+        queued.into_iter().chain(self.unasked.last()).map(|entry| entry.best).min()
+    }
+
+    /// The queue's first entry, unless a partition that has yet to be asked comes before it.
+    fn next(&self) -> Option<Entry> {
+        let next = self.queue.peek()?.0;
+        self.unasked.last().is_none_or(|unasked| next < *unasked).then_some(next)
+    }
+
+    /// Asks the next `count` partitions' indexes.
+    fn ask(&mut self, query: &Query, count: usize) -> Result<()> {
+        let rest = self.unasked.len().saturating_sub(count);
+        let partition_of = |entry: &Entry| self.partitions[entry.partition];
+        let left = query.not_ruled_out(self.plan, &self.unasked[rest..], partition_of)?;
+        self.queue.extend(left.into_iter().map(Reverse));
+        self.unasked.truncate(rest);
+        Ok(())
     }
 
     /// Whether a page that ended here would take its reader beyond where this one began.
@@ -120,7 +142,7 @@ impl<'a> Search<'a> {
         let (mut entries, mut partitions) = (Vec::<Entry>::new(), BTreeSet::new());
         while entries.len() < size
             && !self.is_done()
-            && let Some(&Reverse(next)) = self.queue.peek()
+            && let Some(next) = self.next()
         {
             // Planning comes first, as it may queue better blocks than those behind it.
             let planning = entries.first().is_some_and(|first| first.block.is_none());
@@ -135,8 +157,11 @@ impl<'a> Search<'a> {
         (entries, partitions)
     }
 
-    /// Works off up to `size` entries. On an error the search is as it was.
+    /// Works off up to `size` entries. On an error none is lost.
     fn wave(&mut self, query: &Query, size: usize) -> Result<()> {
+        if self.next().is_none() {
+            self.ask(query, ASKED_PER_ENTRY * size)?;
+        }
         let (entries, partitions) = self.pop(size);
         let found = self.prepare(query, partitions).and_then(|()| self.read(query, &entries));
         let found =
