@@ -38,6 +38,6 @@ VOLUME /data
 EXPOSE 4317 4318
 # The start period leaves time to recover after a kill.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
-    CMD curl -fsS --noproxy '*' "http://127.0.0.1:${CLIFFLESS_HTTP_ADDR##*:}/healthz" || exit 1
+    CMD curl -fsSk --noproxy '*' "http${CLIFFLESS_TLS_CERT:+s}://127.0.0.1:${CLIFFLESS_HTTP_ADDR##*:}/healthz" || exit 1
 ENTRYPOINT ["cliffless"]
 CMD ["serve"]

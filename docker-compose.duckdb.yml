@@ -8,7 +8,9 @@ services:
     build: .
     environment:
       CLIFFLESS_ENGINE: duckdb
-    # Loopback only: whoever reaches these ports can send and read telemetry.
+      CLIFFLESS_INGEST_TOKEN: ${CLIFFLESS_INGEST_TOKEN:?set it in .env, such as to the output of openssl rand -hex 32}
+      CLIFFLESS_READ_TOKEN: ${CLIFFLESS_READ_TOKEN:?set it in .env, such as to the output of openssl rand -hex 32}
+    # Loopback only, as tokens travel in the clear. Set up TLS before you publish them further.
     ports:
       - "127.0.0.1:4317:4317" # OTLP/gRPC
       - "127.0.0.1:4318:4318" # OTLP/HTTP and the query API

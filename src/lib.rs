@@ -6,8 +6,10 @@
 mod allocator;
 pub mod api;
 pub mod cli;
+mod failpoint;
 pub mod ingest;
 pub mod model;
+pub mod net;
 pub mod otlp;
 pub mod query;
 pub mod storage;

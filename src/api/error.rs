@@ -1,9 +1,10 @@
 use axum::Json;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use crate::query::QueryError;
+use crate::ingest::{CHALLENGE, Denial};
+use crate::query::{Excess, QueryError};
 use crate::storage::ReadError;
 
 #[derive(Debug, thiserror::Error)]
@@ -14,6 +15,12 @@ pub enum ApiError {
     NotFound(String),
     #[error("queries must be sent with GET")]
     WrongMethod,
+    #[error(transparent)]
+    Denied(#[from] Denial),
+    #[error("{0}; retry shortly")]
+    Busy(String),
+    #[error(transparent)]
+    Excess(Excess),
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error("the server failed on this request; its log has the details")]
@@ -28,12 +35,36 @@ impl ApiError {
     pub fn no_route(path: &str) -> Self {
         Self::NotFound(format!("there is no route {path}; docs/api.md lists those under /api/v1/"))
     }
+
+    fn classify(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::BadParameter { .. } => (StatusCode::BAD_REQUEST, "bad_parameter"),
+            Self::Denied(Denial::Unknown(_)) => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            Self::Denied(Denial::Forbidden(_)) => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+            Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::Excess(_) | Self::Read(ReadError::TooLarge { .. }) => {
+                (StatusCode::UNPROCESSABLE_ENTITY, "query_too_large")
+            }
+            Self::Busy(_) => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
+            Self::Read(ReadError::Stopped(_)) => (StatusCode::GATEWAY_TIMEOUT, "query_timeout"),
+            Self::Read(ReadError::Fault(_)) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "storage_failure")
+            }
+            Self::Bug => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+        }
+    }
+
+    pub fn code(&self) -> &'static str {
+        self.classify().1
+    }
 }
 
 impl From<QueryError> for ApiError {
     fn from(error: QueryError) -> Self {
         match error {
             QueryError::Read(error) => error.into(),
+            QueryError::Excess(excess) => Self::Excess(excess),
             QueryError::NotAHistogram(_) => Self::bad("agg", format!("does not apply: {error}")),
         }
     }
@@ -41,25 +72,17 @@ impl From<QueryError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let (status, code) = match &self {
-            Self::BadParameter { .. } => (StatusCode::BAD_REQUEST, "bad_parameter"),
-            Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
-            Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
-            Self::Read(ReadError::TooLarge { .. }) => {
-                (StatusCode::UNPROCESSABLE_ENTITY, "query_too_large")
-            }
-            Self::Read(ReadError::Stopped(_)) => (StatusCode::GATEWAY_TIMEOUT, "query_timeout"),
-            Self::Read(ReadError::Fault(_)) => {
-                tracing::error!("{self}");
-                (StatusCode::INTERNAL_SERVER_ERROR, "storage_failure")
-            }
-            Self::Bug => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+        let (status, code) = self.classify();
+        if let Self::Read(ReadError::Fault(_)) = self {
+            tracing::error!("{self}");
+        }
+        let advice = match status {
+            StatusCode::METHOD_NOT_ALLOWED => Some([(header::ALLOW, "GET, HEAD")]),
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, CHALLENGE)]),
+            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
         };
         let body = Json(json!({"error": {"code": code, "message": self.to_string()}}));
-        let mut response = (status, body).into_response();
-        if status == StatusCode::METHOD_NOT_ALLOWED {
-            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
-        }
-        response
+        (status, advice, body).into_response()
     }
 }

@@ -12,7 +12,8 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::params::Fallback;
-use super::{Api, ApiError, CancelOnDrop, Params};
+use super::runner::CancelOnDrop;
+use super::{Api, ApiError, Params};
 use crate::model::{Batch, Deadline, Selection, Signal};
 use crate::otlp;
 use crate::storage::StorageEngine;
@@ -20,21 +21,20 @@ use crate::storage::StorageEngine;
 /// Lines stay small enough for any receiver's request limit, unless one record is not.
 const LINE_ROWS_MAX: usize = 1000;
 const LINE_BYTES_MAX: usize = 1 << 20;
-/// A client that stops reading would hold a thread, and keep replaced partitions on disk.
-const STALL_MAX: Duration = Duration::from_secs(300);
 
 type Failure = Box<dyn Error + Send + Sync>;
 
 pub async fn export(api: &Api, signal: Signal, mut params: Params) -> Result<Response, ApiError> {
     let selection = params.subject(Fallback::AllTime)?.of(signal);
     params.finish()?;
-    let (engine, turn) = (api.engine.clone(), api.wait_for(&api.export_turns).await?);
+    let (engine, turn) = (api.engine.clone(), api.runner.export_turn().await?);
+    let patience = api.runner.limits.client_timeout;
     let (sender, receiver) = mpsc::channel(1);
     let cancel = CancelOnDrop(Deadline::never());
     let deadline = cancel.0.clone();
     let task = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        send_all(&*engine, &selection, &deadline, &sender)
+        send_all(&*engine, &selection, &deadline, &sender, patience)
     });
     // The body owns the guard, so the export ends when the client leaves. And it ends cleanly only
     // if the task did.
@@ -54,11 +54,12 @@ fn send_all(
     selection: &Selection,
     deadline: &Deadline,
     sender: &mpsc::Sender<Vec<u8>>,
+    patience: Duration,
 ) -> Result<(), Failure> {
     let send = |line: Batch| -> Result<(), Failure> {
         let mut json = otlp::encode_json(selection.signal, &line)?;
         json.push(b'\n');
-        Ok(Handle::current().block_on(sender.send_timeout(json, STALL_MAX))?)
+        Ok(Handle::current().block_on(sender.send_timeout(json, patience))?)
     };
     let mut outcome = Ok(());
     engine.dump(selection, deadline, &mut |batch| {

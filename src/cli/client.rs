@@ -2,13 +2,14 @@
 
 use std::io::{self, Read};
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
 use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use ureq::http::{HeaderValue, Response, StatusCode, Uri};
-use ureq::tls::TlsConfig;
+use ureq::tls::{PemItem, RootCerts, TlsConfig};
 use ureq::typestate::{WithBody, WithoutBody};
 use ureq::{Agent, Body, Proxy, RequestBuilder};
 
@@ -29,6 +30,9 @@ pub struct Args {
     /// A bearer token, if the server asks for one
     #[arg(long, env = "CLIFFLESS_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// A PEM file of the certificates to trust, in place of the public authorities'
+    #[arg(long, env = "CLIFFLESS_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
 }
 
 pub struct Client {
@@ -39,11 +43,13 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(Args { url, token }: Args) -> Result<Self, Failure> {
+    pub fn new(Args { url, token, tls_ca }: Args) -> Result<Self, Failure> {
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let roots = tls_ca.as_deref().map_or(Ok(RootCerts::WebPki), roots)?;
+        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
         let config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build())
+            .tls_config(tls.root_certs(roots).build())
             .proxy(if is_loopback(&url) { None } else { Proxy::try_from_env() })
             .user_agent(concat!("cliffless/", env!("CARGO_PKG_VERSION")))
             .timeout_connect(Some(CONNECT_TIMEOUT))
@@ -85,6 +91,9 @@ impl Client {
         Failure::new(match error {
             ureq::Error::Io(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => {
                 format!("cannot connect to {url}; start `cliffless serve` or set --url")
+            }
+            cause if cause.to_string().contains("certificate") => {
+                format!("{url} is not trusted ({cause}); give its authority as --tls-ca")
             }
             ureq::Error::Io(cause) => format!("no answer from {url} ({cause}); check --url"),
             ureq::Error::Protocol(_) => {
@@ -130,6 +139,21 @@ pub fn read_answer(response: Response<Body>) -> io::Result<Vec<u8>> {
 /// A server's words, made safe for a terminal.
 pub fn one_line(message: &str) -> String {
     message.replace(char::is_control, " ")
+}
+
+fn roots(file: &Path) -> Result<RootCerts, Failure> {
+    let fault = |cause: &dyn std::fmt::Display| {
+        Failure::new(format!("cannot read {} ({cause}); check --tls-ca", file.display()))
+    };
+    let pem = std::fs::read(file).map_err(|cause| fault(&cause))?;
+    let certificates = Vec::from_iter(ureq::tls::parse_pem(&pem).filter_map(|item| match item {
+        Ok(PemItem::Certificate(certificate)) => Some(certificate),
+        _ => None,
+    }));
+    match certificates.is_empty() {
+        true => Err(fault(&"it holds no certificate in PEM")),
+        false => Ok(RootCerts::new_with_certs(&certificates)),
+    }
 }
 
 fn url(text: &str) -> Result<Uri, &'static str> {

@@ -9,13 +9,18 @@ pub const LIMIT_MIN: usize = 128 << 20;
 
 /// Shares of `--memory-limit`. They come to more than the whole, as no load fills them all at once.
 pub struct Budget {
+    pub limit: usize,
     pub gate: usize,
-    /// Up to three per signal are open: two that wait to be sealed, and the head.
+    /// Up to two per signal are open.
     pub partition: usize,
     pub record: usize,
     pub database: usize,
     pub cache: usize,
     pub query: usize,
+    /// Those that wait for their clients.
+    pub answers: usize,
+    /// How many may be open.
+    pub connections: usize,
     /// For all of one signal's decoders.
     pub decoders: usize,
 }
@@ -23,12 +28,15 @@ pub struct Budget {
 impl Budget {
     pub fn of(limit: usize) -> Self {
         Self {
+            limit,
             gate: limit / 4,
             partition: limit / 32,
             record: limit / 32,
             database: limit / 2,
             cache: limit / 16,
             query: limit / 4,
+            answers: limit / 16,
+            connections: limit / (512 << 10),
             decoders: limit / 32,
         }
     }

@@ -1,10 +1,12 @@
 //! The command line: subcommands, their flags and the wiring.
 
+mod check;
 mod client;
 mod export;
-mod import;
+pub mod import;
 mod memory;
 mod serve;
+mod store;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -24,7 +26,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the server (the default)
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Send OTLP files to a server
     ///
     /// A file may hold JSON documents of any signals, one per line or pretty-printed; a protobuf
@@ -36,6 +38,10 @@ enum Command {
     Import(import::Args),
     /// Write what a server holds to standard output, as OTLP JSON Lines
     Export(export::Args),
+    /// Verify the checksums and row counts of a store that no server has open
+    ///
+    /// The exit status is 0 only if every partition is sound, or has been repaired.
+    Check(check::Args),
 }
 
 /// Why a command failed: one line that gives the cause and, where there is one, the remedy.
@@ -51,10 +57,11 @@ impl Failure {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
+    let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve.into())) {
         Command::Serve(args) => serve::run(&args),
         Command::Import(args) => import::run(args),
         Command::Export(args) => export::run(args),
+        Command::Check(args) => check::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

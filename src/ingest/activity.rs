@@ -1,13 +1,18 @@
 //! What ingest has seen since the start, so that `status` can say why data is missing.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::http::header::USER_AGENT;
+use axum::http::request::Parts;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::{Reason, Refusal};
 use crate::model::time::{self, DAY, MINUTE, Rfc3339, SECOND};
 use crate::model::{Batch, Nanos, PerSignal, Signal, TimeRange};
+use crate::net::Peer;
 
 const REFUSALS_MAX: usize = 50;
 const SKEWED_SERVICES_MAX: usize = 100;
@@ -29,16 +34,18 @@ struct State {
 
 #[derive(Clone, Default, Serialize)]
 pub struct ActivityReport {
-    ingest: Counts,
+    pub ingest: Counts,
     /// Newest first.
     refusals: VecDeque<Note>,
     skewed_services: VecDeque<Skew>,
 }
 
 #[derive(Clone, Default, Serialize)]
-struct Counts {
-    accepted: PerSignal<u64>,
-    rejected: PerSignal<u64>,
+pub struct Counts {
+    pub accepted: PerSignal<u64>,
+    pub rejected: PerSignal<u64>,
+    /// Requests, by reason.
+    pub refused: BTreeMap<&'static str, u64>,
     repaired_strings: u64,
 }
 
@@ -46,8 +53,11 @@ struct Counts {
 struct Note {
     time: Rfc3339,
     signal: Option<Signal>,
+    sender: Option<IpAddr>,
+    user_agent: Option<String>,
     reason: &'static str,
     message: String,
+    remedy: &'static str,
     count: u64,
 }
 
@@ -70,19 +80,39 @@ impl Activity {
         counts.repaired_strings += repaired_strings;
     }
 
-    pub fn note(&self, signal: Option<Signal>, reason: &'static str, message: &str, count: u64) {
-        let (now, message) =
-            (time::now(), String::from_iter(message.chars().take(MESSAGE_CHARS_MAX)));
+    pub fn refuse(&self, request: &Parts, signal: Option<Signal>, refusal: &Refusal) {
+        *self.0.lock().report.ingest.refused.entry(refusal.reason().name()).or_default() += 1;
+        self.note(request, signal, refusal.reason(), &refusal.to_string(), 1);
+    }
+
+    pub fn note(
+        &self,
+        request: &Parts,
+        signal: Option<Signal>,
+        reason: Reason,
+        message: &str,
+        count: u64,
+    ) {
+        let short = |text: &str| String::from_iter(text.chars().take(MESSAGE_CHARS_MAX));
+        let (now, message, remedy, reason) =
+            (time::now(), short(message), reason.remedy(), reason.name());
+        let sender = request.extensions.get().map(|Peer(peer)| peer.ip().to_canonical());
+        let user_agent = request.headers.get(USER_AGENT);
+        let user_agent = user_agent.map(|name| short(&String::from_utf8_lossy(name.as_bytes())));
         let mut state = self.0.lock();
         let notes = &mut state.report.refusals;
-        let same = notes.iter().position(|note| note.signal == signal && note.message == message);
-        let earlier = same.and_then(|index| notes.remove(index));
+        let is_same =
+            |note: &Note| (note.signal, note.sender, &note.message) == (signal, sender, &message);
+        let earlier = notes.iter().position(is_same).and_then(|index| notes.remove(index));
         let count = count + earlier.as_ref().map_or(0, |note| note.count);
         notes.push_front(Note {
             time: Rfc3339(now),
             signal,
+            sender,
+            user_agent,
             reason,
             message: message.clone(),
+            remedy,
             count,
         });
         notes.truncate(REFUSALS_MAX);
@@ -91,6 +121,7 @@ impl Activity {
             drop(state);
             tracing::warn!(
                 reason,
+                sender = sender.map(tracing::field::display),
                 "telemetry was not stored: {}",
                 message.replace(char::is_control, " ")
             );

@@ -16,11 +16,11 @@ use super::{Limits, Packaging, Refusal};
 
 /// How long a body may take before its request stops counting against the gate's slots.
 const PROMPT: Duration = Duration::from_secs(1);
-/// Exporters give up after 10 s, unless told otherwise.
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// What to expect of a body that declares no length, as gRPC's do not.
 const UNDECLARED_BYTES: usize = 128 << 10;
 const INFLATE_STEP: usize = 256 << 10;
+/// The largest that `zstd` uses without being told to.
+const ZSTD_WINDOW_BYTES: usize = 128 << 20;
 const GRPC_PREFIX: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,7 +76,7 @@ pub async fn admit(
 
     let mut bytes = Vec::with_capacity(declared.unwrap_or(0).min(limits.gate_bytes));
     let start = Instant::now();
-    let mut patience = PROMPT;
+    let mut patience = PROMPT.min(limits.body_timeout);
     loop {
         match timeout_at(start + patience, body.frame()).await {
             Ok(None) => break,
@@ -88,9 +88,9 @@ pub async fn admit(
                 permit.grow_to(bytes.len() + data.len())?;
                 bytes.extend_from_slice(data);
             }
-            Err(_) if patience == PROMPT => {
+            Err(_) if patience < limits.body_timeout => {
                 permit.step_aside(bytes.len())?;
-                patience = BODY_TIMEOUT;
+                patience = limits.body_timeout;
             }
             Err(_) | Ok(Some(Err(_))) => return Err(Refusal::Interrupted),
         }
@@ -101,10 +101,10 @@ pub async fn admit(
 
 /// Reads what is left of a refused body. A sender that is still writing would otherwise see a reset
 /// connection, and never the reply.
-pub async fn discard(mut body: Body) {
+pub async fn discard(mut body: Body, patience: Duration) {
     let drain = async { while let Some(Ok(_)) = body.frame().await {} };
     // Running out of time only closes the connection.
-    let _ = timeout(BODY_TIMEOUT, drain).await;
+    let _ = timeout(patience, drain).await;
 }
 
 /// The message in a body: some bytes, and where in them it starts.
@@ -133,19 +133,22 @@ pub fn unpack(
         _ if packed.is_empty() => return Ok((bytes, start)),
         Compression::None => return Ok((bytes, start)),
         Compression::Gzip => {
-            inflate(flate2::bufread::MultiGzDecoder::new(packed), packed.len(), limits, permit)
+            inflate(flate2::bufread::MultiGzDecoder::new(packed), packed.len(), 0, limits, permit)
         }
         Compression::Zstd => {
-            let decoder = zstd::Decoder::with_buffer(packed).map_err(corrupt)?;
-            inflate(decoder, packed.len(), limits, permit)
+            let mut decoder = zstd::Decoder::with_buffer(packed).map_err(corrupt)?;
+            decoder.window_log_max(ZSTD_WINDOW_BYTES.ilog2()).map_err(corrupt)?;
+            inflate(decoder, packed.len(), ZSTD_WINDOW_BYTES, limits, permit)
         }
     };
     Ok((inflated?, 0))
 }
 
+/// `decoder` keeps its own copy of up to `window_bytes` of the output.
 fn inflate(
     mut decoder: impl Read,
     packed_bytes: usize,
+    window_bytes: usize,
     limits: &Limits,
     permit: &mut Permit,
 ) -> Result<Vec<u8>, Refusal> {
@@ -155,7 +158,7 @@ fn inflate(
         if plain.len() > limits.request_bytes {
             return Err(too_large(limits));
         }
-        permit.grow_to(packed_bytes + plain.len())?;
+        permit.grow_to(packed_bytes + plain.len() + plain.len().min(window_bytes))?;
         if step.map_err(corrupt)? < INFLATE_STEP {
             return Ok(plain);
         }

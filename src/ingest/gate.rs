@@ -13,8 +13,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Limits, Refusal};
 
-/// Each one that waits holds a connection and little else.
-const WAITING_MAX: usize = 4096;
+/// Each one that waits holds a connection's buffers, so the line is as long as the memory allows.
+const GATE_BYTES_PER_WAITER: usize = 256 << 10;
 const KIB: usize = 1024;
 
 pub struct Gate {
@@ -23,6 +23,8 @@ pub struct Gate {
     slots: Arc<Semaphore>,
     /// In KiB, and half of `bytes_limit`, so that those who are in have room to grow.
     estimates: Arc<Semaphore>,
+    /// Those whose bodies are slow hold connections too.
+    aside: Arc<Semaphore>,
     bytes_limit: usize,
     bytes: AtomicUsize,
     waiting: AtomicUsize,
@@ -33,10 +35,10 @@ pub struct Gate {
 #[derive(Debug, Serialize)]
 pub struct GateReport {
     concurrency: usize,
-    in_flight: usize,
-    waiting: usize,
+    pub in_flight: usize,
+    pub waiting: usize,
     bytes_limit: usize,
-    bytes_in_flight: usize,
+    pub bytes_in_flight: usize,
     admitted: u64,
     refused: u64,
 }
@@ -46,6 +48,7 @@ pub struct Permit {
     gate: Arc<Gate>,
     slot: Option<OwnedSemaphorePermit>,
     estimate: Option<OwnedSemaphorePermit>,
+    aside: Option<OwnedSemaphorePermit>,
     bytes: usize,
 }
 
@@ -56,6 +59,7 @@ impl Gate {
             wait: limits.wait,
             slots: Arc::new(Semaphore::new(limits.concurrency)),
             estimates: Arc::new(Semaphore::new(limits.gate_bytes / 2 / KIB)),
+            aside: Arc::new(Semaphore::new(limits.gate_bytes / GATE_BYTES_PER_WAITER / 2)),
             bytes_limit: limits.gate_bytes,
             bytes: AtomicUsize::new(0),
             waiting: AtomicUsize::new(0),
@@ -66,7 +70,8 @@ impl Gate {
 
     pub async fn enter(self: &Arc<Self>, estimate: usize) -> Result<Permit, Refusal> {
         let estimate = estimate.min(self.bytes_limit / 2).min(u32::MAX as usize);
-        let mut permit = Permit { gate: self.clone(), slot: None, estimate: None, bytes: 0 };
+        let mut permit =
+            Permit { gate: self.clone(), slot: None, estimate: None, aside: None, bytes: 0 };
         let shares = self.wait_for(async {
             let slot = self.slots.clone().acquire_owned().await?;
             Ok((slot, self.estimates.clone().acquire_many_owned((estimate / KIB) as u32).await?))
@@ -91,9 +96,11 @@ impl Gate {
         let ahead = self.waiting.fetch_add(1, Relaxed);
         let _in_line = InLine(&self.waiting);
         // Even with no time to wait, it gets one look.
-        let wait = if ahead < WAITING_MAX { self.wait } else { Duration::ZERO };
+        let has_room = ahead < self.bytes_limit / GATE_BYTES_PER_WAITER;
+        let wait = if has_room { self.wait } else { Duration::ZERO };
         match tokio::time::timeout(wait, tokio::task::unconstrained(shares)).await {
             Ok(shares) => shares.map_err(|_closed| Refusal::Stopping),
+            Err(_) if !has_room => Err(self.refuse("as many wait as --memory-limit has room for")),
             Err(_) => Err(self.refuse("no turn came within --ingest-wait")),
         }
     }
@@ -152,6 +159,8 @@ impl Permit {
 
     /// Lets others in while a slow sender's body arrives. It keeps only the `bytes` that it has.
     pub fn step_aside(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let aside = self.gate.aside.clone().try_acquire_owned();
+        self.aside = Some(aside.map_err(|_| self.gate.refuse("too many senders are slow"))?);
         (self.slot, self.estimate) = (None, None);
         self.resize(bytes)
     }

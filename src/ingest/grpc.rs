@@ -18,7 +18,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use super::body::{Compression, Framing};
 use super::refusal::{RETRY_AFTER, excerpt};
-use super::{Encoding, Ingest, Packaging, Receipt, Refusal, http};
+use super::{Denial, Encoding, Ingest, Packaging, Receipt, Refusal, http};
 use crate::model::Signal;
 
 const CONTENT_TYPE: &str = "application/grpc";
@@ -29,10 +29,15 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
 }
 
 /// Takes every request to the gRPC port.
-pub async fn handle(ingest: &Arc<Ingest>, request: Request) -> Response {
+pub async fn handle(
+    ingest: &Arc<Ingest>,
+    allowed: Result<(), Denial>,
+    request: Request,
+) -> Response {
     if !is_grpc(request.headers()) {
         let message = "this port is for OTLP/gRPC; send OTLP/HTTP and queries to --http-addr";
-        return http::receive(ingest, Err(Refusal::WrongPath(message.into())), request).await;
+        return http::receive(ingest, Err(Refusal::WrongPath(message.into())), allowed, request)
+            .await;
     }
     let (head, body) = request.into_parts();
     let signal = match head.uri.path().strip_prefix("/opentelemetry.proto.collector.") {
@@ -46,13 +51,14 @@ pub async fn handle(ingest: &Arc<Ingest>, request: Request) -> Response {
     };
     let known_signal = signal.as_ref().ok().copied();
     let packaging = signal.and_then(|signal| {
+        allowed?;
         if head.method != Method::POST {
             return Err(Refusal::WrongMethod);
         }
         let compression = Compression::from_header(head.headers.get("grpc-encoding"))?;
         Ok(Packaging { signal, encoding: Encoding::Protobuf, compression, framing: Framing::Grpc })
     });
-    respond(ingest.receive(known_signal, packaging, body).await)
+    respond(ingest.receive(&head, known_signal, packaging, body).await)
 }
 
 pub(super) fn respond(outcome: Result<Receipt, Refusal>) -> Response {

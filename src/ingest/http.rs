@@ -10,8 +10,8 @@ use prost::Message;
 use serde_json::json;
 
 use super::body::{Compression, Framing};
-use super::refusal::{RETRY_AFTER, excerpt};
-use super::{Encoding, Ingest, Packaging, Receipt, Refusal, grpc};
+use super::refusal::{CHALLENGE, RETRY_AFTER, excerpt};
+use super::{Denial, Encoding, Ingest, Packaging, Reason, Receipt, Refusal, grpc};
 use crate::model::Signal;
 
 const PROTOBUF: &str = "application/x-protobuf";
@@ -19,11 +19,16 @@ const JSON: &str = "application/json";
 
 /// Takes every request that is not for another route, so that a misdirected sender is told what to
 /// change in words that it can read.
-pub async fn handle(ingest: &Arc<Ingest>, request: Request) -> Response {
+pub async fn handle(
+    ingest: &Arc<Ingest>,
+    allowed: Result<(), Denial>,
+    request: Request,
+) -> Response {
     if grpc::is_grpc(request.headers()) {
         let refusal =
             Refusal::WrongPath("this port is for OTLP/HTTP; send gRPC to --grpc-addr".into());
-        return grpc::respond(ingest.receive(None, Err(refusal), request.into_body()).await);
+        let (head, body) = request.into_parts();
+        return grpc::respond(ingest.receive(&head, None, Err(refusal), body).await);
     }
     let path = request.uri().path();
     let signal = path.strip_prefix("/v1/").and_then(|name| name.parse().ok()).ok_or_else(|| {
@@ -34,12 +39,13 @@ pub async fn handle(ingest: &Arc<Ingest>, request: Request) -> Response {
             excerpt(path.as_bytes())
         ))
     });
-    receive(ingest, signal, request).await
+    receive(ingest, signal, allowed, request).await
 }
 
 pub(super) async fn receive(
     ingest: &Arc<Ingest>,
     signal: Result<Signal, Refusal>,
+    allowed: Result<(), Denial>,
     request: Request,
 ) -> Response {
     let (head, body) = request.into_parts();
@@ -47,6 +53,7 @@ pub(super) async fn receive(
     let reply_in = *encoding.as_ref().unwrap_or(&Encoding::Json);
     let known_signal = signal.as_ref().ok().copied();
     let packaging = signal.and_then(|signal| {
+        allowed?;
         if head.method != Method::POST {
             return Err(Refusal::WrongMethod);
         }
@@ -55,8 +62,8 @@ pub(super) async fn receive(
     });
     // A browser that asks for an icon is no sender in trouble.
     let outcome = match packaging {
-        Err(refusal) if head.method.is_safe() => Err(refusal),
-        packaging => ingest.receive(known_signal, packaging, body).await,
+        Err(refusal) if [Method::GET, Method::HEAD].contains(&head.method) => Err(refusal),
+        packaging => ingest.receive(&head, known_signal, packaging, body).await,
     };
     match outcome {
         Ok(receipt) => stored(reply_in, known_signal, receipt),
@@ -94,12 +101,15 @@ fn refused(encoding: Encoding, refusal: &Refusal) -> Response {
     let (code, message) = (refusal.grpc_code() as i32, refusal.to_string());
     let json = json!({"code": code, "message": message});
     let status = tonic_types::Status { code, message, details: Vec::new() };
-    let mut response = reply(refusal.http_status(), encoding, &status, &json);
-    if refusal.is_retryable() {
-        response.headers_mut().insert(header::RETRY_AFTER, RETRY_AFTER.as_secs().into());
-    } else if matches!(refusal, Refusal::WrongMethod) {
-        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"));
-    }
+    let mut response = reply(refusal.reason().codes().0, encoding, &status, &json);
+    response.headers_mut().extend(match refusal.reason() {
+        _ if refusal.is_retryable() => Some((header::RETRY_AFTER, RETRY_AFTER.as_secs().into())),
+        Reason::WrongMethod => Some((header::ALLOW, HeaderValue::from_static("POST"))),
+        Reason::Unauthorized => {
+            Some((header::WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE)))
+        }
+        _ => None,
+    });
     response
 }
 

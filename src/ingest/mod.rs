@@ -5,6 +5,7 @@ mod body;
 mod gate;
 pub mod grpc;
 pub mod http;
+mod reason;
 mod refusal;
 mod writer;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use axum::http::request::Parts;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTracePartialSuccess;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
@@ -20,7 +22,8 @@ pub use self::activity::{Activity, ActivityReport};
 use self::body::{Compression, Framing};
 pub use self::gate::GateReport;
 use self::gate::{Gate, Permit};
-pub use self::refusal::Refusal;
+pub use self::reason::Reason;
+pub use self::refusal::{CHALLENGE, Denial, Refusal, excerpt};
 use self::writer::{Job, Writer};
 use crate::model::{PerSignal, Signal, time};
 use crate::otlp::{DecodeError, Decoded, Decoder, json};
@@ -32,6 +35,8 @@ pub struct Limits {
     pub concurrency: usize,
     /// How long a request may wait at the gate.
     pub wait: Duration,
+    /// How long a body may take to arrive.
+    pub body_timeout: Duration,
     /// For all requests past the gate, in whatever form they are.
     pub gate_bytes: usize,
     /// For one request, once inflated.
@@ -112,23 +117,25 @@ impl Ingest {
     /// Stores one request, or notes why not. `packaging` is what its transport made of its headers.
     async fn receive(
         self: &Arc<Self>,
+        head: &Parts,
         signal: Option<Signal>,
         packaging: Result<Packaging, Refusal>,
         mut body: Body,
     ) -> Result<Receipt, Refusal> {
         let outcome = match packaging {
-            Ok(packaging) => self.store(packaging, &mut body).await,
+            Ok(packaging) => self.store(head, packaging, &mut body).await,
             Err(refusal) => Err(refusal),
         };
         if let Err(refusal) = &outcome {
-            self.activity.note(signal, refusal.reason(), &refusal.to_string(), 1);
-            tokio::spawn(body::discard(body));
+            self.activity.refuse(head, signal, refusal);
+            tokio::spawn(body::discard(body, self.limits.body_timeout));
         }
         outcome
     }
 
     async fn store(
         self: &Arc<Self>,
+        head: &Parts,
         packaging: Packaging,
         body: &mut Body,
     ) -> Result<Receipt, Refusal> {
@@ -154,7 +161,7 @@ impl Ingest {
         self.activity.count(signal, rows, rejected_rows, repaired);
         let mut messages = Vec::new();
         for (reason, count) in rejected {
-            self.activity.note(Some(signal), "invalid_record", reason, count);
+            self.activity.note(head, Some(signal), Reason::InvalidRecord, reason, count);
             messages.push(format!("{count} rejected: {reason}"));
         }
         if let Some(unknown) = unknown.filter(|_| rows + rejected_rows == 0) {
@@ -163,7 +170,7 @@ impl Ingest {
                  check the path and the sender's OTLP version",
                 signal.rows_name()
             );
-            self.activity.note(Some(signal), "no_records", &message, 1);
+            self.activity.note(head, Some(signal), Reason::NoRecords, &message, 1);
             messages.push(message);
         }
         let (rejected_spans, error_message) = (rejected_rows as i64, messages.join(". "));

@@ -2,24 +2,42 @@
 
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use bytesize::ByteSize;
 use tonic::Code;
 
+use super::Reason;
 use crate::otlp::DecodeError;
 use crate::storage::WriteError;
 
 pub const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// The `WWW-Authenticate` of a 401. It makes a browser ask for the token as a password.
+pub const CHALLENGE: &str = "Basic realm=\"Cliffless\"";
+
+/// Why a client may not do what it asks.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Denial {
+    /// It gave no token of this server's.
+    #[error("{0}")]
+    Unknown(String),
+    #[error("{0}")]
+    Forbidden(String),
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
+    #[error(transparent)]
+    Denied(#[from] Denial),
     #[error("the server is overloaded ({0}); retry shortly")]
     Overloaded(&'static str),
     #[error("the server is stopping; retry shortly")]
     Stopping,
-    #[error("{0}; retry shortly")]
+    #[error("{0}; {advice}", advice = match .0 {
+        WriteError::TooLarge(_) => "send smaller batches",
+        _ => "retry shortly",
+    })]
     Storage(WriteError),
-    #[error("the body did not arrive in full; send it again")]
+    #[error("the body did not arrive in full, or not within --client-timeout; send it again")]
     Interrupted,
     #[error(
         "the request is over the limit of {0}; send smaller batches, or raise --max-request-size"
@@ -45,43 +63,29 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Its name in `status`, and its code on each transport.
-    ///
-    /// Senders drop data on every code but 503 and UNAVAILABLE, so all that may pass gets those.
-    fn classify(&self) -> (&'static str, StatusCode, Code) {
-        let retry = |reason| (reason, StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable);
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Overloaded(_) => retry("overloaded"),
-            Self::Stopping => retry("stopping"),
-            Self::Storage(_) => retry("storage"),
-            Self::Interrupted => retry("interrupted"),
-            Self::TooLarge(_) | Self::TooLargeForMemory(_) => {
-                ("too_large", StatusCode::PAYLOAD_TOO_LARGE, Code::ResourceExhausted)
-            }
-            Self::Undecodable(_) | Self::Malformed(_) => {
-                ("undecodable", StatusCode::BAD_REQUEST, Code::InvalidArgument)
-            }
-            Self::UnsupportedMedia(_) => {
-                ("unsupported_media", StatusCode::UNSUPPORTED_MEDIA_TYPE, Code::Unimplemented)
-            }
-            Self::WrongPath(_) => ("wrong_path", StatusCode::NOT_FOUND, Code::Unimplemented),
-            Self::WrongMethod => {
-                ("wrong_method", StatusCode::METHOD_NOT_ALLOWED, Code::Unimplemented)
-            }
-            Self::Bug => ("internal", StatusCode::INTERNAL_SERVER_ERROR, Code::Internal),
+            Self::Denied(Denial::Unknown(_)) => Reason::Unauthorized,
+            Self::Denied(Denial::Forbidden(_)) => Reason::Forbidden,
+            Self::Overloaded(_) => Reason::Overloaded,
+            Self::Stopping => Reason::Stopping,
+            Self::Storage(WriteError::Refused(_) | WriteError::Unavailable(_)) => Reason::Storage,
+            Self::Storage(WriteError::AtReserve(_)) => Reason::DiskFull,
+            Self::Storage(WriteError::AtCap) => Reason::DiskCap,
+            Self::Interrupted => Reason::Interrupted,
+            Self::Storage(WriteError::TooLarge(_))
+            | Self::TooLarge(_)
+            | Self::TooLargeForMemory(_) => Reason::TooLarge,
+            Self::Undecodable(_) | Self::Malformed(_) => Reason::Undecodable,
+            Self::UnsupportedMedia(_) => Reason::UnsupportedMedia,
+            Self::WrongPath(_) => Reason::WrongPath,
+            Self::WrongMethod => Reason::WrongMethod,
+            Self::Bug => Reason::Internal,
         }
     }
 
-    pub fn reason(&self) -> &'static str {
-        self.classify().0
-    }
-
-    pub fn http_status(&self) -> StatusCode {
-        self.classify().1
-    }
-
     pub fn grpc_code(&self) -> Code {
-        self.classify().2
+        self.reason().codes().1
     }
 
     pub fn is_retryable(&self) -> bool {

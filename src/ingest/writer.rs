@@ -93,7 +93,9 @@ fn commit(
     write: impl Fn(&[Batch]) -> Result<(), WriteError>,
 ) -> Vec<Result<(), WriteError>> {
     match write(batches) {
-        Err(WriteError::Refused(_)) if batches.len() > 1 => batches.chunks(1).map(write).collect(),
+        Err(WriteError::Refused(_) | WriteError::TooLarge(_)) if batches.len() > 1 => {
+            batches.chunks(1).map(write).collect()
+        }
         outcome => vec![outcome; batches.len()],
     }
 }

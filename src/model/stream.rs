@@ -222,6 +222,11 @@ impl Stream {
         stream
     }
 
+    /// About what its row in a partition takes.
+    pub fn stored_bytes(&self) -> usize {
+        self.bytes - size_of::<Self>()
+    }
+
     /// The identity of the stream that has this descriptor and these attributes, as they are stored.
     pub fn identity_of(source: &Source, descriptor: &str, attributes: &str) -> u128 {
         hash(&[&source.identity.to_le_bytes(), descriptor.as_bytes(), attributes.as_bytes()])

@@ -1,6 +1,7 @@
 //! Times and durations, in nanoseconds.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize, Serializer};
@@ -14,9 +15,24 @@ pub const MINUTE: Nanos = 60 * SECOND;
 pub const HOUR: Nanos = 60 * MINUTE;
 pub const DAY: Nanos = 24 * HOUR;
 
+/// From `CLIFFLESS_TEST_CLOCK=<time>,<speed>`: since that time, the clock has run that much faster.
+static FAST_CLOCK: LazyLock<Option<(Nanos, u32)>> = LazyLock::new(|| {
+    let setting = std::env::var("CLIFFLESS_TEST_CLOCK").ok()?;
+    let (since, speed) = setting.split_once(',')?;
+    Some((since.parse().ok()?, speed.parse().ok().filter(|speed| *speed > 0)?))
+});
+
 pub fn now() -> Nanos {
     let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    elapsed.as_nanos().try_into().unwrap_or(Nanos::MAX)
+    let real = elapsed.as_nanos().try_into().unwrap_or(Nanos::MAX);
+    FAST_CLOCK.map_or(real, |(since, speed)| {
+        real.saturating_sub(since).saturating_mul(speed.into()).saturating_add(since)
+    })
+}
+
+/// How long to sleep for `duration` to pass on the clock.
+pub fn real(duration: Duration) -> Duration {
+    FAST_CLOCK.map_or(duration, |(_, speed)| duration / speed)
 }
 
 /// The start of the epoch-aligned bucket that holds `time`.

@@ -159,6 +159,8 @@ impl Queries<'_> {
             let name = if group.facets.endpoint { group.facets.name } else { "Other".into() };
             Some(Series { service: group.facets.service, name, points })
         });
-        Ok(EndpointChart { step_ms: step / MILLISECOND, series: series.collect() })
+        let series = Vec::from_iter(series);
+        self.limits.check(series.iter().map(|series| &series.points))?;
+        Ok(EndpointChart { step_ms: step / MILLISECOND, series })
     }
 }

@@ -69,7 +69,9 @@ impl Queries<'_> {
             last_seen: Rfc3339(cell.last_time),
             trace_id: newest.trace_id,
         });
-        Ok(Exceptions { step_ms: step / MILLISECOND, exceptions: exceptions.collect(), listing })
+        let exceptions = Vec::from_iter(exceptions);
+        self.limits.check(exceptions.iter().map(|group| &group.points))?;
+        Ok(Exceptions { step_ms: step / MILLISECOND, exceptions, listing })
     }
 
     fn exception_groups(

@@ -99,7 +99,9 @@ impl Queries<'_> {
             severity: alike[0].0,
             points: chart::counts(&chart::pool(alike.iter().map(|(_, buckets)| *buckets))),
         });
-        Ok(LogVolume { step_ms: step / MILLISECOND, series: series.collect() })
+        let series = Vec::from_iter(series);
+        self.limits.check(series.iter().map(|series| &series.points))?;
+        Ok(LogVolume { step_ms: step / MILLISECOND, series })
     }
 }
 

@@ -175,6 +175,7 @@ impl Queries<'_> {
             Agg::P95 => quantile(0.95)?,
             Agg::P99 => quantile(0.99)?,
         };
+        self.limits.check(series.iter().map(|series| &series.points))?;
         Ok(MetricChart { step_ms: step / MILLISECOND, series })
     }
 }

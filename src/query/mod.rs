@@ -3,6 +3,7 @@
 mod chart;
 mod endpoints;
 mod exceptions;
+mod limits;
 mod logs;
 mod metrics;
 mod paging;
@@ -11,6 +12,7 @@ mod traces;
 
 pub use self::chart::default_step;
 pub use self::endpoints::{EndpointMetric, EndpointOrder};
+pub use self::limits::{AnswerLimits, Excess};
 pub use self::metrics::Agg;
 pub use self::paging::{Cursor, Paging};
 use crate::model::{Aggregate, Aggregation, Deadline, Filter, Selection, Signal, TimeRange};
@@ -20,6 +22,8 @@ use crate::storage::{ReadError, StorageEngine};
 pub enum QueryError {
     #[error(transparent)]
     Read(#[from] ReadError),
+    #[error(transparent)]
+    Excess(#[from] Excess),
     #[error("{0:?} is not a histogram, so it has no percentiles")]
     NotAHistogram(String),
 }
@@ -30,6 +34,7 @@ type Result<T> = std::result::Result<T, QueryError>;
 pub struct Queries<'a> {
     pub engine: &'a dyn StorageEngine,
     pub deadline: &'a Deadline,
+    pub limits: AnswerLimits,
 }
 
 /// The rows that a request asks about, before a signal is chosen.

@@ -5,15 +5,21 @@ mod attributes;
 mod duckdb;
 mod options;
 mod partitioned;
+mod retention;
 mod sqlite;
+mod status;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-pub use self::options::{Durability, EngineKind, OpenError, Options, open};
+use bytesize::ByteSize;
+
+pub use self::options::{Durability, EngineKind, OpenError, Options, check, open};
+pub use self::retention::Retention;
+pub use self::status::{Damage, Finding, History, Status, Verdict};
 use crate::model::{
-    Aggregate, Aggregation, Batch, Columns, Deadline, Page, PerSignal, Scan, Selection, Signal,
-    Stopped, Stream, TraceId,
+    Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, Signal, Stopped,
+    Stream, TraceId,
 };
 
 /// A store of spans, logs and points.
@@ -21,7 +27,8 @@ use crate::model::{
 /// Every method blocks, and may be called from many threads at once. Each read works on one
 /// snapshot: it sees every write that returned before it began, and no part of any write without
 /// the rest. Reads never wait for writes, and return soon after their deadline stops them. What
-/// matches nothing gives an empty answer, not an error.
+/// matches nothing gives an empty answer, not an error. Rows that are found to be damaged are left
+/// out, and [`Self::status`] says so.
 pub trait StorageEngine: Send + Sync {
     /// Stores all of `batches` or none. `Ok` means that they are visible, and as durable as the
     /// engine was opened to be. Rows get ascending ids, in the order given.
@@ -33,7 +40,8 @@ pub trait StorageEngine: Send + Sync {
     /// with nothing lost. The ids of spans and logs never change; those of points may.
     fn scan(&self, scan: &Scan, deadline: &Deadline) -> Result<Page, ReadError>;
 
-    /// Hands every selected row, whole, to `sink`, in bounded batches and no promised order.
+    /// Hands every selected row, whole, to `sink`, in bounded batches and no promised order. Rows
+    /// that expire meanwhile may be left out.
     fn dump(
         &self,
         selection: &Selection,
@@ -76,24 +84,16 @@ pub trait StorageEngine: Send + Sync {
 
     fn status(&self) -> Status;
 
+    /// Why a write would fail now, if that is known. It is cheap.
+    fn trouble(&self) -> Option<WriteError>;
+
     /// Finishes background work, so that the next start is quick. No write may follow. Whatever
     /// was written is safe with or without it.
     fn close(&self) -> Result<(), Fault>;
 }
 
-#[derive(Clone, Debug)]
-pub struct Status {
-    pub engine: &'static str,
-    pub engine_version: String,
-    pub durability: Durability,
-    pub rows: PerSignal<u64>,
-    pub disk_bytes: PerSignal<u64>,
-    /// No background work is waiting.
-    pub settled: bool,
-}
-
 /// A failure of the disk or the database, in words for the operator.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct Fault(pub String);
 
@@ -111,6 +111,14 @@ pub enum WriteError {
     /// The engine cannot write now. The batches may turn out to be stored, but only all together.
     #[error("the database cannot write now: {0}")]
     Unavailable(#[from] Fault),
+    /// As with those below, nothing was stored.
+    #[error("the disk is full, but for the {0} that --disk-reserve keeps free")]
+    AtReserve(ByteSize),
+    #[error("the store is at --max-disk, and what it can remove is still being read or sealed")]
+    AtCap,
+    /// The batches may fit one at a time.
+    #[error("the request is too large to store within a --max-disk of {0}")]
+    TooLarge(ByteSize),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -120,7 +128,7 @@ pub enum ReadError {
     #[error(
         "the answer needs over the {} of memory that running queries share; narrow the range or the filters, lengthen the step, \
          or raise --memory-limit",
-        bytesize::ByteSize(*.limit as u64)
+        ByteSize(*.limit as u64)
     )]
     TooLarge { limit: usize },
     #[error("cannot read the stored data: {0}")]

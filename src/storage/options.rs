@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::partitioned::{DataDir, Database, Partitioned};
+use super::partitioned::{self, Context, DataDir, Database, Partitioned};
 use super::sqlite::Sqlite;
-use super::{Fault, StorageEngine};
+use super::{Fault, Finding, Retention, StorageEngine};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -44,6 +44,9 @@ pub struct Options {
     /// Without it, the directory's engine, or the default for a new one.
     pub engine: Option<EngineKind>,
     pub durability: Durability,
+    pub retention: Retention,
+    /// Writes stop when no more than this is free, which leaves room to seal.
+    pub disk_reserve: u64,
     /// The size of a partition's columns in memory, at which it is sealed.
     pub partition_bytes: usize,
     /// How long a write waits for sealing and merging to catch up.
@@ -69,6 +72,8 @@ pub enum OpenError {
     Unwritable(std::io::Error),
     #[error("holds other files and no Cliffless data; choose an empty or new --data-dir")]
     Foreign,
+    #[error("holds no Cliffless data; set --data-dir to a server's")]
+    NoStore,
     #[error(
         "holds {stored} data, not {asked}; pass --engine {stored}, or choose another --data-dir",
         stored = .stored.name(),
@@ -86,7 +91,7 @@ pub enum OpenError {
 /// Opens or creates the store, and recovers from any crash.
 pub fn open(options: &Options) -> Result<Arc<dyn StorageEngine>, OpenError> {
     let dir = DataDir::lock(&options.data_dir)?;
-    let kind = match (dir.engine()?, options.engine) {
+    let kind = match (dir.engine, options.engine) {
         (Some(stored), Some(asked)) if stored != asked => {
             return Err(OpenError::WrongEngine { stored, asked });
         }
@@ -94,7 +99,19 @@ pub fn open(options: &Options) -> Result<Arc<dyn StorageEngine>, OpenError> {
     };
     let database = database(kind, options, &dir)?;
     dir.claim_for(kind)?;
-    Ok(Arc::new(Partitioned::open(dir, kind, database, options)?))
+    Ok(Arc::new(Partitioned::open(Context::new(dir, kind, database, options))?))
+}
+
+/// Verifies a store that is not open. With `repair`, it rebuilds what it can and sets aside the rest.
+pub fn check(
+    options: &Options,
+    repair: bool,
+    report: &mut dyn FnMut(Finding),
+) -> Result<(), OpenError> {
+    let kind = DataDir::engine_of(&options.data_dir)?.ok_or(OpenError::NoStore)?;
+    let dir = DataDir::lock(&options.data_dir)?;
+    let database = database(kind, options, &dir)?;
+    Ok(partitioned::check(&Context::new(dir, kind, database, options), repair, report)?)
 }
 
 #[cfg_attr(not(feature = "duckdb"), expect(unused_variables))]
@@ -106,7 +123,7 @@ pub(super) fn database(
     match kind {
         EngineKind::Sqlite => Ok(Box::new(Sqlite::new(options))),
         #[cfg(feature = "duckdb")]
-        EngineKind::Duckdb => Ok(Box::new(super::duckdb::DuckDb::new(options, &dir.scratch())?)),
+        EngineKind::Duckdb => Ok(Box::new(super::duckdb::DuckDb::new(options, &dir.spill())?)),
         #[cfg(not(feature = "duckdb"))]
         EngineKind::Duckdb => Err(OpenError::NotBuilt),
     }

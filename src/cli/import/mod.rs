@@ -16,8 +16,8 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use self::documents::Documents;
-use self::input::Input;
+pub use self::documents::Documents;
+pub use self::input::Input;
 use self::post::Poster;
 use self::report::Report;
 use self::sender::Sender;

@@ -1,19 +1,15 @@
 //! DuckDB as a partition's database: the head is an attached file, and a sealed table is Parquet.
-//!
-//! The main database is in memory and holds nothing, because a failed write invalidates only an
-//! attached file, where it would take down a main one.
 
 mod parquet;
+mod pool;
 mod read;
 mod write;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use duckdb::{Config, Connection};
-use parking_lot::Mutex;
-
 use self::parquet::ParquetFiles;
+use self::pool::Pool;
 use self::read::SealedReader;
 use self::write::AttachedWriter;
 use super::partitioned::database::{Database, Loader, Reader, Table, Writer};
@@ -24,54 +20,11 @@ pub struct DuckDb {
     version: String,
 }
 
-/// The one instance, and the connections to it that readers share.
-struct Pool {
-    root: Mutex<Connection>,
-    idle: Mutex<Vec<Connection>>,
-}
-
 impl DuckDb {
-    pub fn new(options: &Options, scratch: &Path) -> Result<Self, Fault> {
-        let settings = [
-            // Each call runs on its caller's thread. Queries and sealing bring their own.
-            ("threads", "1"),
-            ("async_threads", "0"),
-            // Its buffers have an allocator of their own, which otherwise keeps them when idle.
-            ("allocator_background_threads", "true"),
-            ("memory_limit", &format!("{}B", options.database_bytes)),
-            ("temp_directory", path_text(&scratch.join("spill"))?),
-            ("autoinstall_known_extensions", "false"),
-            ("autoload_known_extensions", "false"),
-            ("allow_community_extensions", "false"),
-            // A checkpoint stalls a commit for up to a second, and sealing makes it pointless.
-            ("checkpoint_threshold", "1TB"),
-            ("enable_external_file_cache", "false"),
-            // Trace ids come back as 16 bytes, not as text.
-            ("arrow_lossless_conversion", "true"),
-        ]
-        .into_iter()
-        .try_fold(Config::default(), |config, (key, value)| config.with(key, value))?;
-        let root = Connection::open_in_memory_with_flags(settings)?;
-        root.execute_batch("PRAGMA disable_checkpoint_on_shutdown")?;
-        // Parsing a file's footer takes longer than reading a block. The cache is within the limit.
-        root.execute_batch("SET GLOBAL parquet_metadata_cache = true")?;
-        let version = root.version()?.trim_start_matches('v').to_owned();
-        let pool = Pool { root: Mutex::new(root), idle: Mutex::default() };
-        Ok(Self { pool: Arc::new(pool), version })
-    }
-}
-
-impl Pool {
-    fn connect(&self) -> Result<Connection, Fault> {
-        Ok(self.root.lock().try_clone()?)
-    }
-
-    fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, Fault> {
-        let idle = self.idle.lock().pop();
-        let connection = idle.map_or_else(|| self.connect(), Ok)?;
-        let result = work(&connection)?;
-        self.idle.lock().push(connection);
-        Ok(result)
+    pub fn new(options: &Options, spill: &Path) -> Result<Self, Fault> {
+        let pool = Arc::new(Pool::new(options.database_bytes, spill)?);
+        let version = pool.connect()?.version()?.trim_start_matches('v').to_owned();
+        Ok(Self { pool, version })
     }
 }
 
@@ -80,8 +33,12 @@ impl Database for DuckDb {
         self.version.clone()
     }
 
+    fn head_file(&self) -> &'static str {
+        "head.duckdb"
+    }
+
     fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
-        Ok(Box::new(AttachedWriter::open(&self.pool, &dir.join("head.duckdb"), tables)?))
+        Ok(Box::new(AttachedWriter::open(&self.pool, &dir.join(self.head_file()), tables)?))
     }
 
     fn create_sealed(

@@ -18,7 +18,7 @@ const LIST_MAX: usize = 4;
 
 impl Reader for Attachment {
     fn read(&self, read: &Read) -> Result<Rows, Fault> {
-        let _shared = self.in_use.read();
+        let _attached = self.hold()?;
         let from = format!("{}.{}", self.name, read.table.name);
         self.pool.with(|connection| select(connection, &from, "rowid", name_of, read))
     }

@@ -11,7 +11,7 @@ use duckdb::arrow::array::{
 use duckdb::arrow::buffer::{Buffer, OffsetBuffer};
 use duckdb::arrow::datatypes::{Field as ArrowField, Schema};
 use duckdb::arrow::error::ArrowError;
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::parquet::ParquetFiles;
 use super::{Pool, path_text, quote, read};
@@ -25,13 +25,39 @@ pub struct Attachment {
     pub pool: Arc<Pool>,
     pub name: String,
     attach_sql: String,
-    /// Shared by reads. A file cannot be attached again while a query still holds it.
-    pub in_use: RwLock<()>,
+    /// The pool's generation when it was attached. Reads share it, as a file cannot be attached
+    /// again while a query still holds it.
+    attached_in: RwLock<Option<u64>>,
 }
 
 impl Attachment {
     fn detach_sql(&self) -> String {
         format!("DETACH DATABASE IF EXISTS {}", self.name)
+    }
+
+    /// Attaches it anew, and gives a connection that sees it.
+    fn attach(&self, attached_in: &mut Option<u64>) -> Result<Connection, Fault> {
+        *attached_in = None;
+        let connection = self.pool.connect()?;
+        let generation = self.pool.generation();
+        connection.execute_batch(&self.detach_sql())?;
+        connection.execute_batch(&self.attach_sql)?;
+        *attached_in = Some(generation);
+        Ok(connection)
+    }
+
+    /// Keeps it attached for as long as the guard lives. Its writer may be idle after a failure, or
+    /// may not have noticed a new instance.
+    pub fn hold(&self) -> Result<RwLockReadGuard<'_, Option<u64>>, Fault> {
+        let is_current = |attached_in: &Option<u64>| *attached_in == Some(self.pool.generation());
+        if let Some(guard) = Some(self.attached_in.read()).filter(|guard| is_current(guard)) {
+            return Ok(guard);
+        }
+        let mut attached_in = self.attached_in.write();
+        if !is_current(&attached_in) {
+            self.attach(&mut attached_in)?;
+        }
+        Ok(RwLockWriteGuard::downgrade(attached_in))
     }
 }
 
@@ -81,11 +107,10 @@ impl AttachedWriter {
             format!("ATTACH {} AS {name} (STORAGE_VERSION 'v2.0.0')", quote(path_text(file)?));
         let schema: String = tables.iter().map(|table| table.create_sql(&name, type_of)).collect();
         let attachment =
-            Attachment { pool: pool.clone(), name, attach_sql, in_use: RwLock::new(()) };
-        let writer = Self { connection: pool.connect()?, attachment: Arc::new(attachment), tables };
-        writer.connection.execute_batch(&writer.attachment.attach_sql)?;
-        writer.connection.execute_batch(&format!("BEGIN; {schema} COMMIT;"))?;
-        Ok(writer)
+            Attachment { pool: pool.clone(), name, attach_sql, attached_in: RwLock::default() };
+        let connection = attachment.attach(&mut attachment.attached_in.write())?;
+        connection.execute_batch(&format!("BEGIN; {schema} COMMIT;"))?;
+        Ok(Self { connection, attachment: Arc::new(attachment), tables })
     }
 
     fn append(&self, Append { table, columns, .. }: &Append) -> Result<(), Fault> {
@@ -107,6 +132,8 @@ impl AttachedWriter {
 
 impl Writer for AttachedWriter {
     fn commit(&mut self, appends: &[Append]) -> Result<(), CommitError> {
+        // Or a reader might attach it to a new instance, and there miss this commit.
+        let _attached = self.attachment.attached_in.read();
         let run = |sql| self.connection.execute_batch(sql).map_err(Fault::from);
         match run("BEGIN").and_then(|()| appends.iter().try_for_each(|a| self.append(a))) {
             Ok(()) => run("COMMIT").map_err(CommitError::InDoubt),
@@ -116,11 +143,10 @@ impl Writer for AttachedWriter {
     }
 
     fn reopen(&mut self) -> Result<(), Fault> {
-        let attachment = &self.attachment;
-        let _alone = attachment.in_use.write();
-        self.connection = attachment.pool.connect()?;
-        self.connection.execute_batch(&attachment.detach_sql())?;
-        Ok(self.connection.execute_batch(&attachment.attach_sql)?)
+        // The old connection may be in a transaction, which would keep the file open.
+        self.connection = self.attachment.pool.connect()?;
+        self.connection = self.attachment.attach(&mut self.attachment.attached_in.write())?;
+        Ok(())
     }
 
     fn checkpoint(&mut self) -> Result<(), Fault> {

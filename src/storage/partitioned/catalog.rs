@@ -1,97 +1,128 @@
-//! Which partitions hold a signal's rows.
-//!
-//! On disk the catalog is the signal's directory: a partition exists once it has its final name, and
-//! replaces any whose rows it covers. So one rename commits a change, and nothing can disagree.
+//! Which partitions hold a signal's rows, and every way in which that changes.
 
-use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::fs::{self, File};
 
+use parking_lot::Mutex;
+
+use super::Context;
+use super::damage::Damaged;
+use super::files::{self, At};
 use super::head::Head;
+use super::listing::{self, Entry, Listing};
+use super::manifest::Depth;
 use super::partition::Partition;
-use super::{Context, files};
-use crate::model::{RowId, Signal};
+use super::snapshot::Snapshot;
+use crate::failpoint::failpoint;
+use crate::model::{Nanos, Signal};
 use crate::storage::Fault;
 
-/// A signal's partitions at one moment, in order of arrival.
-#[derive(Clone, Default)]
-pub struct Snapshot {
-    /// Apart from the newest, so that a commit does not copy the list.
-    older: Arc<Vec<Arc<Partition>>>,
-    newest: Option<Arc<Partition>>,
+pub struct Catalog {
+    signal: Signal,
+    snapshot: Mutex<Snapshot>,
+    /// Held to take partitions out, which is slow. Commits and queries do not wait for it.
+    removing: Mutex<()>,
 }
 
-impl Snapshot {
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Partition> {
-        self.older.iter().chain(&self.newest).map(|partition| &**partition)
-    }
-
-    /// The partitions that start at `row` or later.
-    pub fn since(&self, row: RowId) -> impl Iterator<Item = &Partition> {
-        let earlier = move |partition: &Arc<Partition>| partition.manifest.first_row < row;
-        let later = self.older[self.older.partition_point(earlier)..].iter();
-        later.chain(self.newest.iter().filter(move |p| !earlier(p))).map(|partition| &**partition)
-    }
-
-    /// The id that the next row will get.
-    pub fn end(&self) -> RowId {
-        self.iter().next_back().map_or(0, |partition| partition.manifest.row_ids().end)
-    }
-
-    /// Adds `partition` in place of those whose rows it covers.
-    pub fn put(&mut self, partition: Partition) {
-        let ids = partition.manifest.row_ids();
-        let partition = Arc::new(partition);
-        let first_row = |partition: &Arc<Partition>| partition.manifest.first_row;
-        if self.newest.as_ref().map(first_row) == Some(ids.start) {
-            self.newest = Some(partition);
-            return;
-        }
-        let all = Arc::make_mut(&mut self.older);
-        all.extend(self.newest.take());
-        let [start, end] =
-            [ids.start, ids.end].map(|id| all.partition_point(|p| first_row(p) < id));
-        all.splice(start..end, [partition]);
-        self.newest = all.pop();
-    }
-}
-
-/// Where the sealed partition of these rows belongs.
-pub fn sealed_path(context: &Context, signal: Signal, ids: &Range<RowId>) -> PathBuf {
-    context.dir.of(signal).join(format!("{:020}-{:020}", ids.start, ids.end))
-}
-
-fn sealed_ids(dir: &Path) -> Option<Range<RowId>> {
-    let (start, end) = dir.file_name()?.to_str()?.split_once('-')?;
-    Some(start.parse().ok()?..end.parse().ok()?)
-}
-
-/// Reads the catalog, deletes what a crash left of replaced partitions, and opens the heads.
-pub fn recover(context: &Context, signal: Signal) -> Result<(Snapshot, Vec<Head>), Fault> {
-    // A head's end is unknown until it is opened, but it starts where what replaces it does.
-    let mut found: Vec<_> = (files::list(&context.dir.of(signal))?.into_iter())
-        .filter_map(|dir| {
-            let head = || Head::first_row_of(&dir).map(|first_row| first_row..first_row);
-            Some((sealed_ids(&dir).or_else(head)?, dir))
-        })
-        .collect();
-    found.sort_by_key(|(ids, _)| (ids.start, std::cmp::Reverse(ids.end)));
-
-    let (mut snapshot, mut heads) = (Snapshot::default(), Vec::new());
-    for (ids, dir) in found {
-        if ids.start < snapshot.end() || ids.is_empty() && !Head::is_ready(&dir) {
-            files::remove(&dir)?;
-        } else if !ids.is_empty() {
-            snapshot.put(Partition::open_sealed(context, signal, dir)?);
-        } else {
-            let head = Head::open(context, signal, dir, ids.start)?;
-            if head.partition.manifest.rows == 0 {
-                head.partition.dir.retire();
-            } else {
-                snapshot.put(head.partition.clone());
-                heads.push(head);
+impl Catalog {
+    /// Finishes what a crash cut short, and opens the heads. No partition's fault stops it.
+    pub fn recover(context: &Context, signal: Signal) -> Result<(Self, Vec<Head>), Fault> {
+        let Listing { start, entries, leftovers } = Listing::read(context, signal)?;
+        let (mut snapshot, mut heads) = (Snapshot::starting_at(start), Vec::new());
+        for Entry { path, ids, is_head } in entries {
+            failpoint("recovering");
+            let opened = match is_head {
+                true => Head::recover(context, signal, path.clone(), ids.start).map(|head| {
+                    let partition = head.partition.clone();
+                    heads.extend((partition.manifest.rows > 0).then_some(head));
+                    partition
+                }),
+                false => Partition::open_sealed(context, signal, path.clone(), &ids),
+            };
+            match opened {
+                Ok(empty) if empty.manifest.rows == 0 => empty.dir.retire(),
+                Ok(partition) => snapshot.put(partition),
+                Err(cause) => {
+                    snapshot.put_damaged(Damaged::unopened(context, signal, (ids, path), &cause));
+                }
             }
         }
+        // After a kill, the name that makes them leftovers may be only in the system's cache.
+        files::sync(&context.dir.of(signal))?;
+        for Entry { path, ids, .. } in leftovers {
+            // If what replaced it is damaged, it is the better copy.
+            if !snapshot.damaged().iter().any(|damaged| damaged.ids.contains(&ids.start)) {
+                files::remove(&path)?;
+            }
+        }
+        Ok((Self { signal, snapshot: Mutex::new(snapshot), removing: Mutex::new(()) }, heads))
     }
-    Ok((snapshot, heads))
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.snapshot.lock().clone()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Snapshot)) {
+        // The old snapshot outlives the lock, as letting go of a partition may delete its files.
+        let mut snapshot = self.snapshot.lock();
+        let old = snapshot.clone();
+        change(&mut snapshot);
+        drop((snapshot, old));
+    }
+
+    /// Shows a head's new state.
+    pub fn publish(&self, head: &Head) {
+        self.change(|snapshot| snapshot.put(head.partition.clone()));
+    }
+
+    /// Puts `sealed` in the place of `sources`.
+    ///
+    /// Those that expired while it was written come back with it, until it expires in turn: on disk
+    /// it has replaced the others already.
+    pub fn replace(&self, sources: &[Partition], sealed: Partition) {
+        let _alone = self.removing.lock();
+        match sealed.manifest.row_ids().end > self.snapshot().start() {
+            true => self.change(|snapshot| snapshot.put(sealed)),
+            false => sealed.dir.expire(),
+        }
+        sources.iter().for_each(|source| source.dir.retire());
+    }
+
+    /// Removes the oldest partition, if it is sealed and no row of it arrived after `cutoff`.
+    pub fn expire_oldest(&self, context: &Context, cutoff: Nanos) -> Result<bool, Fault> {
+        let _alone = self.removing.lock();
+        let snapshot = self.snapshot();
+        let Some(oldest) = snapshot.oldest().filter(|oldest| oldest.last_arrival <= cutoff) else {
+            return Ok(false);
+        };
+        let [old, new] =
+            [snapshot.start(), oldest.end].map(|id| listing::start_path(context, self.signal, id));
+        // A rename needs no room on the disk.
+        fs::rename(old, &new).or_else(|_| File::create(&new).map(drop)).at(&new)?;
+        files::sync_parent(&new)?;
+        failpoint("expired");
+        oldest.dir.expire();
+        self.change(|snapshot| snapshot.drop_before(oldest.end));
+        Ok(true)
+    }
+
+    /// Verifies the partitions of `seen` in which a read failed, and sets aside those that are
+    /// damaged. Gives whether a new snapshot is rid of any.
+    pub fn set_aside_suspects(&self, seen: &Snapshot) -> bool {
+        let mut any = false;
+        for partition in seen.iter().filter(|partition| partition.dir.is_suspect()) {
+            let flaws = partition.flaws(Depth::Contents).unwrap_or_default();
+            let Some(flaw) = flaws.first() else {
+                partition.dir.acquit();
+                continue;
+            };
+            let _alone = self.removing.lock();
+            // Another query may have been first.
+            if self.snapshot().iter().any(|current| current.dir.path == partition.dir.path) {
+                let damaged = Damaged::found(partition, &Fault::new(flaw));
+                self.change(|snapshot| snapshot.put_damaged(damaged));
+            }
+            any = true;
+        }
+        any
+    }
 }

@@ -23,6 +23,8 @@ struct Marker<Engine> {
 /// A data directory that this process alone may use, until it is dropped.
 pub struct DataDir {
     path: PathBuf,
+    /// The engine whose data it holds, unless it is new.
+    pub engine: Option<EngineKind>,
     _lock: File,
 }
 
@@ -38,29 +40,30 @@ impl DataDir {
         if !path.join(FORMAT_FILE).exists() && !files::list(&path)?.iter().all(ours) {
             return Err(OpenError::Foreign);
         }
+        // Also before the lock file is made, so that a newer format is left untouched.
+        Self::engine_of(&path)?;
         let mut options = File::options();
         let lock = options.create(true).append(true).open(path.join(LOCK_FILE));
         let lock = lock.map_err(OpenError::Unwritable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
+            Ok(()) => Ok(Self { engine: Self::engine_of(&path)?, path, _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(OpenError::Locked),
             Err(TryLockError::Error(cause)) => Err(OpenError::Unwritable(cause)),
         }
     }
 
-    /// The engine whose data it holds, unless it is new.
-    pub fn engine(&self) -> Result<Option<EngineKind>, OpenError> {
-        let path = self.path.join(FORMAT_FILE);
+    pub fn engine_of(dir: &Path) -> Result<Option<EngineKind>, OpenError> {
+        let path = dir.join(FORMAT_FILE);
         let text = match fs::read(&path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             text => text.at(&path)?,
         };
-        // A newer format may name an engine that this version does not know.
-        let marker: Marker<serde_json::Value> = serde_json::from_slice(&text).at(&path)?;
+        // A newer format may name an engine that this version does not know, or none.
+        let marker: Marker<Option<serde_json::Value>> = serde_json::from_slice(&text).at(&path)?;
         if marker.format > FORMAT {
             return Err(OpenError::NewerFormat { stored: marker.format, known: FORMAT });
         }
-        Ok(Some(serde_json::from_value(marker.engine).at(&path)?))
+        Ok(Some(serde_json::from_value(marker.engine.unwrap_or_default()).at(&path)?))
     }
 
     /// Marks a new directory as `engine`'s, and makes sure of its subdirectories.
@@ -89,5 +92,23 @@ impl DataDir {
     /// For what no one needs after a restart, which empties it.
     pub fn scratch(&self) -> PathBuf {
         self.path.join("scratch")
+    }
+
+    /// Where a database may put what does not fit in its memory.
+    pub fn spill(&self) -> PathBuf {
+        self.scratch().join("spill")
+    }
+
+    /// What this process may still write to its file system, if that tells.
+    pub fn free_bytes(&self) -> Option<u64> {
+        let disk = rustix::fs::statvfs(&self.path).ok().filter(|disk| disk.f_blocks > 0)?;
+        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    /// Finds out whether the disk takes a write, and syncs it.
+    pub fn probe(&self) -> Result<(), Fault> {
+        let path = self.scratch().join("probe");
+        let written = fs::write(&path, [1; 4096]).at(&path).and_then(|()| files::sync(&path));
+        written.and(fs::remove_file(&path).at(&path))
     }
 }

@@ -11,6 +11,9 @@ use crate::storage::Fault;
 pub trait Database: Send + Sync {
     fn version(&self) -> String;
 
+    /// The name of the file without which a head is lost.
+    fn head_file(&self) -> &'static str;
+
     /// Opens the tables in `dir` for durable commits, creating them if they are not there.
     fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault>;
 

@@ -2,8 +2,10 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::failpoint::failpoint;
 use crate::storage::Fault;
 
 pub trait At<T> {
@@ -49,14 +51,26 @@ pub fn create_empty(dir: &Path) -> Result<(), Fault> {
 }
 
 pub fn remove(dir: &Path) -> Result<(), Fault> {
+    // Backwards by name, so that a head is no longer `ready` before any of it is missing.
+    let mut files = list(dir).unwrap_or_default();
+    files.sort();
+    for file in files.into_iter().rev() {
+        let _ = fs::remove_file(file);
+        failpoint("deleting");
+    }
     match fs::remove_dir_all(dir) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
         outcome => outcome.at(dir),
     }
 }
 
-/// The size of the files in `dir`. One that vanishes meanwhile counts for nothing.
-pub fn size_of_all_in(dir: &Path) -> u64 {
-    let files = list(dir).unwrap_or_default();
-    files.iter().flat_map(fs::metadata).map(|metadata| metadata.len()).sum()
+/// What the files under `dir` take of the disk. One that vanishes meanwhile counts for nothing.
+pub fn size_of(dir: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| {
+        let metadata = entry.metadata().ok()?;
+        let within = if metadata.is_dir() { size_of(&entry.path()) } else { 0 };
+        // Some file systems count a file's blocks only once they are written out.
+        Some(within + metadata.len().max(512 * metadata.blocks()))
+    };
+    fs::read_dir(dir).into_iter().flatten().flatten().filter_map(size).sum()
 }

@@ -7,10 +7,13 @@ use std::sync::Arc;
 use super::database::{Append, CommitError, Writer};
 use super::derived::Digester;
 use super::dictionary::Dictionary;
+use super::directory::Directory;
 use super::files::{self, At};
-use super::partition::{Directory, Manifest, Partition, State};
+use super::manifest::Manifest;
+use super::partition::{Partition, State};
 use super::tables::{self, Commit, Entries};
-use super::{Context, zones};
+use super::{Context, listing, zones};
+use crate::failpoint::failpoint;
 use crate::model::{Batch, Nanos, RowId, Signal};
 use crate::storage::{Fault, WriteError};
 
@@ -26,34 +29,46 @@ pub struct Head {
     /// Every row, if they are points. Sealing sorts those, and reading them back would cost as much again.
     pub points: Option<Batch>,
     dictionary: Dictionary,
-    /// A commit failed, so the files may hold more, and `dictionary` other, than `partition`.
+    /// A write failed, so the files may hold more, and `dictionary` other, than `partition`.
     stale: bool,
+    /// The log holds a commit that failed, and so may have a hole on disk. No later one is safe in it.
+    unsynced: bool,
     /// The next commit may create the database's log, whose name must then be synced too.
     may_create_log: bool,
 }
 
 impl Head {
     pub fn create(context: &Context, signal: Signal, first_row: RowId) -> Result<Self, Fault> {
-        let dir = context.dir.of(signal).join(format!("head-{first_row:020}"));
+        let dir = listing::head_path(context, signal, first_row);
         files::create_empty(&dir)?;
         let head = Self::open(context, signal, dir.clone(), first_row)?;
+        failpoint("creating");
         // The database has synced its own files. Opening one here would release its POSIX locks.
-        fs::write(dir.join(READY_FILE), "").at(&dir)?;
-        files::sync(&dir)?;
-        files::sync_parent(&dir)?;
-        Ok(head)
+        let ready = fs::write(dir.join(READY_FILE), "").at(&dir);
+        let synced = ready.and_then(|()| files::sync(&dir)).and_then(|()| files::sync_parent(&dir));
+        synced.inspect_err(|_| head.partition.dir.retire()).map(|()| head)
     }
 
-    /// The first row of the head in `dir`, if `dir` is named as one.
-    pub fn first_row_of(dir: &Path) -> Option<RowId> {
-        dir.file_name()?.to_str()?.strip_prefix("head-")?.parse().ok()
+    pub fn is_ready(dir: &Path) -> Result<bool, Fault> {
+        dir.join(READY_FILE).try_exists().at(dir)
     }
 
-    pub fn is_ready(dir: &Path) -> bool {
-        dir.join(READY_FILE).exists()
+    /// Opens one that was ready. Left to itself, a database would make a lost file anew, and discard
+    /// the log beside it.
+    pub fn recover(
+        context: &Context,
+        signal: Signal,
+        dir: PathBuf,
+        first_row: RowId,
+    ) -> Result<Self, Fault> {
+        let name = context.database.head_file();
+        match fs::metadata(dir.join(name)).at(Path::new(name))?.len() {
+            0 => Err(Fault(format!("{name} is empty"))),
+            _ => Self::open(context, signal, dir, first_row),
+        }
     }
 
-    pub fn open(
+    fn open(
         context: &Context,
         signal: Signal,
         dir: PathBuf,
@@ -69,7 +84,7 @@ impl Head {
                 segments: Arc::default(),
             },
             reader: writer.reader(),
-            dir: Directory::new(dir),
+            dir: Directory::new(context, signal, dir),
         };
         let mut head = Self {
             writer,
@@ -78,6 +93,7 @@ impl Head {
             points: None,
             dictionary: Dictionary::default(),
             stale: false,
+            unsynced: false,
             may_create_log: true,
         };
         head.load()?;
@@ -88,6 +104,9 @@ impl Head {
     fn load(&mut self) -> Result<(), Fault> {
         let Partition { signal, reader, manifest, .. } = &self.partition;
         let rows = self.writer.count(tables::rows(*signal))?;
+        if rows < manifest.rows {
+            return Err(Fault(format!("it has {rows} rows, and had {}", manifest.rows)));
+        }
         let mut empty =
             Manifest { rows: 0, bytes: 0, times: Default::default(), ..manifest.clone() };
         let mut streams = Vec::new();
@@ -95,7 +114,7 @@ impl Head {
             streams = tables::read_streams(&**reader, *signal, |all| vec![None; all.len()])?;
             let commits = tables::read_commits(&**reader)?;
             empty.first_arrival = commits.first().map_or(0, |commit| commit.arrival);
-            empty.last_arrival = commits.last().map_or(0, |commit| commit.arrival);
+            empty.last_arrival = commits.iter().map(|commit| commit.arrival).max().unwrap_or(0);
         }
         let dictionary = Dictionary::of(&streams, &mut Entries::default());
         let (zones, segments) = Default::default();
@@ -116,18 +135,39 @@ impl Head {
         Ok(())
     }
 
-    /// Finds out what a failed commit left on disk, if that is still unknown.
+    /// Has it opened anew before its next use, as a database may be no good after an error.
+    pub fn distrust(&mut self) {
+        self.stale = true;
+    }
+
+    /// Finds out what a failed write left on disk, if that is still unknown.
     pub fn refresh(&mut self) -> Result<(), Fault> {
         if self.stale {
+            let known_rows = self.partition.manifest.rows;
             self.may_create_log = true;
             self.writer.reopen()?;
             self.load()?;
+            self.unsynced |= self.partition.manifest.rows > known_rows;
         }
         Ok(())
     }
 
-    pub fn append(&mut self, batches: &[Batch], arrival: Nanos) -> Result<(), WriteError> {
+    /// The same, and sees that all of it is durable, so that it can take another commit.
+    pub fn mend(&mut self) -> Result<(), Fault> {
         self.refresh()?;
+        if self.unsynced
+            && let Err(fault) = self.writer.checkpoint()
+        {
+            // At once, so that queries go on.
+            self.distrust();
+            return self.refresh().and(Err(fault));
+        }
+        self.may_create_log |= std::mem::take(&mut self.unsynced);
+        Ok(())
+    }
+
+    pub fn append(&mut self, batches: &[Batch], arrival: Nanos) -> Result<(), WriteError> {
+        self.mend()?;
         let (signal, first_row) = (self.partition.signal, self.partition.manifest.row_ids().end);
         let mut entries = Entries::default();
         entries.push_commit(Commit { first_row, arrival });
@@ -149,20 +189,18 @@ impl Head {
                 return Err(WriteError::Refused(fault));
             }
             Err(CommitError::InDoubt(fault)) => {
-                self.stale = true;
-                self.refresh()?;
-                if self.partition.manifest.row_ids().end == first_row {
-                    return Err(fault.into());
-                }
-                // The rows are there, but perhaps only in the system's cache.
-                return Ok(self.writer.checkpoint()?);
+                self.distrust();
+                self.mend()?;
+                let landed = self.partition.manifest.row_ids().end > first_row;
+                return if landed { Ok(()) } else { Err(fault.into()) };
             }
         }
         let manifest = &mut self.partition.manifest;
         if manifest.rows == 0 {
             manifest.first_arrival = arrival;
         }
-        manifest.last_arrival = arrival;
+        // The clock may have been set back.
+        manifest.last_arrival = manifest.last_arrival.max(arrival);
         manifest.bytes += self.dictionary.bytes - manifest.stream_bytes;
         manifest.stream_bytes = self.dictionary.bytes;
         rows.id.extend(first_row..first_row + rows.len() as RowId);
@@ -171,7 +209,9 @@ impl Head {
     }
 
     fn commit(&mut self, appends: &[Append]) -> Result<(), CommitError> {
+        failpoint("committing");
         self.writer.commit(appends)?;
+        failpoint("committed");
         if std::mem::take(&mut self.may_create_log) {
             files::sync(&self.partition.dir.path).map_err(CommitError::InDoubt)?;
         }

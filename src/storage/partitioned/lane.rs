@@ -6,19 +6,20 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::catalog::{self, Snapshot};
+use super::catalog::Catalog;
 use super::head::Head;
 use super::partition::Partition;
-use super::{Context, merge, seal, sieves};
-use crate::model::time::{self, HOUR, SECOND};
+use super::{Context, Store, merge, seal, sieves};
+use crate::failpoint::failpoint;
+use crate::model::time::{self, HOUR, MINUTE, SECOND};
 use crate::model::{Batch, Nanos, RowId, Signal};
 use crate::storage::{Fault, WriteError};
 
 /// Bounds memory, and the replay after a kill. Writes wait at this many, which pushes back through
 /// the gate.
 const FULL_HEADS_MAX: usize = 2;
-/// The cause of a failed merge may last, as damage does, or pass, as a full disk does.
-const MERGE_RETRY: Duration = Duration::from_secs(3600);
+/// The cause of a failed merge may pass, as a full disk does.
+const MERGE_RETRY: Nanos = 10 * MINUTE;
 /// A quiet signal's head is sealed at this age, so that it too ends up compressed.
 const HEAD_AGE_MAX: Nanos = HOUR;
 /// A head that holds much memory is sealed once no write has come for this long.
@@ -31,54 +32,83 @@ pub struct Lane {
     /// Heads that take no more writes, oldest first. Each stays until it is sealed.
     full: Mutex<VecDeque<Arc<Mutex<Head>>>>,
     sealed_one: Condvar,
-    snapshot: Mutex<Snapshot>,
+    pub catalog: Catalog,
+    /// Why the last write failed, until there is reason to think that the next will not.
+    failure: Mutex<Option<Fault>>,
     /// When the last merge failed, and the end of its rows. Only later ones merge until the retry.
-    failed_merge: Mutex<Option<(Instant, RowId)>>,
+    failed_merge: Mutex<Option<(Nanos, RowId)>>,
 }
 
 impl Lane {
     pub fn recover(context: &Context, signal: Signal) -> Result<Self, Fault> {
-        let (snapshot, heads) = catalog::recover(context, signal)?;
+        let (catalog, heads) = Catalog::recover(context, signal)?;
         Ok(Self {
             signal,
             head: Mutex::new(None),
             full: Mutex::new(heads.into_iter().map(Mutex::new).map(Arc::new).collect()),
             sealed_one: Condvar::new(),
-            snapshot: Mutex::new(snapshot),
+            catalog,
+            failure: Mutex::new(None),
             failed_merge: Mutex::new(None),
         })
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        self.snapshot.lock().clone()
-    }
-
-    fn publish(&self, partition: Partition) {
-        // The old snapshot outlives the lock, as letting go of a partition may delete its files.
-        let mut snapshot = self.snapshot.lock();
-        let old = snapshot.clone();
-        snapshot.put(partition);
-        drop((snapshot, old));
-    }
-
     pub fn write(&self, context: &Context, batches: &[Batch]) -> Result<(), WriteError> {
         let mut slot = self.head.lock();
-        let head = match &mut *slot {
+        let outcome = self.append(context, &mut slot, batches);
+        *self.failure.lock() = match &outcome {
+            Err(WriteError::Unavailable(fault) | WriteError::Refused(fault)) => Some(fault.clone()),
+            _ => None,
+        };
+        outcome
+    }
+
+    fn append(
+        &self,
+        context: &Context,
+        slot: &mut Option<Head>,
+        batches: &[Batch],
+    ) -> Result<(), WriteError> {
+        let head = match slot {
             Some(head) => head,
             None => {
                 self.wait_for_sealing(context.options.sealing_wait)?;
-                slot.insert(Head::create(context, self.signal, self.snapshot().end())?)
+                slot.insert(Head::create(context, self.signal, self.catalog.snapshot().end())?)
             }
         };
         let outcome = head.append(batches, time::now());
         // Even after a failure: it may have brought an earlier commit to light.
-        if head.partition.manifest.rows > 0 {
-            self.publish(head.partition.clone());
-        }
-        if head.partition.manifest.bytes >= context.options.partition_bytes {
-            self.retire(&mut slot)?;
+        self.publish(head);
+        let (Partition { manifest, dir, .. }, full) =
+            (&head.partition, context.partition_bytes(self.signal));
+        // Many tiny commits take far more in a log than their rows do.
+        if manifest.bytes >= full || dir.bytes() >= 2 * full as u64 + (1 << 20) {
+            self.retire(slot)?;
         }
         outcome
+    }
+
+    fn publish(&self, head: &Head) {
+        head.partition.dir.measure();
+        if head.partition.manifest.rows > 0 {
+            self.catalog.publish(head);
+        }
+    }
+
+    pub fn failure(&self) -> Option<Fault> {
+        self.failure.lock().clone()
+    }
+
+    /// Looks whether a failure has passed. Senders that heed `/readyz` would never find that out.
+    pub fn retry_after_failure(&self, context: &Context) {
+        let Some(mut slot) = self.head.try_lock().filter(|_| self.failure().is_some()) else {
+            return;
+        };
+        let mended = context.dir.probe().and_then(|()| slot.as_mut().map_or(Ok(()), Head::mend));
+        slot.iter().for_each(|head| self.publish(head));
+        if mended.is_ok() && self.full.lock().len() < FULL_HEADS_MAX {
+            *self.failure.lock() = None;
+        }
     }
 
     fn wait_for_sealing(&self, patience: Duration) -> Result<(), Fault> {
@@ -99,7 +129,7 @@ impl Lane {
         slot.as_mut().map_or(Ok(()), Head::refresh)?;
         match slot.take() {
             Some(head) if head.partition.manifest.rows > 0 => {
-                self.publish(head.partition.clone());
+                self.publish(&head);
                 self.full.lock().push_back(Arc::new(Mutex::new(head)));
             }
             Some(empty) => empty.partition.dir.retire(),
@@ -117,9 +147,10 @@ impl Lane {
         let Some(mut slot) = self.head.try_lock() else { return Ok(()) };
         let due = slot.as_ref().map(|head| &head.partition.manifest).is_some_and(|manifest| {
             // Not by its streams, or each report of many series would become a partition.
-            let large =
-                manifest.bytes - manifest.stream_bytes > context.options.partition_bytes / 8;
-            now - manifest.first_arrival > HEAD_AGE_MAX
+            let full = context.partition_bytes(self.signal);
+            let large = manifest.bytes - manifest.stream_bytes > full / 8;
+            let age_max = HEAD_AGE_MAX.min(context.options.retention.span_max(self.signal));
+            now - manifest.first_arrival > age_max
                 || large && now - manifest.last_arrival > HEAD_QUIET_MAX
         });
         if due { self.retire(&mut slot) } else { Ok(()) }
@@ -130,9 +161,11 @@ impl Lane {
     }
 
     fn mergeable(&self, context: &Context) -> Vec<Partition> {
-        let failed = self.failed_merge.lock().filter(|(when, _)| when.elapsed() < MERGE_RETRY);
-        let (snapshot, from) = (self.snapshot(), failed.map_or(0, |(_, end)| end));
-        merge::candidates(&Vec::from_iter(snapshot.since(from)), context.options.partition_bytes)
+        let failed = self.failed_merge.lock().filter(|(when, _)| time::now() - when < MERGE_RETRY);
+        let (snapshot, from) = (self.catalog.snapshot(), failed.map_or(0, |(_, end)| end));
+        let later = Vec::from_iter(snapshot.since(from));
+        let span_max = context.options.retention.span_max(self.signal);
+        merge::candidates(&later, context.partition_bytes(self.signal), span_max)
     }
 
     pub fn has_work(&self, context: &Context) -> bool {
@@ -142,26 +175,37 @@ impl Lane {
     /// Does one job. One thread at a time may call this.
     ///
     /// Merging comes first, so a backlog of it holds up sealing, and through that the writers.
-    pub fn work(&self, context: &Context) -> Result<(), Fault> {
-        let parts = self.mergeable(context);
-        let Some(last) = parts.last() else { return self.seal_one(context) };
+    pub fn work(&self, store: &Store) -> Result<(), Fault> {
+        let parts = self.mergeable(&store.context);
+        let Some(last) = parts.last() else { return self.seal_one(&store.context) };
         // Its partitions are sound as they are, so a merge that fails must hold up nothing.
-        let put_off = |_: &Fault| {
-            *self.failed_merge.lock() = Some((Instant::now(), last.manifest.row_ids().end));
-        };
-        let sieved = sieves::due(&self.snapshot(), parts[0].manifest.first_row);
-        self.publish(seal::merge(context, &parts, &sieved).inspect_err(put_off)?);
-        parts.iter().for_each(|part| part.dir.retire());
+        self.merge(store, &parts).inspect_err(|_| {
+            if !self.catalog.set_aside_suspects(&self.catalog.snapshot()) {
+                *self.failed_merge.lock() = Some((time::now(), last.manifest.row_ids().end));
+            }
+        })
+    }
+
+    fn merge(&self, store: &Store, parts: &[Partition]) -> Result<(), Fault> {
+        let bytes = parts.iter().map(|part| part.dir.bytes()).sum();
+        let _room = store.claim_spare(self.signal, bytes).map_err(Fault::new)?;
+        let sieved = sieves::due(&self.catalog.snapshot(), parts[0].manifest.first_row);
+        let merged = seal::merge(&store.context, parts, &sieved)?;
+        failpoint("merged");
+        self.catalog.replace(parts, merged);
         Ok(())
     }
 
     /// Seals the oldest full head.
     pub fn seal_one(&self, context: &Context) -> Result<(), Fault> {
-        let Some(head) = self.full.lock().front().cloned() else { return Ok(()) };
-        let sieved = sieves::due(&self.snapshot(), head.lock().partition.manifest.first_row);
-        self.publish(seal::seal(context, &mut head.lock(), &sieved)?);
-        head.lock().partition.dir.retire();
+        let Some(oldest) = self.full.lock().front().cloned() else { return Ok(()) };
+        let mut head = oldest.lock();
+        let sieved = sieves::due(&self.catalog.snapshot(), head.partition.manifest.first_row);
+        let sealed = seal::seal(context, &mut head, &sieved).inspect_err(|_| head.distrust())?;
+        failpoint("sealed");
+        self.catalog.replace(std::slice::from_ref(&head.partition), sealed);
         drop(head);
+        drop(oldest);
         let sealed = self.full.lock().pop_front();
         self.sealed_one.notify_all();
         drop(sealed);

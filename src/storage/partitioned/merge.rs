@@ -1,16 +1,16 @@
 //! Chooses neighbours to join.
 
-use super::partition::{Manifest, Partition, State};
-use crate::model::Signal;
-use crate::model::time::DAY;
+use super::manifest::Manifest;
+use super::partition::{Partition, State};
+use crate::model::{Nanos, Signal};
 
 /// How many full partitions of short series are joined.
 const POINTS_FAN_IN: usize = 4;
 
 /// Sealed neighbours that are better off as one, or none. A head is full at `full_bytes`.
 ///
-/// They must have arrived within a day, so that old data can still be dropped day by day.
-pub fn candidates(all: &[&Partition], full_bytes: usize) -> Vec<Partition> {
+/// They must have arrived within `span_max`, so that old rows can still expire on time.
+pub fn candidates(all: &[&Partition], full_bytes: usize, span_max: Nanos) -> Vec<Partition> {
     for start in 0..all.len() {
         let (mut run, mut end) = (Run::default(), start);
         for (index, Partition { signal, manifest, state, .. }) in
@@ -21,7 +21,7 @@ pub fn candidates(all: &[&Partition], full_bytes: usize) -> Vec<Partition> {
             let adjoins =
                 index == start || all[index - 1].manifest.row_ids().end == manifest.first_row;
             if run.bytes > (POINTS_FAN_IN + 1) * full_bytes
-                || age > DAY as u64
+                || age > span_max as u64
                 || !adjoins
                 || matches!(state, State::Open { .. })
             {

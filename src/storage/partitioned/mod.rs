@@ -7,20 +7,28 @@
 mod by_series;
 mod cache;
 mod catalog;
+mod check;
+mod damage;
 mod data_dir;
 pub mod database;
 mod derived;
 mod dictionary;
+mod directory;
 mod files;
 mod head;
 mod interner;
 mod intervals;
 mod lane;
+mod listing;
+mod manifest;
 mod merge;
 mod partition;
 mod read;
+mod room;
 mod seal;
 mod sieves;
+mod snapshot;
+mod status;
 mod tables;
 mod tally;
 #[cfg(test)]
@@ -30,20 +38,22 @@ mod zones;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 
 use self::cache::Cache;
+pub use self::check::check;
 pub use self::data_dir::DataDir;
 pub use self::database::Database;
 use self::lane::Lane;
 use self::read::{Query, Share};
+use self::room::Claims;
 use self::worker::Worker;
 use super::{EngineKind, Fault, Options, ReadError, Status, StorageEngine, WriteError};
 use crate::model::{
     Aggregate, Aggregation, Batch, Columns, Deadline, Page, PerSignal, Scan, Selection, Signal,
-    Stream, TraceId,
+    Stream, TraceId, time,
 };
 
 /// Rows in a block of a full-sized partition: enough to compress well, and few enough to read in a
@@ -58,12 +68,13 @@ pub struct Partitioned {
 
 struct Store {
     lanes: PerSignal<Lane>,
+    claims: Claims,
     /// Last, so that the directory stays locked until every file is closed.
     context: Context,
 }
 
 /// What every part of a store needs.
-struct Context {
+pub struct Context {
     kind: EngineKind,
     database: Box<dyn Database>,
     options: Options,
@@ -71,17 +82,19 @@ struct Context {
     cache: Arc<Cache>,
     /// What all running queries hold.
     query_bytes: Arc<AtomicUsize>,
+    /// What partitions take, whether or not they are still in the catalog.
+    disk_bytes: PerSignal<Arc<AtomicU64>>,
     dir: DataDir,
 }
 
-impl Partitioned {
-    pub fn open(
+impl Context {
+    pub fn new(
         dir: DataDir,
         kind: EngineKind,
         database: Box<dyn Database>,
         options: &Options,
-    ) -> Result<Self, Fault> {
-        let context = Context {
+    ) -> Self {
+        Self {
             kind,
             database,
             options: options.clone(),
@@ -89,17 +102,56 @@ impl Partitioned {
             block_rows: (options.partition_bytes / 512).clamp(8, BLOCK_ROWS_MAX as usize) as u32,
             cache: Arc::new(Cache::new(options.cache_bytes)),
             query_bytes: Arc::default(),
+            disk_bytes: PerSignal::default(),
             dir,
-        };
+        }
+    }
+
+    /// The size at which a signal's head is full.
+    fn partition_bytes(&self, signal: Signal) -> usize {
+        let Options { partition_bytes, retention, .. } = &self.options;
+        (*partition_bytes as u64).min(retention.partition_bytes_max(signal)) as usize
+    }
+}
+
+impl Partitioned {
+    pub fn open(context: Context) -> Result<Self, Fault> {
+        let mut engine = Self::without_worker(context)?;
+        *engine.worker.get_mut() = Some(Worker::start(engine.store.clone())?);
+        Ok(engine)
+    }
+
+    fn without_worker(context: Context) -> Result<Self, Fault> {
         let lanes = PerSignal::try_from_fn(|signal| Lane::recover(&context, signal))?;
-        let store = Arc::new(Store { lanes, context });
-        Ok(Self { worker: Mutex::new(Some(Worker::start(store.clone())?)), store })
+        let store = Arc::new(Store { lanes, claims: Claims::default(), context });
+        // Before any writer, which would pay alone for a cap that has been lowered. After a failure,
+        // the worker tries again and logs why.
+        let _ = store.enforce_retention(time::now());
+        Ok(Self { worker: Mutex::new(None), store })
     }
 
     fn query<'a>(&'a self, signal: Signal, deadline: &'a Deadline) -> Query<'a> {
-        let Store { lanes, context } = &*self.store;
+        let Store { lanes, context, .. } = &*self.store;
+        let (snapshot, options) = (lanes[signal].catalog.snapshot(), &context.options);
         let memory = Arc::new(Share::of(context.query_bytes.clone()));
-        Query { snapshot: lanes[signal].snapshot(), options: &context.options, deadline, memory }
+        Query { snapshot, options, deadline, memory }
+    }
+
+    /// Runs `read` until it ends in anything but a partition that turns out to be damaged.
+    fn read<T>(
+        &self,
+        signal: Signal,
+        deadline: &Deadline,
+        read: impl Fn(&Query) -> Result<T, ReadError>,
+    ) -> Result<T, ReadError> {
+        let catalog = &self.store.lanes[signal].catalog;
+        loop {
+            let query = self.query(signal, deadline);
+            match read(&query) {
+                Err(ReadError::Fault(_)) if catalog.set_aside_suspects(&query.snapshot) => {}
+                outcome => return outcome,
+            }
+        }
     }
 }
 
@@ -109,7 +161,9 @@ impl StorageEngine for Partitioned {
             return Ok(());
         }
         let lane = &self.store.lanes[signal];
+        let room = self.store.claim(signal, room::growth_by(batches))?;
         let outcome = lane.write(&self.store.context, batches);
+        drop(room);
         if lane.has_full_heads() {
             self.worker.lock().iter().for_each(Worker::wake);
         }
@@ -117,7 +171,7 @@ impl StorageEngine for Partitioned {
     }
 
     fn scan(&self, scan: &Scan, deadline: &Deadline) -> Result<Page, ReadError> {
-        self.query(scan.selection.signal, deadline).scan(scan)
+        self.read(scan.selection.signal, deadline, |query| query.scan(scan))
     }
 
     fn dump(
@@ -126,7 +180,10 @@ impl StorageEngine for Partitioned {
         deadline: &Deadline,
         sink: &mut dyn FnMut(Batch) -> ControlFlow<()>,
     ) -> Result<(), ReadError> {
-        self.query(selection.signal, deadline).dump(selection, sink)
+        // What it has handed over cannot be taken back, so only the next dump is spared the damage.
+        let catalog = &self.store.lanes[selection.signal].catalog;
+        let outcome = self.query(selection.signal, deadline).dump(selection, sink);
+        outcome.inspect_err(|_| _ = catalog.set_aside_suspects(&catalog.snapshot()))
     }
 
     fn aggregate(
@@ -134,7 +191,7 @@ impl StorageEngine for Partitioned {
         aggregation: &Aggregation,
         deadline: &Deadline,
     ) -> Result<Aggregate, ReadError> {
-        self.query(aggregation.selection.signal, deadline).aggregate(aggregation)
+        self.read(aggregation.selection.signal, deadline, |query| query.aggregate(aggregation))
     }
 
     fn traces(
@@ -143,7 +200,7 @@ impl StorageEngine for Partitioned {
         columns: Columns,
         deadline: &Deadline,
     ) -> Result<Batch, ReadError> {
-        self.query(Signal::Traces, deadline).traces(ids, columns)
+        self.read(Signal::Traces, deadline, |query| query.traces(ids, columns))
     }
 
     fn series(
@@ -151,24 +208,15 @@ impl StorageEngine for Partitioned {
         selection: &Selection,
         deadline: &Deadline,
     ) -> Result<Vec<Arc<Stream>>, ReadError> {
-        self.query(Signal::Metrics, deadline).series(selection)
+        self.read(Signal::Metrics, deadline, |query| query.series(selection))
     }
 
     fn status(&self) -> Status {
-        let Store { lanes, context } = &*self.store;
-        // First, so that a settled store's sizes are final.
-        let settled = !lanes.iter().any(|lane| lane.has_work(context));
-        let snapshots = PerSignal::from_fn(|signal| lanes[signal].snapshot());
-        let rows = |signal| snapshots[signal].iter().map(|p| u64::from(p.manifest.rows)).sum();
-        let disk_bytes = |signal| snapshots[signal].iter().map(|p| p.disk_bytes()).sum();
-        Status {
-            engine: context.kind.name(),
-            engine_version: context.database.version(),
-            durability: context.options.durability,
-            rows: PerSignal::from_fn(rows),
-            disk_bytes: PerSignal::from_fn(disk_bytes),
-            settled,
-        }
+        self.store.status()
+    }
+
+    fn trouble(&self) -> Option<WriteError> {
+        self.store.trouble()
     }
 
     fn close(&self) -> Result<(), Fault> {

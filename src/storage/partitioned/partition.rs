@@ -1,94 +1,20 @@
 //! A run of one signal's rows, as a query sees it. It never changes: a commit makes a new one.
 
-use std::fs;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-
-use serde::{Deserialize, Serialize};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::cache::Cache;
 use super::database::{Condition, Read, Reader};
-use super::derived::sieve::Sieve;
 use super::derived::{Segment, Sidecar};
-use super::files::{self, At};
-use super::intervals::Intervals;
+use super::directory::Directory;
+use super::files::At;
+use super::manifest::{Depth, Flaw, Inventory, Manifest};
 use super::zones::{self, Zone};
-use super::{Context, tables};
-use crate::model::{Batch, Column, Columns, Nanos, RowId, Signal, Stream};
+use super::{Context, damage, tables};
+use crate::model::{Batch, Column, Columns, RowId, Signal, Stream};
 use crate::storage::Fault;
-
-const MANIFEST_FILE: &str = "partition.json";
-
-/// What the catalog knows of a partition without opening it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Manifest {
-    pub first_row: RowId,
-    pub rows: u32,
-    /// Rows are read, and derived data points at them, in blocks of this many.
-    pub block_rows: u32,
-    /// The size of its columns and streams in memory.
-    pub bytes: usize,
-    /// The streams' share of that.
-    pub stream_bytes: usize,
-    pub first_arrival: Nanos,
-    pub last_arrival: Nanos,
-    pub times: Intervals,
-    /// Of some partitions before it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sieve: Option<Sieve>,
-}
-
-impl Manifest {
-    pub fn row_ids(&self) -> Range<RowId> {
-        self.first_row..self.first_row + RowId::from(self.rows)
-    }
-
-    pub fn blocks(&self) -> u32 {
-        self.rows.div_ceil(self.block_rows)
-    }
-
-    pub fn positions_of(&self, blocks: Range<u32>) -> Range<u32> {
-        blocks.start * self.block_rows..self.rows.min(blocks.end * self.block_rows)
-    }
-
-    pub fn write(&self, dir: &Path) -> Result<(), Fault> {
-        let path = dir.join(MANIFEST_FILE);
-        fs::write(&path, serde_json::to_string(self).at(&path)? + "\n").at(&path)
-    }
-
-    fn read(dir: &Path) -> Result<Self, Fault> {
-        let path = dir.join(MANIFEST_FILE);
-        serde_json::from_slice(&fs::read(&path).at(&path)?).at(&path)
-    }
-}
-
-/// A partition's directory. Once retired, it is deleted when its last reader lets go.
-pub struct Directory {
-    pub path: PathBuf,
-    retired: AtomicBool,
-}
-
-impl Directory {
-    pub fn new(path: PathBuf) -> Arc<Self> {
-        Arc::new(Self { path, retired: AtomicBool::new(false) })
-    }
-
-    pub fn retire(&self) {
-        self.retired.store(true, Ordering::Relaxed);
-    }
-}
-
-impl Drop for Directory {
-    fn drop(&mut self) {
-        if *self.retired.get_mut()
-            && let Err(fault) = files::remove(&self.path)
-        {
-            tracing::warn!("cannot delete a replaced partition; the next start will: {fault}");
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Partition {
@@ -111,36 +37,75 @@ pub enum State {
     Sealed {
         serial: u64,
         cache: Arc<Cache>,
-        disk_bytes: u64,
+        files: Arc<Inventory>,
     },
 }
 
 impl Partition {
-    pub fn open_sealed(context: &Context, signal: Signal, dir: PathBuf) -> Result<Self, Fault> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        Ok(Self {
-            signal,
-            manifest: Manifest::read(&dir)?,
-            state: State::Sealed {
-                serial: SERIAL.fetch_add(1, Ordering::Relaxed),
-                cache: context.cache.clone(),
-                disk_bytes: files::size_of_all_in(&dir),
-            },
-            reader: context.database.open_sealed(&dir),
-            dir: Directory::new(dir),
-        })
-    }
-
-    pub fn disk_bytes(&self) -> u64 {
-        match self.state {
-            State::Open { .. } => files::size_of_all_in(&self.dir.path),
-            State::Sealed { disk_bytes, .. } => disk_bytes,
+    /// `ids` are those in its name. Its files' sizes are verified, but not their contents.
+    pub fn open_sealed(
+        context: &Context,
+        signal: Signal,
+        dir: PathBuf,
+        ids: &Range<RowId>,
+    ) -> Result<Self, Fault> {
+        let (manifest, files) = Manifest::read(&dir)?;
+        let flaw = files.flaws(&dir, Depth::Sizes)?.first().map(Fault::new);
+        let renamed = || (manifest.row_ids() != *ids).then(|| Fault::new("it has been renamed"));
+        match damage::marked(&dir).or(flaw).or_else(renamed) {
+            Some(cause) => Err(cause),
+            None => Ok(Self::sealed(context, signal, dir, manifest, files)),
         }
     }
 
-    /// Names this partition in a fault.
+    /// A sealed partition of which only the name is trusted. It serves to read the rows.
+    pub fn unverified(context: &Context, signal: Signal, dir: PathBuf, ids: &Range<RowId>) -> Self {
+        let (first_row, rows) = (ids.start, (ids.end - ids.start) as u32);
+        let manifest =
+            Manifest { first_row, rows, block_rows: context.block_rows, ..Manifest::default() };
+        Self::sealed(context, signal, dir, manifest, Inventory::default())
+    }
+
+    fn sealed(
+        context: &Context,
+        signal: Signal,
+        dir: PathBuf,
+        manifest: Manifest,
+        files: Inventory,
+    ) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let state = State::Sealed {
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            cache: context.cache.clone(),
+            files: Arc::new(files),
+        };
+        let reader = context.database.open_sealed(&dir);
+        Self { signal, manifest, state, reader, dir: Directory::new(context, signal, dir) }
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        matches!(self.state, State::Sealed { .. })
+    }
+
+    /// A head's files change, so it has none.
+    pub fn flaws(&self, depth: Depth) -> Result<Vec<Flaw>, Fault> {
+        match &self.state {
+            State::Open { .. } => Ok(Vec::new()),
+            State::Sealed { files, .. } => files.flaws(&self.dir.path, depth),
+        }
+    }
+
+    /// Fails unless the database has just the rows that the manifest says, each with its stream.
+    pub fn count_rows(&self) -> Result<(), Fault> {
+        let all = Vec::from_iter(std::iter::once(0..u32::MAX - 1));
+        let found = self.read(&self.streams()?, Columns::NONE, all, Vec::new())?.len();
+        let wrong = Fault(format!("it has {found} rows, not {}", self.manifest.rows));
+        if found == self.manifest.rows as usize { Ok(()) } else { Err(wrong) }
+    }
+
+    /// Names this partition in a fault, and notes that it may be damaged.
     pub fn blame<T>(&self, outcome: Result<T, Fault>) -> Result<T, Fault> {
-        outcome.at(&self.dir.path)
+        outcome.inspect_err(|_| self.dir.suspect()).at(&self.dir.path)
     }
 
     pub fn streams(&self) -> Result<Arc<Vec<Arc<Stream>>>, Fault> {
@@ -202,8 +167,8 @@ impl Partition {
         let columns: Vec<_> = columns.filter(|column| wanted.contains(*column)).collect();
         let fields = columns.iter().copied().map(tables::field_of).collect();
         let read = Read { table: tables::rows(self.signal), fields, positions, conditions };
-        let rows = self.reader.read(&read).at(&self.dir.path)?;
-        tables::batch(rows, &columns, self.manifest.first_row, streams).at(&self.dir.path)
+        let rows = self.blame(self.reader.read(&read))?;
+        self.blame(tables::batch(rows, &columns, self.manifest.first_row, streams))
     }
 
     /// Every row, whole, in pieces small enough to hold twice.
@@ -218,7 +183,7 @@ impl Partition {
             let positions = start..rows.min(start + piece_rows);
             let piece = self.read(streams, Columns::ALL, vec![positions.clone()], Vec::new())?;
             let whole = piece.len() == positions.len();
-            if whole { Ok(piece) } else { Err("rows are missing").at(&self.dir.path) }
+            if whole { Ok(piece) } else { self.blame(Err(Fault::new("rows are missing"))) }
         })
     }
 }

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use super::by_series::{self, Merged};
 use super::derived::{self, SidecarWriter};
 use super::dictionary::Dictionary;
+use super::files::At;
 use super::head::Head;
-use super::partition::{Manifest, Partition};
+use super::manifest::{Depth, Inventory, Manifest};
+use super::partition::Partition;
 use super::tables::{self, Entries};
-use super::{Context, catalog, files, sieves, zones};
+use super::{Context, files, listing, sieves, zones};
+use crate::failpoint::failpoint;
 use crate::model::{Batch, Signal, Stream, TimeRange};
 use crate::storage::Fault;
 
@@ -38,18 +41,63 @@ pub fn merge(
     parts: &[Partition],
     sieved: &[Partition],
 ) -> Result<Partition, Fault> {
+    // Damage must not come out under a new checksum.
+    for part in parts {
+        let flaws = part.flaws(Depth::Contents)?;
+        part.blame(flaws.first().map_or(Ok(()), |flaw| Err(Fault::new(flaw))))?;
+    }
     let (rewrite, ids) = Rewrite::of(context, parts)?;
     let streams = parts.iter().map(Partition::streams).collect::<Result<Vec<_>, _>>()?;
     let inputs =
         parts.iter().zip(&streams).zip(&ids).map(|((part, streams), ids)| {
             part.pieces(streams).map(|piece| Ok(renumber(piece?, ids)))
         });
-    if rewrite.signal == Signal::Metrics {
-        let chunks = Merged::new(inputs, by_series::ranks(&rewrite.streams));
-        rewrite.write(context, sieved, chunks)
-    } else {
-        rewrite.write(context, sieved, inputs.flatten())
+    let chunks = in_order(rewrite.signal, &rewrite.streams, inputs);
+    rewrite.write(context, sieved, chunks)
+}
+
+/// What sealing derived from a partition's rows.
+pub fn derive_again(partition: &Partition) -> Result<SidecarWriter, Fault> {
+    let Partition { signal, manifest, .. } = partition;
+    let streams = partition.streams()?;
+    let chunks = in_order(*signal, &streams, std::iter::once(partition.pieces(&streams)));
+    derive(*signal, manifest, &streams, chunks, |_| Ok(()))
+}
+
+type Chunk = Result<Batch, Fault>;
+
+/// The rows of sealed neighbours, in the order that they would have in one partition.
+fn in_order<'a, Pieces: Iterator<Item = Chunk> + 'a>(
+    signal: Signal,
+    streams: &[Arc<Stream>],
+    inputs: impl Iterator<Item = Pieces> + 'a,
+) -> Box<dyn Iterator<Item = Chunk> + 'a> {
+    match signal {
+        Signal::Metrics => Box::new(Merged::new(inputs, by_series::ranks(streams))),
+        Signal::Traces | Signal::Logs => Box::new(inputs.flatten()),
     }
+}
+
+/// Numbers a partition's rows, shows them to `store`, and derives all that is derived from them.
+fn derive(
+    signal: Signal,
+    manifest: &Manifest,
+    streams: &Arc<Vec<Arc<Stream>>>,
+    chunks: impl Iterator<Item = Chunk>,
+    mut store: impl FnMut(&Batch) -> Result<(), Fault>,
+) -> Result<SidecarWriter, Fault> {
+    let (mut zones, mut position) = (Vec::new(), 0);
+    let stored = chunks.map(|rows| {
+        let mut rows = Batch { streams: streams.clone(), ..rows? };
+        rows.id = manifest.row_ids().skip(position as usize).take(rows.len()).collect();
+        store(&rows)?;
+        zones::extend(&mut zones, manifest.block_rows, position, &rows);
+        position += rows.len() as u32;
+        Ok(rows)
+    });
+    let mut sidecar = derived::of_rows(signal, manifest, streams, stored)?;
+    sidecar.add(zones::SECTION.to_owned(), &zones);
+    Ok(sidecar)
 }
 
 fn renumber(mut rows: Batch, ids: &[u32]) -> Batch {
@@ -94,23 +142,15 @@ impl Rewrite {
         self,
         context: &Context,
         sieved: &[Partition],
-        chunks: impl Iterator<Item = Result<Batch, Fault>>,
+        chunks: impl Iterator<Item = Chunk>,
     ) -> Result<Partition, Fault> {
         let Self { signal, manifest, streams, mut entries } = self;
         publish(context, signal, &manifest, sieved, |dir| {
             let mut loader = context.database.create_sealed(dir, tables::all(signal))?;
-            let (mut zones, mut position) = (Vec::new(), 0);
-            let stored = chunks.map(|rows| {
-                let mut rows = Batch { streams: streams.clone(), ..rows? };
-                rows.id.extend(manifest.row_ids().skip(position as usize).take(rows.len()));
+            let sidecar = derive(signal, &manifest, &streams, chunks, |rows| {
                 let entries = std::mem::take(&mut entries);
-                entries.with_rows(signal, &rows).iter().try_for_each(|one| loader.append(one))?;
-                zones::extend(&mut zones, manifest.block_rows, position, &rows);
-                position += rows.len() as u32;
-                Ok(rows)
-            });
-            let mut sidecar = derived::of_rows(signal, &manifest, &streams, stored)?;
-            sidecar.add(zones::SECTION.to_owned(), &zones);
+                entries.with_rows(signal, rows).iter().try_for_each(|one| loader.append(one))
+            })?;
             loader.finish().map(|()| sidecar)
         })
     }
@@ -122,7 +162,7 @@ fn joined(context: &Context, parts: &[Partition], stream_bytes: usize) -> Manife
     for Partition { manifest, .. } in parts {
         joined.rows += manifest.rows;
         joined.bytes += manifest.bytes - manifest.stream_bytes;
-        joined.last_arrival = manifest.last_arrival;
+        joined.last_arrival = joined.last_arrival.max(manifest.last_arrival);
         manifest.times.within(TimeRange::ALL).for_each(|times| joined.times.add(times));
     }
     joined
@@ -136,20 +176,28 @@ fn publish(
     sieved: &[Partition],
     fill: impl FnOnce(&Path) -> Result<SidecarWriter, Fault>,
 ) -> Result<Partition, Fault> {
-    let path = catalog::sealed_path(context, signal, &manifest.row_ids());
-    if path.exists() {
-        // An earlier try got as far as the rename, so it is whole. Deleting it would not be atomic.
-        files::sync_parent(&path)?;
-        return Partition::open_sealed(context, signal, path);
-    }
+    let ids = manifest.row_ids();
+    let path = listing::sealed_path(context, signal, &ids);
     let temporary = context.dir.scratch().join("sealing");
-    let written = files::create_empty(&temporary).and_then(|()| {
-        fill(&temporary)?.write(&temporary)?;
-        Manifest { sieve: sieves::write(&temporary, sieved), ..manifest.clone() }
-            .write(&temporary)?;
-        files::sync_all_in(&temporary)?;
-        files::commit_rename(&temporary, &path)
-    });
-    files::remove(&temporary)?;
-    written.and_then(|()| Partition::open_sealed(context, signal, path))
+    // An earlier try may have left it, and deleting that would not be atomic.
+    if !path.exists() {
+        let written = files::create_empty(&temporary).and_then(|()| {
+            fill(&temporary)?.write(&temporary)?;
+            let sieve = sieves::write(context, &temporary, sieved);
+            Manifest { sieve, ..manifest.clone() }
+                .write(Inventory::take(&temporary)?, &temporary)?;
+            files::sync_all_in(&temporary)?;
+            failpoint("sealing");
+            std::fs::rename(&temporary, &path).at(&path)
+        });
+        written.and(files::remove(&temporary))?;
+    }
+    let synced = files::sync_parent(&path);
+    let opened = synced.and_then(|()| Partition::open_sealed(context, signal, path.clone(), &ids));
+    // Left there unknown to the catalog, it could come to overlap a later merge.
+    opened.inspect_err(|_| {
+        if std::fs::rename(&path, &temporary).is_ok() && files::sync_parent(&path).is_ok() {
+            let _ = files::remove(&temporary);
+        }
+    })
 }

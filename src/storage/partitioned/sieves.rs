@@ -8,10 +8,11 @@ use std::path::Path;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::catalog::Snapshot;
+use super::Context;
 use super::derived::sieve::{MEMBERS, Members, Sieve};
 use super::derived::{Lookup, Term};
-use super::partition::{Partition, State};
+use super::partition::Partition;
+use super::snapshot::Snapshot;
 use crate::model::{RowId, Signal};
 use crate::storage::Fault;
 
@@ -21,9 +22,7 @@ pub fn due(snapshot: &Snapshot, first_row: RowId) -> Vec<Partition> {
     let mut members = Vec::from_iter(before.take(MEMBERS));
     members.reverse();
     // The terms of points are names, which nearly every partition has.
-    let fit = |member: &&Partition| {
-        member.signal != Signal::Metrics && matches!(member.state, State::Sealed { .. })
-    };
+    let fit = |member: &&Partition| member.signal != Signal::Metrics && member.is_sealed();
     let due = members.len() == MEMBERS
         && members.iter().all(fit)
         && members[1..].iter().all(|member| member.manifest.sieve.is_none());
@@ -31,14 +30,17 @@ pub fn due(snapshot: &Snapshot, first_row: RowId) -> Vec<Partition> {
 }
 
 /// A failure only makes lookups slower, and a damaged member must not keep new rows from being sealed.
-pub fn write(dir: &Path, members: &[Partition]) -> Option<Sieve> {
+pub fn write(context: &Context, dir: &Path, members: &[Partition]) -> Option<Sieve> {
+    // No room is claimed for it, so it must fit in the margin that a cap keeps.
+    let bytes_max = context.partition_bytes(members.first()?.signal);
     let write = || {
         let sidecars = members.iter().map(Partition::sidecar).collect::<Result<Vec<_>, _>>()?;
         let indexes = sidecars.iter().map(|one| one.open()).collect::<Result<Vec<_>, _>>()?;
-        Sieve::write(dir, members.iter().map(|one| one.manifest.row_ids()).collect(), &indexes)
+        let rows = members.iter().map(|one| one.manifest.row_ids()).collect();
+        Sieve::write(dir, rows, &indexes, bytes_max)
     };
     let warn = |fault: &Fault| tracing::warn!("cannot write a sieve, and will retry: {fault}");
-    (!members.is_empty()).then(write)?.inspect_err(warn).ok()
+    write().inspect_err(warn).ok()
 }
 
 /// One query's askings of a snapshot's sieves.

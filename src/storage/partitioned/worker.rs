@@ -10,8 +10,9 @@ use crate::allocator;
 use crate::model::time;
 use crate::storage::Fault;
 
-/// How often it looks for heads that are due, and tries again after a failure.
-const PATROL: Duration = Duration::from_secs(5);
+/// How often it looks for heads and partitions that are due, and tries again after a failure.
+const PATROL: Duration = Duration::from_secs(2);
+const PATROL_MIN: Duration = Duration::from_millis(20);
 
 /// Dropping it ends the thread, after the job in hand.
 pub struct Worker {
@@ -43,16 +44,24 @@ impl Drop for Worker {
 }
 
 fn run(store: &Store, woken: &Receiver<()>) {
+    // A failure that lasts is logged once.
+    let mut logged = Vec::new();
     loop {
-        let mut more = false;
+        let (context, mut more, mut faults) = (&store.context, false, Vec::new());
+        faults.extend(store.enforce_retention(time::now()).err());
         for lane in store.lanes.iter() {
-            let retired = lane.retire_head_if_due(&store.context, time::now());
-            match retired.and_then(|()| lane.work(&store.context)) {
-                Ok(()) => more |= lane.has_work(&store.context),
-                Err(fault) => tracing::error!("cannot seal or merge, and will retry: {fault}"),
+            faults.extend(lane.retire_head_if_due(context, time::now()).err());
+            match lane.work(store) {
+                Ok(()) => more |= lane.has_work(context),
+                Err(fault) => faults.push(fault),
             }
+            lane.retry_after_failure(context);
         }
-        let pause = if more { Duration::ZERO } else { PATROL };
+        for fault in faults.iter().filter(|fault| !logged.contains(*fault)) {
+            tracing::error!("cannot seal, merge or expire partitions, and will retry: {fault}");
+        }
+        logged = faults;
+        let pause = if more { Duration::ZERO } else { time::real(PATROL).max(PATROL_MIN) };
         match woken.recv_timeout(pause) {
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) if !more => allocator::release_free_memory(),

@@ -7,19 +7,23 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::read::{HeadReader, SealedReader};
-use self::write::{FileLoader, FileWriter};
+use self::write::{FileLoader, FileWriter, Settings};
 use super::partitioned::database::{Database, Loader, Reader, Table, Writer};
-use super::{Durability, Fault, Options};
+use super::{Fault, Options};
+use crate::model::Signal;
 
 const FILE_NAME: &str = "data.sqlite";
 
 pub struct Sqlite {
-    durability: Durability,
+    settings: Settings,
 }
 
 impl Sqlite {
     pub fn new(options: &Options) -> Self {
-        Self { durability: options.durability }
+        let caps = Signal::ALL.map(|signal| options.retention.partition_bytes_max(signal));
+        let partition_bytes = caps.into_iter().fold(options.partition_bytes as u64, u64::min);
+        let log_bytes = (partition_bytes / 4).clamp(256 << 10, 16 << 20);
+        Self { settings: Settings { durability: options.durability, log_bytes } }
     }
 }
 
@@ -28,8 +32,12 @@ impl Database for Sqlite {
         rusqlite::version().to_owned()
     }
 
+    fn head_file(&self) -> &'static str {
+        FILE_NAME
+    }
+
     fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
-        Ok(Box::new(FileWriter::open(dir.join(FILE_NAME), tables, self.durability)?))
+        Ok(Box::new(FileWriter::open(dir.join(FILE_NAME), tables, self.settings)?))
     }
 
     fn create_sealed(

@@ -14,9 +14,18 @@ use crate::storage::{Durability, Fault};
 /// Spreads the cost of running a statement. More gains nothing that can be measured.
 const STATEMENT_ROWS: usize = 32;
 
+const PAGE_BYTES: u64 = 16 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub durability: Durability,
+    /// The size at which a head's log is folded into its file.
+    pub log_bytes: u64,
+}
+
 pub struct FileWriter {
     path: PathBuf,
-    durability: Durability,
+    settings: Settings,
     connection: Connection,
     reader: Arc<HeadReader>,
 }
@@ -37,7 +46,7 @@ fn type_of(kind: Kind) -> &'static str {
 fn connect(path: &Path, journal: &str, synchronous: &str) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.execute_batch(&format!(
-        "PRAGMA page_size = 16384;
+        "PRAGMA page_size = {PAGE_BYTES};
          PRAGMA journal_mode = {journal};
          PRAGMA synchronous = {synchronous};
          PRAGMA fullfsync = ON;"
@@ -45,8 +54,12 @@ fn connect(path: &Path, journal: &str, synchronous: &str) -> rusqlite::Result<Co
     Ok(connection)
 }
 
-fn connect_to_head(path: &Path, durability: Durability) -> rusqlite::Result<Connection> {
-    connect(path, "WAL", if durability == Durability::Full { "FULL" } else { "NORMAL" })
+fn connect_to_head(path: &Path, settings: Settings) -> rusqlite::Result<Connection> {
+    let Settings { durability, log_bytes } = settings;
+    let synchronous = if durability == Durability::Full { "FULL" } else { "NORMAL" };
+    let connection = connect(path, "WAL", synchronous)?;
+    connection.execute_batch(&format!("PRAGMA wal_autocheckpoint = {}", log_bytes / PAGE_BYTES))?;
+    Ok(connection)
 }
 
 fn schema(tables: &[Table]) -> String {
@@ -54,10 +67,16 @@ fn schema(tables: &[Table]) -> String {
 }
 
 impl FileWriter {
-    pub fn open(path: PathBuf, tables: &[Table], durability: Durability) -> Result<Self, Fault> {
-        let connection = connect_to_head(&path, durability)?;
+    pub fn open(path: PathBuf, tables: &[Table], settings: Settings) -> Result<Self, Fault> {
+        let connection = connect_to_head(&path, settings)?;
         connection.execute_batch(&format!("BEGIN; {} COMMIT;", schema(tables)))?;
-        Ok(Self { reader: Arc::new(HeadReader::new(path.clone())), path, durability, connection })
+        Ok(Self { reader: Arc::new(HeadReader::new(path.clone())), path, settings, connection })
+    }
+
+    fn fold_log(&self, mode: &str) -> Result<(), Fault> {
+        let sql = format!("PRAGMA wal_checkpoint({mode})");
+        let busy = self.connection.query_row(&sql, [], |row| row.get(0))?;
+        if busy { Err(Fault::new("a reader holds up the checkpoint")) } else { Ok(()) }
     }
 
     fn run(&self, sql: &str) -> rusqlite::Result<()> {
@@ -137,14 +156,14 @@ impl Writer for FileWriter {
     }
 
     fn reopen(&mut self) -> Result<(), Fault> {
-        self.connection = connect_to_head(&self.path, self.durability)?;
-        Ok(())
+        self.connection = connect_to_head(&self.path, self.settings)?;
+        // A commit whose sync failed is hidden, but still whole in the log. A restart would bring it
+        // back, with ids that the next head may have used.
+        self.fold_log("TRUNCATE")
     }
 
     fn checkpoint(&mut self) -> Result<(), Fault> {
-        let busy =
-            self.connection.query_row("PRAGMA wal_checkpoint(FULL)", [], |row| row.get(0))?;
-        if busy { Err(Fault::new("a reader holds up the checkpoint")) } else { Ok(()) }
+        self.fold_log("FULL")
     }
 
     fn count(&mut self, table: &Table) -> Result<u32, Fault> {

@@ -1,4 +1,4 @@
-//! Starting, stopping and being killed.
+//! Starting and stopping.
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;
@@ -15,11 +15,9 @@ use crate::otlp::*;
 conformance!(
     a_new_server_says_where_it_is_and_holds_nothing,
     sigterm_drains_and_exits_with_success,
-    a_kill_loses_nothing_acknowledged,
     a_port_in_use_is_named,
     a_locked_unwritable_or_foreign_directory_is_named,
     a_directory_keeps_its_engine_and_format,
-    status_says_which_signal_takes_the_disk,
 );
 
 const LOGS_PER_REQUEST: usize = 50;
@@ -42,18 +40,9 @@ fn a_new_server_says_where_it_is_and_holds_nothing(engine: Engine) {
     }
 }
 
-fn status_says_which_signal_takes_the_disk(engine: Engine) {
-    let server = Server::start(engine);
-    server.store(&records([log("only")]));
-    let status = server.get("status");
-    assert!(status["disk_bytes"].as_u64() > Some(0));
-    let expected = json!({"spans": 0, "logs": status["disk_bytes"], "points": 0});
-    assert_eq!(status["disk_bytes_by_signal"], expected);
-}
-
 fn sigterm_drains_and_exits_with_success(engine: Engine) {
     let mut server = Server::start(engine);
-    let acknowledged = signal_under_load(&server, "term", UnixSignal::TERM);
+    let acknowledged = stop_under_load(&server);
     assert!(server.wait().success());
     assert!(!server.sealed_partitions(Signal::Logs).is_empty(), "a clean stop seals");
 
@@ -62,29 +51,13 @@ fn sigterm_drains_and_exits_with_success(engine: Engine) {
     assert_eq!(stored_requests(&server), acknowledged);
 }
 
-fn a_kill_loses_nothing_acknowledged(engine: Engine) {
-    for durability in ["full", "process"] {
-        let flags = format!("--durability {durability} --partition-size 64KiB");
-        let mut server = Server::with_flags(engine, &flags);
-        let mut acknowledged = Vec::new();
-        for life in ["first", "second"] {
-            acknowledged.extend(signal_under_load(&server, life, UnixSignal::KILL));
-            server.wait();
-            server.resume();
-            let stored = stored_requests(&server);
-            let lost: Vec<_> = acknowledged.iter().filter(|one| !stored.contains(one)).collect();
-            assert!(lost.is_empty(), "lost with durability {durability}: {lost:?}");
-        }
-    }
-}
-
-/// Signals the server amid requests from several senders. Returns the labels of those it
+/// Sends SIGTERM amid requests from several senders. Returns the labels of those it
 /// acknowledged, in order.
-fn signal_under_load(server: &Server, prefix: &str, signal: UnixSignal) -> Vec<String> {
+fn stop_under_load(server: &Server) -> Vec<String> {
     let (client, pid, successes) = (Client::clone(server), server.pid(), AtomicUsize::new(0));
     let sender = |sender: usize| {
         let mut acknowledged = Vec::new();
-        for label in (0..).map(|request| format!("{prefix}-{sender}-{request}")) {
+        for label in (0..).map(|request| format!("{sender}-{request}")) {
             let body = bulk_logs(&label, LOGS_PER_REQUEST).to_protobuf();
             match client.post("/v1/logs", &[("content-type", "application/x-protobuf")], &body) {
                 Ok(Reply { status: 200, .. }) => acknowledged.push(label),
@@ -92,7 +65,7 @@ fn signal_under_load(server: &Server, prefix: &str, signal: UnixSignal) -> Vec<S
                 Ok(reply) => panic!("{reply:?}"),
             }
             if successes.fetch_add(1, Ordering::Relaxed) == 15 {
-                rustix::process::kill_process(pid, signal).unwrap();
+                rustix::process::kill_process(pid, UnixSignal::TERM).unwrap();
             }
         }
         acknowledged
@@ -160,8 +133,14 @@ fn a_directory_keeps_its_engine_and_format(engine: Engine) {
     };
     let error = refusal(1, if engine.0 == "sqlite" { "duckdb" } else { "sqlite" });
     assert!(error.contains("sqlite") && error.contains("duckdb"), "{error}");
+    std::fs::remove_file(server.data_dir().join("lock")).unwrap();
     let error = refusal(9001, engine.0);
     assert!(error.contains("format") && error.contains("9001"), "{error}");
+    let before = files_under(&server.data_dir());
+    refusal_to_start(&server.data_dir(), &[]);
+    assert!(!server.check(&["--repair"]).status.success());
+    assert!(files_under(&server.data_dir()) == before, "a newer format was touched");
+    assert!(!server.data_dir().join("lock").exists());
 
     // With no `--engine`, the directory's own is used.
     std::fs::write(&path, original).unwrap();

@@ -15,6 +15,7 @@ conformance!(
     the_size_limit_applies_before_and_after_inflating,
     the_memory_limit_bounds_requests_too,
     values_nest_only_so_deep,
+    a_body_of_ten_gigabytes_is_refused_at_the_limit,
 );
 
 fn an_invalid_record_is_rejected_alone(engine: Engine) {
@@ -216,4 +217,34 @@ fn values_nest_only_so_deep(engine: Engine) {
         Compression::Plain,
         json.as_bytes(),
     ));
+
+    // The same in protobuf, built from the inside out and so backwards.
+    let mut backwards = Vec::new();
+    for tag in [0x0a, 0x2a].repeat(10_000).into_iter().chain([0x2a, 0x12, 0x12, 0x0a]) {
+        let mut head = vec![tag];
+        prost::encode_length_delimiter(backwards.len(), &mut head).unwrap();
+        backwards.extend(head.into_iter().rev());
+    }
+    backwards.reverse();
+    for transport in [Transport::Protobuf, Transport::Grpc] {
+        assert_too_deep(server.send_bytes(transport, Signal::Logs, Compression::Plain, &backwards));
+    }
+}
+
+fn a_body_of_ten_gigabytes_is_refused_at_the_limit(engine: Engine) {
+    let server = Server::with_flags(engine, "--max-request-size 32MiB");
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::Write::write_all(&mut gzip, &vec![0; 1_000_000]).unwrap();
+    let zstd = Compression::Zstd.apply(&vec![0; 1_000_000]);
+    for (compression, part) in
+        [(Compression::Gzip, gzip.finish().unwrap()), (Compression::Zstd, zstd)]
+    {
+        let body = part.repeat(10_000);
+        assert!(body.len() < 16 << 20, "it must pass the limit only once it is inflated");
+        for transport in [Transport::Protobuf, Transport::Grpc] {
+            let reply = server.send_bytes(transport, Signal::Logs, compression, &body);
+            assert!(reply.status == 413 && reply.message.contains("32.0 MiB"), "{reply:?}");
+        }
+    }
+    assert_eq!(server.get("status")["gate"]["bytes_in_flight"], 0);
 }

@@ -33,6 +33,9 @@ impl Client {
         if let Some(encoding) = encoding {
             request = request.header("grpc-encoding", encoding);
         }
+        if let Some(authorization) = &self.authorization {
+            request = request.header("authorization", authorization);
+        }
         let request = request.body(tonic::body::Body::new(Full::new(Bytes::from(frame)))).unwrap();
 
         self.with_channel(async |mut channel| {
@@ -57,6 +60,8 @@ impl Client {
 fn failure(status: &Status) -> Reply {
     let http_status = match status.code() {
         Code::InvalidArgument => 400,
+        Code::Unauthenticated => 401,
+        Code::PermissionDenied => 403,
         Code::Unimplemented => 404,
         Code::ResourceExhausted => 413,
         Code::Unavailable => 503,

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 pub use expect::Expect;
 pub(crate) use expect::fields;
 pub use query::{Query, RANGED_ROUTES, items};
-pub use seed::{Context, for_each_seed};
+pub use seed::{Context, for_each_seed, variable};
 pub use send::{Client, Compression, Reply, Transport};
-pub use server::{Engine, Server, refusal_to_start};
+pub use server::{Engine, Server, clock_ahead, files_under, refusal_to_start};
 
 /// How long anything may take before the suite calls it a hang. No case passes by waiting it out.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -62,7 +62,8 @@ pub fn items(list: &Value) -> &[Value] {
 impl Client {
     /// The status and body of any path.
     pub fn fetch(&self, path: &str) -> (u16, String) {
-        let mut response = self.agent.get(format!("{}{path}", self.http_url)).call().expect(path);
+        let request = self.authorize(self.agent.get(format!("{}{path}", self.http_url)));
+        let mut response = request.call().expect(path);
         let body = response.body_mut().with_config().limit(u64::MAX).read_to_string().expect(path);
         (response.status().as_u16(), body)
     }

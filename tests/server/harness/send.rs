@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceResponse;
 use prost::Message;
 use serde_json::Value;
 use ureq::http::Response;
-use ureq::{Agent, AsSendBody, Body};
+use ureq::{Agent, AsSendBody, Body, RequestBuilder};
 
 use super::PATIENCE;
 use crate::otlp::{Record, Request, Signal};
@@ -133,12 +133,23 @@ pub struct Client {
     pub http_url: String,
     pub grpc_url: String,
     pub agent: Agent,
+    /// For the header of that name.
+    pub authorization: Option<String>,
 }
 
 impl Client {
     pub(super) fn new(http_url: String, grpc_url: String) -> Self {
         let config = Agent::config_builder().http_status_as_error(false).proxy(None);
-        Self { http_url, grpc_url, agent: config.timeout_global(Some(PATIENCE)).build().into() }
+        let agent = config.timeout_global(Some(PATIENCE)).build().into();
+        Self { http_url, grpc_url, agent, authorization: None }
+    }
+
+    pub fn authorized(&self, authorization: &str) -> Self {
+        Self { authorization: Some(authorization.into()), ..self.clone() }
+    }
+
+    pub(super) fn authorize<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        self.authorization.iter().fold(request, |request, it| request.header("authorization", it))
     }
 
     /// Sends records that must all be stored.
@@ -174,7 +185,7 @@ impl Client {
         headers: &[(&str, &str)],
         body: impl AsSendBody,
     ) -> Result<Reply, ureq::Error> {
-        let mut request = self.agent.post(format!("{}{path}", self.http_url));
+        let mut request = self.authorize(self.agent.post(format!("{}{path}", self.http_url)));
         for (name, value) in headers {
             request = request.header(*name, *value);
         }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -24,7 +25,7 @@ pub struct Server {
     client: Client,
     /// What it printed when it became ready.
     pub banner: Vec<String>,
-    flags: Vec<String>,
+    flags: String,
     directory: TempDir,
 }
 
@@ -33,12 +34,22 @@ impl Server {
         Self::with_flags(engine, "")
     }
 
+    /// A word such as `CLIFFLESS_TEST_CLOCK=…` sets a variable.
     pub fn with_flags(engine: Engine, flags: &str) -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        let flags: Vec<_> = flags.split_whitespace().map(String::from).collect();
-        let first_flags = [&flags[..], &["--engine".into(), engine.0.into()]].concat();
-        let (process, client, banner) = serve(&directory.path().join("data"), &first_flags);
+        Self::under(&std::env::temp_dir(), engine, flags)
+    }
+
+    pub fn under(parent: &Path, engine: Engine, flags: &str) -> Self {
+        let (directory, flags) = (tempfile::tempdir_in(parent).unwrap(), flags.to_owned());
+        let process =
+            spawn(&directory.path().join("data"), &format!("{flags} --engine {}", engine.0));
+        let (client, banner) = process.ready().expect("the server starts");
         Self { process, client, banner, flags, directory }
+    }
+
+    /// For its next start.
+    pub fn set_flags(&mut self, flags: &str) {
+        self.flags = flags.into();
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -71,7 +82,22 @@ impl Server {
 
     /// Starts a stopped server again, with new ports. Its directory tells it the engine.
     pub fn resume(&mut self) {
-        (self.process, self.client, self.banner) = serve(&self.data_dir(), &self.flags);
+        assert!(self.try_resume(), "the server starts");
+    }
+
+    /// Gives `false` if it ended before it was ready.
+    pub fn try_resume(&mut self) -> bool {
+        self.process = spawn(&self.data_dir(), &self.flags);
+        self.process.ready().map(|ready| (self.client, self.banner) = ready).is_some()
+    }
+
+    /// All that a stopped server logged.
+    pub fn log(&mut self) -> String {
+        self.process.stderr()
+    }
+
+    pub fn check(&self, flags: &[&str]) -> Output {
+        cliffless().args(["check", "--data-dir"]).arg(self.data_dir()).args(flags).output().unwrap()
     }
 
     pub fn restart(&mut self) {
@@ -134,18 +160,24 @@ pub fn refusal_to_start(data_dir: &Path, flags: &[&str]) -> String {
     stderr
 }
 
-fn serve(data_dir: &Path, flags: &[String]) -> (Process, Client, Vec<String>) {
-    let process = Process::serve(data_dir, &Vec::from_iter(flags.iter().map(String::as_str)));
-    let mut banner = Vec::<String>::new();
-    while !banner.last().is_some_and(|line| line.trim_start().starts_with("Limits:")) {
-        banner.push(process.stdout.recv_timeout(PATIENCE).expect("the server starts"));
-    }
-    let url = |label| {
-        let line = banner.iter().find(|line| line.trim_start().starts_with(label));
-        line.and_then(|line| line.split_whitespace().last()).expect("a URL").to_owned()
+fn spawn(data_dir: &Path, flags: &str) -> Process {
+    Process::serve(data_dir, &Vec::from_iter(flags.split_whitespace()))
+}
+
+/// The word for [`Server::with_flags`] that puts the server's clock ahead.
+pub fn clock_ahead(days: u64) -> String {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
+    format!("CLIFFLESS_TEST_CLOCK={},2", now - days * crate::otlp::DAY)
+}
+
+/// With their sizes and times. Those that vanish meanwhile are left out.
+pub fn files_under(dir: &Path) -> Vec<(PathBuf, u64, SystemTime)> {
+    let describe = |entry: std::fs::DirEntry| {
+        let metadata = entry.metadata().ok()?;
+        let own = (entry.path(), metadata.len(), metadata.modified().ok()?);
+        Some(if metadata.is_dir() { files_under(&entry.path()) } else { vec![own] })
     };
-    let client = Client::new(url("HTTP:"), url("gRPC:"));
-    (process, client, banner)
+    std::fs::read_dir(dir).into_iter().flatten().flatten().filter_map(describe).flatten().collect()
 }
 
 struct Process {
@@ -157,7 +189,10 @@ struct Process {
 impl Process {
     fn serve(data_dir: &Path, flags: &[&str]) -> Self {
         let mut command = cliffless();
-        command.arg("serve").arg("--data-dir").arg(data_dir).args(flags);
+        let (variables, flags): (Vec<&str>, Vec<&str>) =
+            flags.iter().partition(|word| word.starts_with("CLIFFLESS_"));
+        command.envs(variables.iter().filter_map(|word| word.split_once('=')));
+        command.arg("serve").arg("--data-dir").arg(data_dir).args(&flags);
         for address in ["--http-addr", "--grpc-addr"] {
             if !flags.contains(&address) {
                 command.args([address, "127.0.0.1:0"]);
@@ -175,6 +210,19 @@ impl Process {
             pipe.read_to_string(&mut text).map(|_| text)
         });
         Self { child, stdout, stderr: Some(stderr) }
+    }
+
+    /// Gives a client, and what the server printed.
+    fn ready(&self) -> Option<(Client, Vec<String>)> {
+        let mut banner = Vec::<String>::new();
+        while !banner.last().is_some_and(|line| line.starts_with("Limits:")) {
+            banner.push(self.stdout.recv_timeout(PATIENCE).ok()?);
+        }
+        let url = |label| {
+            let line = banner.iter().find(|line| line.starts_with(label));
+            line.and_then(|line| line.split_whitespace().last()).expect("a URL").to_owned()
+        };
+        Some((Client::new(url("HTTP:"), url("gRPC:")), banner))
     }
 
     fn wait(&mut self) -> ExitStatus {

@@ -136,3 +136,13 @@ pub fn sample(signal: Signal, batch: u64) -> Vec<Record> {
 pub fn bulk_logs(label: &str, count: usize) -> Request {
     Request::of(&records((0..count).map(|line| log(format!("{label}: {line:0200}")))))
 }
+
+/// Logs of about that many bytes in all, which do not compress.
+pub fn noise(random: &mut impl rand::Rng, bytes: usize) -> Vec<Record> {
+    let one = |_| {
+        let mut blob = vec![0; 12 << 10];
+        random.fill_bytes(&mut blob);
+        LogRecord { attributes: vec![attr("blob", blob)], ..log("noise") }
+    };
+    records((0..bytes.div_ceil(16 << 10)).map(one))
+}

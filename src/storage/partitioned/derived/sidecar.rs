@@ -18,7 +18,7 @@ use super::postings::Postings;
 use crate::storage::Fault;
 use crate::storage::partitioned::files::At;
 
-const FILE_NAME: &str = "derived.bin";
+pub const SIDECAR_FILE: &str = "derived.bin";
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Place {
@@ -111,14 +111,14 @@ impl SidecarWriter {
         let contents = std::mem::take(&mut self.contents);
         let length = self.put_postcard(&contents).length;
         self.bytes.extend(length.to_le_bytes());
-        let path = dir.join(FILE_NAME);
+        let path = dir.join(SIDECAR_FILE);
         fs::write(&path, self.bytes).at(&path)
     }
 }
 
 impl Sidecar {
     pub fn load(dir: &Path) -> Result<Self, Fault> {
-        let path = dir.join(FILE_NAME);
+        let path = dir.join(SIDECAR_FILE);
         let end = fs::metadata(&path).at(&path)?.len().saturating_sub(4);
         let mut sidecar = Self { contents: Contents::default(), store: Store::File(path) };
         let (opened, mut length) = (sidecar.open()?, [0; 4]);

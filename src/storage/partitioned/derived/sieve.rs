@@ -21,7 +21,7 @@ use crate::model::RowId;
 use crate::storage::Fault;
 use crate::storage::partitioned::files::At;
 
-const FILE_NAME: &str = "sieve.bin";
+pub const FILE_NAME: &str = "sieve.bin";
 
 /// A bit for each member.
 pub type Members = u16;
@@ -63,9 +63,12 @@ impl Sieve {
         dir: &Path,
         members: Vec<Range<RowId>>,
         indexes: &[Opened],
+        bytes_max: usize,
     ) -> Result<Self, Fault> {
         let terms: usize = indexes.iter().map(estimate_terms).sum::<Result<_, _>>()?;
-        let buckets = (terms / MEMBERS * BITS_PER_TERM / BUCKET_WORDS + 1) as u32;
+        let buckets = (terms / MEMBERS * BITS_PER_TERM / BUCKET_WORDS).min(bytes_max / BUCKET_BYTES)
+            as u32
+            + 1;
         let (sieve, path) = (Self { members, buckets }, dir.join(FILE_NAME));
         let written = File::create(&path).at(&path).and_then(|mut file| {
             (0..buckets).step_by(SLICE_BUCKETS as usize).try_for_each(|first| {
@@ -145,7 +148,7 @@ mod tests {
             writer.into_memory()
         }));
         let indexes = Vec::from_iter(sidecars.iter().map(|sidecar| sidecar.open().unwrap()));
-        let sieve = Sieve::write(dir.path(), Vec::new(), &indexes).unwrap();
+        let sieve = Sieve::write(dir.path(), Vec::new(), &indexes, usize::MAX).unwrap();
 
         let mut wrongly = 0;
         for (member, terms) in terms.iter().enumerate() {

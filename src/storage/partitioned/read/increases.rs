@@ -19,7 +19,8 @@ use super::{Query, Result};
 use crate::model::{Aggregate, Aggregation, LOOKBACK, Measure, Nanos, RowId, TimeRange};
 use crate::storage::partitioned::derived::runs::{self, Runs};
 use crate::storage::partitioned::derived::summary::INCREASES;
-use crate::storage::partitioned::partition::{Manifest, Partition, State};
+use crate::storage::partitioned::manifest::Manifest;
+use crate::storage::partitioned::partition::{Partition, State};
 use crate::storage::partitioned::tally::Tally;
 
 /// Cuts a head into a few tasks, so that threads can share it.

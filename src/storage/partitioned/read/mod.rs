@@ -10,15 +10,16 @@ mod reading;
 mod scan;
 mod series;
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use self::reading::{Plan, Reading};
-use super::catalog::Snapshot;
 use super::partition::Partition;
 use super::sieves::Sifter;
+use super::snapshot::Snapshot;
 use crate::model::{Batch, Columns, Deadline, Filter, Selection, Signal, TimeRange, TraceId};
 use crate::storage::{Options, ReadError};
 
@@ -54,18 +55,23 @@ impl Drop for Share {
 }
 
 impl Query<'_> {
+    /// It may last for hours, so it holds on to no partition that it has read or that has expired.
     pub fn dump(
-        &self,
+        mut self,
         selection: &Selection,
         sink: &mut dyn FnMut(Batch) -> ControlFlow<()>,
     ) -> Result<()> {
+        let mut rest =
+            VecDeque::from_iter(self.partitions_in(selection.range).into_iter().cloned());
+        self.snapshot = Snapshot::default();
         let plan = self.plan(selection.clone());
-        for partition in self.partitions_in(selection.range) {
-            let Some(reading) = Reading::of(partition, &plan)? else { continue };
+        while let Some(partition) = rest.pop_front() {
+            let Some(reading) = Reading::of(&partition, &plan)? else { continue };
             for batch in reading.batches(Columns::ALL, self.deadline) {
                 if sink(batch?).is_break() {
                     return Ok(());
                 }
+                rest.retain(|partition| !partition.dir.has_expired());
             }
         }
         Ok(())

@@ -53,7 +53,7 @@ impl Plan {
         let (mut found, mut undigested) = (Vec::new(), 0);
         for Segment { blocks: own, sidecar } in partition.segments()?.iter() {
             if own.start < blocks.end && blocks.start < own.end {
-                found.extend(partition.blame(lookup.blocks(&sidecar.open()?))?);
+                found.extend(partition.blame(sidecar.open().and_then(|it| lookup.blocks(&it)))?);
             }
             undigested = own.end;
         }

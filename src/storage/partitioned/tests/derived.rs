@@ -20,6 +20,10 @@ impl Database for Counting<Box<dyn Database>> {
         self.0.version()
     }
 
+    fn head_file(&self) -> &'static str {
+        self.0.head_file()
+    }
+
     fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
         self.0.open_head(dir, tables)
     }
@@ -172,11 +176,11 @@ fn partitions_of_short_series_merge_and_keep_their_answers() {
             [Measure::Values, Measure::Increase]
                 .map(|measure| answer(&engine, &of_requests(measure, range, HOUR), scan_only))
         };
-        let (partitions, before) = (lane.snapshot().iter().count(), answers(true));
+        let (partitions, before) = (lane.catalog.snapshot().iter().count(), answers(true));
         while lane.has_work(context) {
-            lane.work(context).unwrap();
+            lane.work(&engine.store).unwrap();
         }
-        assert!(lane.snapshot().iter().count() <= partitions / 2);
+        assert!(lane.catalog.snapshot().iter().count() <= partitions / 2);
         assert_eq!([answers(false), answers(true)], [before.clone(), before]);
     }
 }

@@ -10,6 +10,7 @@ enum Mishap {
     Lost,
     LandedUnnoticed,
     CannotReopen,
+    CannotSync,
     CannotSeal,
 }
 
@@ -30,6 +31,10 @@ impl<T> Faulty<T> {
 impl Database for Faulty<Box<dyn Database>> {
     fn version(&self) -> String {
         self.0.version()
+    }
+
+    fn head_file(&self) -> &'static str {
+        self.0.head_file()
     }
 
     fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
@@ -62,7 +67,7 @@ impl Writer for Faulty<Box<dyn Writer>> {
     }
 
     fn checkpoint(&mut self) -> Result<(), Fault> {
-        self.0.checkpoint()
+        self.strikes(Mishap::CannotSync).and_then(|()| self.0.checkpoint())
     }
 
     fn count(&mut self, table: &Table) -> Result<u32, Fault> {
@@ -116,6 +121,20 @@ fn a_commit_in_doubt_that_landed_succeeds() {
 fn a_doubt_that_cannot_be_settled_at_once_is_settled_before_the_next_write() {
     let mishaps = [Mishap::LandedUnnoticed, Mishap::CannotReopen];
     check(&mishaps, |b| matches!(b, Err(WriteError::Unavailable(_))), &["a1", "b2", "c3"]);
+}
+
+/// The next was once acknowledged on top of a log whose sync had failed.
+#[test]
+fn no_commit_follows_one_in_doubt_until_that_is_synced() {
+    let dir = tempfile::tempdir().unwrap();
+    let plan = Plan::default();
+    let faulty = |real| -> Box<dyn Database> { Box::new(Faulty(real, plan.clone())) };
+    let engine = open_with(EngineKind::Sqlite, dir.path(), 1 << 20, faulty);
+    drop(engine.worker.lock().take());
+    plan.lock().extend([Mishap::LandedUnnoticed, Mishap::CannotSync, Mishap::CannotSync]);
+    let outcomes = ["a", "b", "c"].map(|name| engine.write(Signal::Logs, &logs(name, [1])).is_ok());
+    assert_eq!(outcomes, [false, false, true]);
+    assert_eq!(stored(&engine), ["a1", "c1"]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ fn write_small(engine: &Partitioned, name: &str, time: Nanos) {
 }
 
 fn work(engine: &Partitioned) -> bool {
-    engine.store.lanes.logs.work(&engine.store.context).is_ok()
+    engine.store.lanes.logs.work(&engine.store).is_ok()
 }
 
 fn partitions(path: &Path) -> usize {
@@ -72,16 +72,32 @@ fn a_backlog_of_merging_holds_up_writes() {
 #[test]
 fn a_merge_that_fails_holds_up_no_other() {
     let dir = tempfile::tempdir().unwrap();
-    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    let mut engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
     write_small(&engine, "a", 1);
     write_small(&engine, "b", 2);
-    let first = engine.store.lanes.logs.snapshot().iter().next().unwrap().dir.path.clone();
-    std::fs::write(first.join("data.sqlite"), "damaged").unwrap();
+    options_of(&mut engine).disk_reserve = u64::MAX;
     assert!(!work(&engine));
     assert!(engine.status().settled);
 
+    options_of(&mut engine).disk_reserve = 0;
     write_small(&engine, "c", 3);
     write_small(&engine, "d", 4);
     assert!(work(&engine));
     assert_eq!(partitions(dir.path()), 3);
+}
+
+#[test]
+fn a_merge_does_not_pass_damage_on_under_a_new_checksum() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    write_small(&engine, "first", 1);
+    write_small(&engine, "b", 2);
+    let snapshot = engine.store.lanes.logs.catalog.snapshot();
+    let file = snapshot.iter().next().unwrap().dir.path.join("data.sqlite");
+    let mut bytes = std::fs::read(&file).unwrap();
+    let name = memchr::memmem::find(&bytes, b"\"first\"").unwrap();
+    bytes[name + 1] = b'w';
+    std::fs::write(file, bytes).unwrap();
+    assert!(!work(&engine));
+    assert_eq!((engine.status().damaged.len(), stored(&engine).len()), (1, 12));
 }

@@ -7,18 +7,19 @@ mod derived;
 mod faults;
 mod merging;
 mod recovery;
+mod retention;
 mod sieves;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{DataDir, Database, Partitioned};
+use super::{Context, DataDir, Database, Partitioned};
 use crate::model::{
     Attributes, Batch, Columns, Deadline, Descriptor, Direction, Filter, Nanos, Scan, Selection,
     Signal, Source, Stream, TimeRange, TraceId,
 };
-use crate::storage::{Durability, EngineKind, Options, StorageEngine, options};
+use crate::storage::{Durability, EngineKind, Options, Retention, StorageEngine, options};
 
 const ENGINES: &[EngineKind] = &[
     EngineKind::Sqlite,
@@ -26,16 +27,18 @@ const ENGINES: &[EngineKind] = &[
     EngineKind::Duckdb,
 ];
 
-fn open_with(
+fn context(
     kind: EngineKind,
     path: &Path,
     partition_bytes: usize,
     wrap: impl FnOnce(Box<dyn Database>) -> Box<dyn Database>,
-) -> Partitioned {
+) -> Context {
     let options = Options {
         data_dir: path.to_owned(),
         engine: Some(kind),
         durability: Durability::Full,
+        retention: Retention::default(),
+        disk_reserve: 0,
         partition_bytes,
         sealing_wait: Duration::from_secs(60),
         database_bytes: 256 << 20,
@@ -47,7 +50,16 @@ fn open_with(
     let dir = DataDir::lock(path).unwrap();
     let database = wrap(options::database(kind, &options, &dir).unwrap());
     dir.claim_for(kind).unwrap();
-    Partitioned::open(dir, kind, database, &options).unwrap()
+    Context::new(dir, kind, database, &options)
+}
+
+fn open_with(
+    kind: EngineKind,
+    path: &Path,
+    partition_bytes: usize,
+    wrap: impl FnOnce(Box<dyn Database>) -> Box<dyn Database>,
+) -> Partitioned {
+    Partitioned::open(context(kind, path, partition_bytes, wrap)).unwrap()
 }
 
 fn open(kind: EngineKind, path: &Path, partition_bytes: usize) -> Partitioned {
@@ -56,9 +68,7 @@ fn open(kind: EngineKind, path: &Path, partition_bytes: usize) -> Partitioned {
 
 /// With no background work but what the test does itself.
 fn open_idle(kind: EngineKind, path: &Path, partition_bytes: usize) -> Partitioned {
-    let engine = open(kind, path, partition_bytes);
-    drop(engine.worker.lock().take());
-    engine
+    Partitioned::without_worker(context(kind, path, partition_bytes, |database| database)).unwrap()
 }
 
 fn options_of(engine: &mut Partitioned) -> &mut Options {

@@ -34,7 +34,12 @@ fn finds(engine: &Partitioned, number: usize) -> bool {
 }
 
 fn files(engine: &Partitioned, name: &str) -> Vec<PathBuf> {
-    engine.store.lanes.logs.snapshot().iter().map(|one| one.dir.path.join(name)).collect()
+    engine.store.lanes.logs.catalog.snapshot().iter().map(|one| one.dir.path.join(name)).collect()
+}
+
+/// A start would notice another size.
+fn blank(path: &Path) {
+    std::fs::write(path, vec![0; path.metadata().unwrap().len() as usize]).unwrap();
 }
 
 fn holders(engine: &Partitioned) -> Vec<usize> {
@@ -53,11 +58,28 @@ fn a_search_asks_only_the_indexes_that_a_sieve_names() {
     let indexes = files(&engine, "derived.bin");
     drop(engine);
     for member in (0..2 * MEMBERS).filter(|member| *member != 5) {
-        std::fs::remove_file(&indexes[member]).unwrap();
+        blank(&indexes[member]);
     }
     let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
     assert!(finds(&engine, 5));
+    assert!(engine.status().damaged.is_empty());
     assert!(!finds(&engine, 6));
+}
+
+#[test]
+fn a_damaged_sieve_hides_no_row_and_a_repair_rebuilds_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    write_partitions(&engine, 0..=MEMBERS);
+    let sieve = files(&engine, "sieve.bin").remove(MEMBERS);
+    let written = std::fs::read(&sieve).unwrap();
+    blank(&sieve);
+    assert!((0..=MEMBERS).all(|number| finds(&engine, number)));
+
+    let options = engine.store.context.options.clone();
+    drop(engine);
+    options::check(&options, true, &mut drop).unwrap();
+    assert_eq!(std::fs::read(&sieve).unwrap(), written);
 }
 
 #[test]
@@ -67,10 +89,10 @@ fn merging_a_sieves_members_or_its_holder_hides_no_row() {
     let (lane, context, count) = (&engine.store.lanes.logs, &engine.store.context, 2 * MEMBERS + 3);
     write_partitions(&engine, 0..count);
     while lane.has_work(context) {
-        lane.work(context).unwrap();
+        lane.work(&engine.store).unwrap();
         assert!((0..count).all(|number| finds(&engine, number)));
     }
-    assert!(lane.snapshot().iter().count() < MEMBERS);
+    assert!(lane.catalog.snapshot().iter().count() < MEMBERS);
 }
 
 #[test]

@@ -1,0 +1,160 @@
+//! Who may do what: tokens, and the checks that keep other web sites out.
+
+use std::net::IpAddr;
+
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Uri, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::digest::{SHA256, digest};
+use subtle::ConstantTimeEq;
+
+use crate::ingest::{Denial, excerpt};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Ingest,
+    Read,
+    Admin,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Ingest, Self::Read, Self::Admin];
+
+    pub fn name(self) -> &'static str {
+        ["ingest", "read", "admin"][self as usize]
+    }
+}
+
+/// Only a digest, so that it cannot be logged and a comparison does not tell its length.
+pub struct Token(ring::digest::Digest);
+
+impl Token {
+    pub fn new(secret: &[u8]) -> Self {
+        Self(digest(&SHA256, secret))
+    }
+
+    fn equals(&self, other: &Self) -> bool {
+        self.0.as_ref().ct_eq(other.0.as_ref()).into()
+    }
+}
+
+pub struct Access {
+    /// By role.
+    pub tokens: [Option<Token>; 3],
+    /// The names, besides `localhost`, under which it may be queried without a token.
+    pub hosts: Vec<String>,
+    /// Those whose pages may send telemetry.
+    pub origins: Vec<String>,
+}
+
+impl Access {
+    pub fn check(&self, role: Role, uri: &Uri, headers: &HeaderMap) -> Result<(), Denial> {
+        let host = headers.get(header::HOST).map(|host| host.as_bytes());
+        let host = uri.authority().map(|authority| authority.as_str().as_bytes()).or(host);
+        match role {
+            // A browser names the origin of every POST, so the host need not be looked at.
+            Role::Ingest => self.check_listed(headers)?,
+            // Also with a token, as a browser sends a remembered password by itself.
+            Role::Read | Role::Admin => check_same_origin(role, host, headers)?,
+        }
+        // Without its own token, administration is open only where all else is.
+        let guards = if role == Role::Admin { &self.tokens[..] } else { self.own(role) };
+        match (guards.iter().any(Option::is_some), role) {
+            (true, _) => self.check_token(role, headers),
+            (false, Role::Ingest) => Ok(()),
+            (false, _) => self.check_host(host),
+        }
+    }
+
+    fn own(&self, role: Role) -> &[Option<Token>] {
+        std::slice::from_ref(&self.tokens[role as usize])
+    }
+
+    pub fn check_listed(&self, headers: &HeaderMap) -> Result<(), Denial> {
+        let Some(origin) = headers.get(header::ORIGIN).map(|it| it.as_bytes()) else {
+            return Ok(());
+        };
+        match self.origins.iter().any(|listed| listed.as_bytes().eq_ignore_ascii_case(origin)) {
+            true => Ok(()),
+            false => Err(Denial::Forbidden(format!(
+                "pages of {} may not send telemetry; list that origin in --cors-origin",
+                excerpt(origin)
+            ))),
+        }
+    }
+
+    fn check_token(&self, role: Role, headers: &HeaderMap) -> Result<(), Denial> {
+        let name = role.name();
+        let Some(given) = headers.get(header::AUTHORIZATION) else {
+            return Err(Denial::Unknown(format!(
+                "this needs the {name} token; send the header `Authorization: Bearer <token>`"
+            )));
+        };
+        let given = presented(given.as_bytes());
+        let held = self.tokens.each_ref().map(|own| {
+            own.as_ref().zip(given.as_ref()).is_some_and(|(own, given)| own.equals(given))
+        });
+        match Role::ALL.into_iter().find(|other| held[*other as usize]) {
+            _ if held[role as usize] || held[Role::Admin as usize] => Ok(()),
+            Some(other) => Err(Denial::Forbidden(format!(
+                "that is the {} token; this needs the server's --{name}-token",
+                other.name()
+            ))),
+            None => Err(Denial::Unknown(format!(
+                "the token is wrong; send the server's --{name}-token as a bearer token, or as the \
+                 password of basic authentication"
+            ))),
+        }
+    }
+
+    /// Another site can point its own name at this machine, and so become the same origin. It cannot
+    /// do that with `localhost` or with an address.
+    fn check_host(&self, host: Option<&[u8]>) -> Result<(), Denial> {
+        let Some(host) = host else { return Ok(()) };
+        let is_ours = Authority::try_from(host).is_ok_and(|authority| {
+            let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
+            name.rsplit('.').next() == Some("localhost")
+                || name
+                    .parse()
+                    .is_ok_and(|ip: IpAddr| !ip.is_unspecified() && ip.to_canonical() == ip)
+                || self.hosts.iter().any(|listed| listed.eq_ignore_ascii_case(&name))
+        });
+        match is_ours {
+            true => Ok(()),
+            false => Err(Denial::Forbidden(format!(
+                "without a token, the server does not answer under the name {}; set --read-token, \
+                 or list the name in --allowed-host",
+                excerpt(host)
+            ))),
+        }
+    }
+}
+
+/// A link may lead to a query, whose answer only the user then sees.
+fn check_same_origin(role: Role, host: Option<&[u8]>, headers: &HeaderMap) -> Result<(), Denial> {
+    let value = |name: &str| headers.get(name).map(|value| value.as_bytes());
+    let is_foreign = match (value("sec-fetch-site"), value("origin")) {
+        // Unlike the host, this is right behind a proxy too.
+        (Some(b"same-origin" | b"none"), _) => false,
+        (Some(_), None) => role == Role::Admin || value("sec-fetch-dest") != Some(b"document"),
+        (_, Some(origin)) => {
+            let authority = [&b"http://"[..], b"https://"].map(|it| origin.strip_prefix(it));
+            !authority.iter().flatten().zip(host).any(|(a, b)| a.eq_ignore_ascii_case(b))
+        }
+        (None, None) => false,
+    };
+    let message = "pages of other sites may not query this server; ask from a program instead";
+    if is_foreign { Err(Denial::Forbidden(message.into())) } else { Ok(()) }
+}
+
+/// A bearer token, or a password. Some clients can only give a user's name, which then serves.
+fn presented(authorization: &[u8]) -> Option<Token> {
+    let (scheme, rest) = authorization.split_at(memchr::memchr(b' ', authorization)?);
+    if scheme.eq_ignore_ascii_case(b"bearer") {
+        return Some(Token::new(rest.trim_ascii()));
+    }
+    let basic = scheme.eq_ignore_ascii_case(b"basic").then_some(rest.trim_ascii())?;
+    let pair = BASE64_STANDARD.decode(basic).ok()?;
+    let (user, password) = pair.split_at(memchr::memchr(b':', &pair)?);
+    Some(Token::new(if password == b":" { user } else { &password[1..] }))
+}

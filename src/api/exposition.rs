@@ -1,0 +1,104 @@
+//! `/metrics`: the server's own figures, in Prometheus's text format.
+
+use std::fmt::{Display, Write};
+use std::fs;
+
+use super::status::Status;
+use crate::model::Signal;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    /// Labels' values are names of our own, which need no escaping.
+    fn family<'a>(
+        &mut self,
+        (name, help): (&str, &str),
+        label: &str,
+        samples: impl IntoIterator<Item = (&'a str, impl Display)>,
+    ) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        // Writing to a string cannot fail.
+        let _ = writeln!(self.0, "# HELP {name} {help}.\n# TYPE {name} {kind}");
+        for (key, value) in samples {
+            let _ = match label {
+                "" => writeln!(self.0, "{name} {value}"),
+                _ => writeln!(self.0, "{name}{{{label}=\"{key}\"}} {value}"),
+            };
+        }
+    }
+
+    fn one(&mut self, name: &str, help: &str, value: Option<impl Display>) {
+        if let Some(value) = value {
+            self.family((name, help), "", [("", value)]);
+        }
+    }
+
+    fn by_signal<T: Display>(&mut self, name: &str, help: &str, value: impl Fn(Signal) -> T) {
+        self.family((name, help), "signal", Signal::ALL.map(|it| (it.name(), value(it))));
+    }
+}
+
+pub fn render(status: &Status) -> String {
+    let mut page = Page::default();
+    let info = ("cliffless_build_info", "Always 1");
+    page.family(info, "version", [(status.version, 1)]);
+    let ready = u8::from(status.not_ready.is_none());
+    page.one("cliffless_ready", "Whether telemetry can be stored now", Some(ready));
+    storage(&mut page, status);
+    requests(&mut page, status);
+    process(&mut page);
+    page.0
+}
+
+fn storage(page: &mut Page, Status { storage, .. }: &Status) {
+    let history = &storage.history;
+    page.by_signal("cliffless_rows", "Rows that are served", |it| storage.rows[it]);
+    page.by_signal("cliffless_stored_bytes", "What partitions take", |it| history[it].bytes);
+    page.by_signal("cliffless_partitions", "Those that are served", |it| history[it].partitions);
+    page.by_signal("cliffless_damaged_partitions", "Those that are set aside", |it| {
+        storage.damaged.iter().filter(|damage| damage.signal == it).count()
+    });
+    page.by_signal("cliffless_history_seconds", "Since the oldest row arrived", |it| {
+        (history[it].days * 86_400.0).round()
+    });
+    page.one("cliffless_disk_bytes", "All of the data directory", Some(storage.disk_bytes));
+    page.one("cliffless_max_disk_bytes", "The cap on that", storage.max_disk_bytes);
+    page.one("cliffless_free_disk_bytes", "Free on its file system", storage.free_disk_bytes);
+}
+
+fn requests(page: &mut Page, Status { gate, queries, activity, .. }: &Status) {
+    let ingest = &activity.ingest;
+    page.by_signal("cliffless_accepted_rows_total", "Rows stored", |it| ingest.accepted[it]);
+    page.by_signal("cliffless_rejected_rows_total", "Invalid rows", |it| ingest.rejected[it]);
+    let refused = ("cliffless_refused_requests_total", "Requests of which nothing was stored");
+    page.family(refused, "reason", ingest.refused.iter().map(|(reason, count)| (*reason, count)));
+    let states = [("running", gate.in_flight), ("waiting", gate.waiting)];
+    page.family(("cliffless_ingest_requests", "Requests in progress"), "state", states);
+    page.one("cliffless_ingest_bytes", "The memory that those hold", Some(gate.bytes_in_flight));
+
+    let states = [("running", queries.running), ("waiting", queries.waiting)];
+    page.family(("cliffless_queries", "Queries in progress"), "state", states);
+    let outcomes = queries.ended.outcomes.iter().map(|(outcome, count)| (*outcome, count));
+    page.family(("cliffless_ended_queries_total", "Queries answered"), "outcome", outcomes);
+    page.one(
+        "cliffless_query_seconds_total",
+        "The time that those took",
+        Some(queries.ended.seconds),
+    );
+}
+
+/// Memory and files only where there is a `/proc`.
+fn process(page: &mut Page) {
+    let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    let cpu = cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9;
+    page.one("process_cpu_seconds_total", "User and system time", Some(cpu));
+    let sizes = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages = sizes.split(' ').nth(1).and_then(|pages| pages.parse::<usize>().ok());
+    let resident = pages.map(|pages| pages * rustix::param::page_size());
+    page.one("process_resident_memory_bytes", "Resident memory", resident);
+    let files = fs::read_dir("/proc/self/fd").ok().map(Iterator::count);
+    page.one("process_open_fds", "Open files and sockets", files);
+}

@@ -1,0 +1,49 @@
+//! What stands before the OTLP receivers: the check of access, and CORS for browsers' SDKs.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::header::{
+    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
+    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
+    ACCESS_CONTROL_REQUEST_HEADERS, ORIGIN, VARY,
+};
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+
+use super::{Api, Role};
+use crate::ingest;
+
+pub async fn grpc(State(api): State<Arc<Api>>, request: Request) -> Response {
+    let allowed = api.access.check(Role::Ingest, request.uri(), request.headers());
+    ingest::grpc::handle(&api.ingest, allowed, request).await
+}
+
+pub async fn http(State(api): State<Arc<Api>>, request: Request) -> Response {
+    let headers = request.headers();
+    let is_open_to_it =
+        request.uri().path().starts_with("/v1/") && api.access.check_listed(headers).is_ok();
+    let origin = headers.get(ORIGIN).filter(|_| is_open_to_it).cloned();
+    // A browser asks first, and without the token.
+    let mut response = if origin.is_some() && request.method() == Method::OPTIONS {
+        let asked = headers.get(ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+        let asked = asked.map(|names| [(ACCESS_CONTROL_ALLOW_HEADERS, names)]);
+        let terms = [(ACCESS_CONTROL_ALLOW_METHODS, "POST"), (ACCESS_CONTROL_MAX_AGE, "7200")];
+        (StatusCode::NO_CONTENT, terms, asked, ()).into_response()
+    } else {
+        let allowed = api.access.check(Role::Ingest, request.uri(), headers);
+        ingest::http::handle(&api.ingest, allowed, request).await
+    };
+    if let Some(origin) = origin {
+        let fixed = [
+            // `sendBeacon` always sends them.
+            (ACCESS_CONTROL_ALLOW_CREDENTIALS, "true"),
+            (ACCESS_CONTROL_EXPOSE_HEADERS, "retry-after"),
+            (VARY, "origin"),
+        ];
+        let headers = response.headers_mut();
+        headers.extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+    }
+    response
+}

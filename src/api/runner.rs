@@ -1,0 +1,190 @@
+//! Runs queries off the async threads: a few at a time, and with their answers' memory counted.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::ApiError;
+use super::pages::Page;
+use crate::model::Deadline;
+use crate::query::{AnswerLimits, Queries};
+use crate::storage::StorageEngine;
+
+/// One for each signal, and a spare.
+const EXPORTS_MAX: usize = 4;
+const WAITING_MAX: usize = 64;
+/// Smaller answers are within their connection's share, and so are never refused for others' sake.
+const UNCOUNTED_BYTES: usize = 16 << 10;
+const KIB: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct QueryLimits {
+    pub concurrency: usize,
+    pub timeout: Duration,
+    pub answer: AnswerLimits,
+    /// For answers that their clients have yet to take.
+    pub unsent_bytes: usize,
+    /// How long an export waits for its client to take a line.
+    pub client_timeout: Duration,
+}
+
+pub struct Runner {
+    pub limits: QueryLimits,
+    turns: Arc<Semaphore>,
+    /// Apart, as an export lasts as long as its client takes to read it.
+    export_turns: Arc<Semaphore>,
+    line: Semaphore,
+    /// In KiB.
+    unsent: Arc<Semaphore>,
+    ended: Mutex<Ended>,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Ended {
+    /// By `ok`, or the error's code.
+    pub outcomes: BTreeMap<&'static str, u64>,
+    pub seconds: f64,
+}
+
+#[derive(Serialize)]
+pub struct QueryReport {
+    pub concurrency: usize,
+    pub running: usize,
+    pub waiting: usize,
+    #[serde(flatten)]
+    pub ended: Ended,
+}
+
+/// Cancels a query when its request is dropped, which is how a client's leaving shows.
+pub struct CancelOnDrop(pub Deadline);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+struct Unsent {
+    json: Vec<u8>,
+    _share: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
+}
+
+impl Runner {
+    pub fn new(limits: QueryLimits) -> Self {
+        Self {
+            turns: Arc::new(Semaphore::new(limits.concurrency)),
+            export_turns: Arc::new(Semaphore::new(EXPORTS_MAX)),
+            line: Semaphore::new(WAITING_MAX),
+            unsent: Arc::new(Semaphore::new(limits.unsent_bytes / KIB)),
+            ended: Mutex::default(),
+            limits,
+        }
+    }
+
+    pub fn report(&self) -> QueryReport {
+        QueryReport {
+            concurrency: self.limits.concurrency,
+            running: self.limits.concurrency - self.turns.available_permits(),
+            waiting: WAITING_MAX - self.line.available_permits(),
+            ended: self.ended.lock().clone(),
+        }
+    }
+
+    async fn wait_for(&self, turns: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
+        if let Ok(turn) = turns.clone().try_acquire_owned() {
+            return Some(turn);
+        }
+        let _in_line = self.line.try_acquire().ok()?;
+        // Half, so that one which gets its turn has time to run.
+        let turn = tokio::time::timeout(self.limits.timeout / 2, turns.clone().acquire_owned());
+        turn.await.ok()?.ok()
+    }
+
+    async fn turn(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        self.wait_for(&self.turns).await.ok_or_else(|| {
+            let all = self.limits.concurrency;
+            ApiError::Busy(format!("all {all} queries that --query-concurrency allows are running"))
+        })
+    }
+
+    pub async fn export_turn(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        let busy = format!("{EXPORTS_MAX} exports are running, and no more may");
+        self.wait_for(&self.export_turns).await.ok_or(ApiError::Busy(busy))
+    }
+
+    pub async fn run(&self, engine: Arc<dyn StorageEngine>, page: Page) -> Result<Bytes, ApiError> {
+        let start = Instant::now();
+        let answer = self.answer(engine, page).await.and_then(|json| self.count(json));
+        let ended = &mut *self.ended.lock();
+        *ended
+            .outcomes
+            .entry(answer.as_ref().map_or_else(ApiError::code, |_| "ok"))
+            .or_default() += 1;
+        ended.seconds += start.elapsed().as_secs_f64();
+        answer
+    }
+
+    async fn answer(
+        &self,
+        engine: Arc<dyn StorageEngine>,
+        page: Page,
+    ) -> Result<Vec<u8>, ApiError> {
+        let QueryLimits { timeout, answer: limits, .. } = self.limits;
+        let deadline = Deadline::after(timeout);
+        let _cancel = CancelOnDrop(deadline.clone());
+        let turn = self.turn().await?;
+        let work = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            page(&Queries { engine: &*engine, deadline: &deadline, limits })
+        });
+        work.await.map_err(|_| ApiError::Bug)?
+    }
+
+    /// Or many slow clients would each keep a large answer.
+    fn count(&self, mut json: Vec<u8>) -> Result<Bytes, ApiError> {
+        if json.len() < UNCOUNTED_BYTES {
+            return Ok(json.into());
+        }
+        json.shrink_to_fit();
+        let kibibytes = json.len().min(self.limits.unsent_bytes) / KIB;
+        let share = self.unsent.clone().try_acquire_many_owned(kibibytes as u32).map_err(|_| {
+            let share = bytesize::ByteSize(self.limits.unsent_bytes as u64);
+            ApiError::Busy(format!(
+                "answers that wait to be read fill their {share} of --memory-limit"
+            ))
+        })?;
+        Ok(Bytes::from_owner(Unsent { json, _share: share }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_query_that_gets_no_turn_is_told_which_limit_it_met() {
+        let runner = Runner::new(QueryLimits {
+            concurrency: 1,
+            timeout: Duration::ZERO,
+            answer: AnswerLimits { series: 1, points: 1 },
+            unsent_bytes: 1 << 20,
+            client_timeout: Duration::ZERO,
+        });
+        let only = runner.turn().await.unwrap();
+        let refusal = runner.turn().await.unwrap_err();
+        assert!(refusal.code() == "busy" && refusal.to_string().contains("--query-concurrency"));
+        drop(only);
+        assert!(runner.turn().await.is_ok());
+    }
+}

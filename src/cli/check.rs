@@ -1,0 +1,78 @@
+//! `cliffless check`: verifies a store, and mends what can be worked out from its rows.
+
+use std::io::{self, Write};
+
+use indicatif::ProgressBar;
+
+use super::Failure;
+use super::store::{StoreArgs, one_line};
+use crate::storage::{self, Finding, Verdict};
+
+#[derive(clap::Args)]
+#[group(id = "check")]
+pub struct Args {
+    #[command(flatten)]
+    store: StoreArgs,
+
+    /// Rebuild damaged summaries, indexes and manifests, and set aside partitions whose rows are
+    /// damaged. Nothing is deleted
+    #[arg(long, env = "CLIFFLESS_REPAIR", value_parser = clap::builder::BoolishValueParser::new())]
+    repair: bool,
+}
+
+#[derive(Default)]
+struct Totals {
+    sound: u64,
+    rows: u64,
+    repaired: u64,
+    repairable: u64,
+    lost: u64,
+}
+
+impl Totals {
+    /// Gives what to tell, if anything.
+    fn add(&mut self, verdict: Verdict) -> Option<String> {
+        let (count, text) = match verdict {
+            Verdict::Sound { rows } => {
+                (self.sound, self.rows) = (self.sound + 1, self.rows + rows);
+                return None;
+            }
+            Verdict::Repaired(cause) => (&mut self.repaired, format!("repaired: {cause}")),
+            Verdict::Repairable(cause) => (&mut self.repairable, format!("repairable: {cause}")),
+            Verdict::Lost(cause) => (&mut self.lost, format!("its rows are damaged: {cause}")),
+            Verdict::Preceded { missing_rows } => {
+                (&mut self.lost, format!("the {missing_rows} rows before it are missing"))
+            }
+        };
+        *count += 1;
+        Some(one_line(&text))
+    }
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let (mut totals, spinner) = (Totals::default(), ProgressBar::new_spinner());
+    // The exit status says the rest, if no one is reading.
+    let say = |line: String| spinner.suspend(|| drop(writeln!(io::stdout(), "{line}")));
+    let checked = storage::check(&args.store.options(), args.repair, &mut |finding| {
+        let Finding { partition, verdict } = finding;
+        totals.add(verdict).into_iter().for_each(|text| say(format!("{partition}: {text}")));
+        spinner.set_message(partition);
+    });
+    spinner.finish_and_clear();
+    checked.map_err(|error| args.store.failure(&error))?;
+
+    let Totals { sound, rows, repaired, repairable, lost } = totals;
+    say(format!(
+        "Partitions: {sound} sound ({rows} rows), {repaired} repaired, {repairable} repairable, \
+         {lost} damaged or missing"
+    ));
+    match (repairable, lost, args.repair) {
+        (0, 0, _) => Ok(()),
+        (.., false) => Err(Failure::new("the store is damaged; run this again with --repair")),
+        (0, _, true) => Err(Failure::new(
+            "some rows are lost, and a server will serve the rest; to get them back, copy their \
+             partitions from a backup",
+        )),
+        (.., true) => Err(Failure::new("a repair failed; see to its cause, and run this again")),
+    }
+}

@@ -1,0 +1,176 @@
+//! The flags that say who may reach the server.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use axum::http::Uri;
+use axum::http::uri::Authority;
+
+use crate::api::{Access, Role, Token};
+use crate::cli::Failure;
+use crate::net::Tls;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Access")]
+pub struct AccessArgs {
+    /// The token for sending telemetry
+    #[arg(long, env = "CLIFFLESS_INGEST_TOKEN", value_name = "TOKEN")]
+    #[arg(hide_env_values = true)]
+    ingest_token: Option<String>,
+
+    /// The token for queries and /metrics
+    #[arg(long, env = "CLIFFLESS_READ_TOKEN", value_name = "TOKEN")]
+    #[arg(hide_env_values = true)]
+    read_token: Option<String>,
+
+    /// The token for everything, /admin/ included
+    #[arg(long, env = "CLIFFLESS_ADMIN_TOKEN", value_name = "TOKEN")]
+    #[arg(hide_env_values = true)]
+    admin_token: Option<String>,
+
+    /// A file that holds the ingest token, which keeps it out of the list of processes
+    #[arg(long, env = "CLIFFLESS_INGEST_TOKEN_FILE", value_name = "FILE")]
+    #[arg(conflicts_with = "ingest_token")]
+    ingest_token_file: Option<PathBuf>,
+
+    /// The same for the read token
+    #[arg(long, env = "CLIFFLESS_READ_TOKEN_FILE", value_name = "FILE")]
+    #[arg(conflicts_with = "read_token")]
+    read_token_file: Option<PathBuf>,
+
+    /// The same for the admin token
+    #[arg(long, env = "CLIFFLESS_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    #[arg(conflicts_with = "admin_token")]
+    admin_token_file: Option<PathBuf>,
+
+    /// Listen beyond loopback even without tokens. Whoever reaches the ports can send and read
+    #[arg(long, env = "CLIFFLESS_ALLOW_UNAUTHENTICATED")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    allow_unauthenticated: bool,
+
+    /// Host names, besides localhost, that queries may use while no read token is set
+    #[arg(long, env = "CLIFFLESS_ALLOWED_HOST", value_name = "NAME")]
+    #[arg(value_delimiter = ',', value_parser = host)]
+    allowed_host: Vec<String>,
+
+    /// Origins whose web pages may send telemetry, such as `https://shop.example`
+    #[arg(long, env = "CLIFFLESS_CORS_ORIGIN", value_name = "ORIGIN")]
+    #[arg(value_delimiter = ',', value_parser = origin)]
+    cors_origin: Vec<String>,
+
+    /// Serve both ports over TLS, with the certificate chain in this PEM file. It is read again
+    /// when it changes
+    #[arg(long, env = "CLIFFLESS_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key, in PEM
+    #[arg(long, env = "CLIFFLESS_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    let authority = text.trim().parse::<Authority>().ok().filter(|_| !text.contains('*'));
+    authority.map(|it| it.host().to_owned()).ok_or("expected a name such as otel.example.com")
+}
+
+/// As a browser spells it.
+fn origin(text: &str) -> Result<String, &'static str> {
+    let spell = |uri: Uri| {
+        let (scheme, host) = (uri.scheme_str()?, uri.host()?);
+        let is_implied = |port: &u16| [("http", 80), ("https", 443)].contains(&(scheme, *port));
+        let port = uri.port_u16().filter(|port| !is_implied(port)).map(|port| format!(":{port}"));
+        let is_bare = uri.path() == "/" && uri.query().is_none() && !host.contains('*');
+        is_bare.then(|| format!("{scheme}://{host}{}", port.unwrap_or_default()))
+    };
+    let expected = "expected an origin such as https://shop.example, with no path or wildcard";
+    text.trim().parse().ok().and_then(spell).ok_or(expected)
+}
+
+fn token(role: Role, text: Option<&str>, file: Option<&PathBuf>) -> Result<Option<Token>, Failure> {
+    let name = role.name();
+    let read = |file: &PathBuf| {
+        std::fs::read_to_string(file).map_err(|cause| {
+            Failure::new(format!("cannot read --{name}-token-file ({cause}); check its path"))
+        })
+    };
+    let from_file = file.map(read).transpose()?;
+    let Some(secret) = text.or(from_file.as_deref()).map(str::trim) else { return Ok(None) };
+    // An empty one is most likely a variable that was meant to be set.
+    if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(Failure::new(format!(
+            "the {name} token is empty, or has spaces or more than ASCII; make one with \
+             `openssl rand -hex 32`"
+        )));
+    }
+    Ok(Some(Token::new(secret.as_bytes())))
+}
+
+impl AccessArgs {
+    /// Fails if `http` or `grpc` would leave the server open to other machines by mistake.
+    pub fn access(&self, http: SocketAddr, grpc: SocketAddr) -> Result<Access, Failure> {
+        let tokens = [
+            token(Role::Ingest, self.ingest_token.as_deref(), self.ingest_token_file.as_ref())?,
+            token(Role::Read, self.read_token.as_deref(), self.read_token_file.as_ref())?,
+            token(Role::Admin, self.admin_token.as_deref(), self.admin_token_file.as_ref())?,
+        ];
+        for (addr, roles) in [(http, &[Role::Ingest, Role::Read][..]), (grpc, &[Role::Ingest])] {
+            let missing = roles.iter().filter(|role| tokens[**role as usize].is_none());
+            let flags = Vec::from_iter(missing.map(|role| format!("--{}-token", role.name())));
+            if addr.ip().to_canonical().is_loopback() || flags.is_empty() {
+                continue;
+            }
+            let exposed =
+                format!("{addr} is open to other machines without {}", flags.join(" and "));
+            if !self.allow_unauthenticated {
+                let remedy = "set the tokens, or pass --allow-unauthenticated";
+                return Err(Failure::new(format!("{exposed}; {remedy}")));
+            }
+            tracing::warn!("{exposed}");
+        }
+        Ok(Access { tokens, hosts: self.allowed_host.clone(), origins: self.cors_origin.clone() })
+    }
+
+    pub fn tls(&self) -> Result<Option<Tls>, Failure> {
+        let files = self.tls_cert.clone().zip(self.tls_key.clone());
+        files.map(|(chain, key)| Tls::new(chain, key)).transpose().map_err(Failure::new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        args: AccessArgs,
+    }
+
+    fn refusal(flags: &str, http: &str, grpc: &str) -> Option<String> {
+        let flags = Flags::parse_from(["cliffless"].into_iter().chain(flags.split_whitespace()));
+        let [http, grpc] = [http, grpc].map(|addr| addr.parse().unwrap());
+        flags.args.access(http, grpc).err().map(|failure| failure.to_string())
+    }
+
+    #[test]
+    fn beyond_loopback_each_port_needs_the_tokens_of_what_it_serves() {
+        let (near, far) = ("[::1]:1", "0.0.0.0:1");
+        assert_eq!(refusal("", near, "127.0.0.9:1"), None);
+        assert!(refusal("--admin-token a", near, far).unwrap().contains("--ingest-token"));
+        assert_eq!(refusal("--ingest-token i", near, far), None);
+        assert!(refusal("--ingest-token i", far, near).unwrap().contains("--read-token"));
+        assert_eq!(refusal("--ingest-token i --read-token r", far, far), None);
+        assert_eq!(refusal("--allow-unauthenticated", far, far), None);
+    }
+
+    #[test]
+    fn an_origin_is_spelt_as_a_browser_does() {
+        assert_eq!(origin("https://shop.example:443/").unwrap(), "https://shop.example");
+        assert_eq!(origin("http://localhost:5173").unwrap(), "http://localhost:5173");
+        for text in ["*", "null", "shop.example", "https://*.example", "https://a.example/cart"] {
+            assert!(origin(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The flags that bound what clients can ask of the server.
+
+use crate::api::QueryLimits;
+use crate::cli::memory::Budget;
+use crate::cli::store::size;
+use crate::ingest::Limits;
+use crate::query::AnswerLimits;
+use crate::storage::Options;
+
+/// Most of a request's time goes to waiting for a sync, which many can share.
+const REQUESTS_PER_CORE: usize = 128;
+const QUERIES_PER_CORE: usize = 4;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub struct LimitArgs {
+    /// Ingest requests in progress at once [default: 128 per core]
+    #[arg(long, env = "CLIFFLESS_INGEST_CONCURRENCY", value_name = "N", value_parser = count)]
+    ingest_concurrency: Option<usize>,
+
+    /// How long a request may wait for its turn before it gets 503; 0s refuses at once
+    #[arg(long, env = "CLIFFLESS_INGEST_WAIT", value_name = "DURATION", default_value = "5s")]
+    ingest_wait: humantime::Duration,
+
+    /// The largest request, after decompression, on either transport
+    #[arg(long, env = "CLIFFLESS_MAX_REQUEST_SIZE", value_name = "SIZE", default_value = "64MiB")]
+    #[arg(value_parser = size::<1, { 1 << 30 }>)]
+    max_request_size: usize,
+
+    /// When a query fails, or a search returns what it has found
+    #[arg(long, env = "CLIFFLESS_QUERY_TIMEOUT", value_name = "DURATION", default_value = "30s")]
+    query_timeout: humantime::Duration,
+
+    /// Queries that run at once [default: 4 per core]
+    #[arg(long, env = "CLIFFLESS_QUERY_CONCURRENCY", value_name = "N", value_parser = count)]
+    query_concurrency: Option<usize>,
+
+    /// The most series in one answer
+    #[arg(long, env = "CLIFFLESS_QUERY_MAX_SERIES", value_name = "N", value_parser = count)]
+    #[arg(default_value = "10000")]
+    query_max_series: usize,
+
+    /// The most points in one answer, over all its series
+    #[arg(long, env = "CLIFFLESS_QUERY_MAX_POINTS", value_name = "N", value_parser = count)]
+    #[arg(default_value = "1000000")]
+    query_max_points: usize,
+
+    /// How long a client may take to send a request or its body, or to read a part of an answer
+    #[arg(long, env = "CLIFFLESS_CLIENT_TIMEOUT", value_name = "DURATION", default_value = "75s")]
+    #[arg(value_parser = patience)]
+    pub client_timeout: std::time::Duration,
+}
+
+fn count(text: &str) -> Result<usize, &'static str> {
+    let count = text.parse().ok().filter(|count| (1..=100_000_000).contains(count));
+    count.ok_or("expected a whole number from 1 to 100000000")
+}
+
+fn patience(text: &str) -> Result<std::time::Duration, &'static str> {
+    let is_sane = |time: &std::time::Duration| (100..=86_400_000).contains(&time.as_millis());
+    humantime::parse_duration(text).ok().filter(is_sane).ok_or("expected from 100ms to 24h")
+}
+
+impl LimitArgs {
+    pub fn ingest(&self, budget: &Budget, options: &Options) -> Limits {
+        let threads = options.threads;
+        Limits {
+            concurrency: self.ingest_concurrency.unwrap_or(REQUESTS_PER_CORE * threads),
+            wait: *self.ingest_wait,
+            body_timeout: self.client_timeout,
+            gate_bytes: budget.gate,
+            request_bytes: self.max_request_size,
+            record_bytes: budget.record,
+            group_bytes: options.partition_bytes / 32,
+            decoder_cache_bytes: budget.decoders / threads,
+            threads,
+        }
+    }
+
+    pub fn queries(&self, budget: &Budget, options: &Options) -> QueryLimits {
+        QueryLimits {
+            concurrency: self.query_concurrency.unwrap_or(QUERIES_PER_CORE * options.threads),
+            timeout: *self.query_timeout,
+            answer: AnswerLimits { series: self.query_max_series, points: self.query_max_points },
+            unsent_bytes: budget.answers,
+            client_timeout: self.client_timeout,
+        }
+    }
+}

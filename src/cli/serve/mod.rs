@@ -1,0 +1,232 @@
+//! `cliffless serve`: wires the parts together, and takes them down in order.
+
+mod access;
+mod limits;
+mod retention;
+
+use std::io::{self, ErrorKind, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use bytesize::ByteSize;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::SockRef;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::access::AccessArgs;
+use self::limits::LimitArgs;
+use self::retention::RetentionArgs;
+use super::Failure;
+use super::store::{StoreArgs, size};
+use crate::allocator;
+use crate::api::{Api, QueryLimits};
+use crate::ingest::{Ingest, Limits};
+use crate::model::Signal;
+use crate::net::Connections;
+use crate::storage::{self, Durability, EngineKind, Options, StorageEngine};
+
+/// How long requests in progress get to finish at a stop.
+const DRAIN_MAX: Duration = Duration::from_secs(30);
+/// Connections that may wait to be accepted. Past the usual 128, a burst of senders is reset, or
+/// loses a second, before the gate ever sees it.
+const BACKLOG: i32 = 4096;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The database [default: the data directory's, else duckdb]
+    #[arg(long, env = "CLIFFLESS_ENGINE")]
+    engine: Option<EngineKind>,
+
+    #[command(flatten)]
+    store: StoreArgs,
+
+    /// Where to serve OTLP/HTTP and the query API
+    #[arg(
+        long,
+        env = "CLIFFLESS_HTTP_ADDR",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:4318"
+    )]
+    http_addr: String,
+
+    /// Where to serve OTLP/gRPC
+    #[arg(
+        long,
+        env = "CLIFFLESS_GRPC_ADDR",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:4317"
+    )]
+    grpc_addr: String,
+
+    /// What an acknowledged write survives
+    #[arg(long, env = "CLIFFLESS_DURABILITY", default_value = "full")]
+    durability: Durability,
+
+    /// The uncompressed size at which a partition is sealed. Larger ones mean fewer files, but more
+    /// memory and a longer replay after a kill [default: 1/32 of the memory limit, at most 128MiB]
+    #[arg(long, env = "CLIFFLESS_PARTITION_SIZE", value_name = "SIZE")]
+    #[arg(value_parser = size::<1024, { 512 << 20 }>)]
+    partition_size: Option<usize>,
+
+    /// Answer from rows alone, without summaries, indexes or pruning: to check answers, or to compare
+    /// the bare engines
+    #[arg(long, env = "CLIFFLESS_SCAN_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
+    scan_only: bool,
+
+    #[command(flatten)]
+    retention: RetentionArgs,
+
+    #[command(flatten)]
+    access: AccessArgs,
+
+    #[command(flatten)]
+    limits: LimitArgs,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    // By default it would panic if the log is on a full disk, while saying that it cannot log.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_writer(io::stderr).with_target(false).init();
+    allocator::refuse_huge_pages();
+    // Before the store opens, so that a mistake here leaves no directory behind.
+    let (http, http_addr) = bind(&args.http_addr, "--http-addr")?;
+    let (grpc, grpc_addr) = bind(&args.grpc_addr, "--grpc-addr")?;
+    let (access, tls) = (args.access.access(http_addr, grpc_addr)?, args.access.tls()?);
+    let (budget, options) = (args.store.budget(), args.options());
+    let limits = (args.limits.ingest(&budget, &options), args.limits.queries(&budget, &options));
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    // Half, so that no flood of clients leaves the store without files.
+    let connections_max = budget.connections.min(raise_file_limit() / 2);
+    let connections = Connections::new(connections_max, args.limits.client_timeout, tls);
+
+    let engine = storage::open(&options).map_err(|error| args.store.failure(&error))?;
+    let urls = [http_addr, grpc_addr].map(|addr| format!("{scheme}://{addr}"));
+    let banner = banner(&urls, &*engine, &options, budget.limit, &limits);
+    let cannot_start = |cause| Failure::new(format!("cannot start the server's threads: {cause}"));
+    let ingest = Arc::new(Ingest::start(&engine, limits.0).map_err(cannot_start)?);
+    let api = Api::new(engine.clone(), ingest.clone(), access, limits.1);
+
+    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
+    let ports = [(http, api.http_router()), (grpc, api.grpc_router())];
+    let served = runtime.block_on(serve(&connections, ports, &ingest, &banner));
+    // Dropping what is left of the requests cancels their queries.
+    runtime.shutdown_timeout(Duration::from_secs(5));
+    ingest.stop_writers();
+    if let Err(fault) = engine.close() {
+        tracing::warn!("cannot seal the open partitions; the next start will: {fault}");
+    }
+    served.map_err(|cause| Failure::new(format!("cannot serve: {cause}")))
+}
+
+impl Args {
+    fn options(&self) -> Options {
+        let usual = self.store.options();
+        let partition_bytes = self.partition_size.unwrap_or(usual.partition_bytes);
+        Options {
+            engine: self.engine,
+            durability: self.durability,
+            retention: self.retention.retention(),
+            disk_reserve: self.retention.disk_reserve(partition_bytes),
+            partition_bytes,
+            scan_only: self.scan_only,
+            ..usual
+        }
+    }
+}
+
+fn bind(addr: &str, flag: &str) -> Result<(TcpListener, SocketAddr), Failure> {
+    let widen = |listener: TcpListener| {
+        SockRef::from(&listener).listen(BACKLOG)?;
+        listener.local_addr().map(|addr| (listener, addr))
+    };
+    TcpListener::bind(addr).and_then(widen).map_err(|cause| {
+        Failure::new(match cause.kind() {
+            ErrorKind::AddrInUse => {
+                format!(
+                    "{addr} is already in use; stop what listens there, or choose another {flag}"
+                )
+            }
+            _ => format!(
+                "cannot listen on {addr}: {cause}; give {flag} as HOST:PORT of this machine"
+            ),
+        })
+    })
+}
+
+/// Gives how many files may be open. Most systems start a process at 1,024, and allow far more.
+fn raise_file_limit() -> usize {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(1 << 16).max(current.unwrap_or(u64::MAX));
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    raised.map_or(current.unwrap_or(u64::MAX), |()| wanted) as usize
+}
+
+fn banner(
+    [http, grpc]: &[String; 2],
+    engine: &dyn StorageEngine,
+    Options { data_dir, retention, .. }: &Options,
+    memory_limit: usize,
+    (ingest, queries): &(Limits, QueryLimits),
+) -> String {
+    let status = engine.status();
+    let durability = format!("{:?}", status.durability).to_lowercase();
+    let size = |bytes: usize| ByteSize(bytes as u64);
+    let within =
+        |cap: Option<u64>| cap.map_or(String::new(), |cap| format!(" within {}", ByteSize(cap)));
+    let kept = Signal::ALL.map(|signal| {
+        let age = retention.age[signal].map(|age| Duration::from_nanos(age as u64));
+        let age = age.map_or("ever".into(), |age| humantime::format_duration(age).to_string());
+        format!("{} for {age}{}", signal.name(), within(retention.bytes[signal]))
+    });
+    let data_dir = data_dir.canonicalize().unwrap_or_else(|_| data_dir.clone());
+    let lines = [
+        format!("cliffless {} is ready", env!("CARGO_PKG_VERSION")),
+        format!("HTTP:   {http}"),
+        format!("gRPC:   {grpc}"),
+        format!("Engine: {} {}, durability {durability}", status.engine, status.engine_version),
+        format!("Data:   {}{}", data_dir.display(), within(retention.total_bytes)),
+        format!("Keeps:  {}", kept.join(", ")),
+        format!(
+            "Limits: memory {}, request {}, {} requests at once, queries {}",
+            size(memory_limit),
+            size(ingest.request_bytes),
+            ingest.concurrency,
+            humantime::format_duration(queries.timeout)
+        ),
+    ];
+    lines.join("\n")
+}
+
+/// Serves until SIGTERM or SIGINT, then until the requests in progress are answered.
+async fn serve(
+    connections: &Arc<Connections>,
+    ports: [(TcpListener, Router); 2],
+    ingest: &Ingest,
+    banner: &str,
+) -> io::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut stop_signal =
+        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let mut servers = tokio::task::JoinSet::new();
+    for (listener, router) in ports {
+        listener.set_nonblocking(true)?;
+        servers
+            .spawn(connections.clone().serve(tokio::net::TcpListener::from_std(listener)?, router));
+    }
+    // No one need be reading.
+    let _ = writeln!(io::stdout(), "{banner}");
+
+    stop_signal().await;
+    tracing::info!("stopping: finishing the requests in progress");
+    ingest.close_gate();
+    connections.stop();
+    tokio::select! {
+        _ = servers.join_all() => {}
+        () = tokio::time::sleep(DRAIN_MAX) => tracing::warn!("cutting off the remaining requests"),
+        () = stop_signal() => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! What the catalog knows of a partition without opening it, and the file that records that.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::derived::sieve::Sieve;
+use super::files::{self, At};
+use super::intervals::Intervals;
+use crate::model::{Nanos, RowId};
+use crate::storage::Fault;
+
+pub const FILE_NAME: &str = "partition.json";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Manifest {
+    pub first_row: RowId,
+    pub rows: u32,
+    /// Rows are read, and derived data points at them, in blocks of this many.
+    pub block_rows: u32,
+    /// The size of its columns and streams in memory.
+    pub bytes: usize,
+    /// The streams' share of that.
+    pub stream_bytes: usize,
+    pub first_arrival: Nanos,
+    pub last_arrival: Nanos,
+    pub times: Intervals,
+    /// Of some partitions before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sieve: Option<Sieve>,
+}
+
+/// A sealed partition's other files as they were written, by name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inventory(pub BTreeMap<String, Fingerprint>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    bytes: u64,
+    xxh3: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Sizes,
+    Contents,
+}
+
+/// A file that is not as it was written.
+#[derive(Debug, thiserror::Error)]
+#[error("{file} {problem}")]
+pub struct Flaw {
+    pub file: String,
+    problem: &'static str,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    #[serde(flatten)]
+    manifest: Manifest,
+    files: Inventory,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    partition: Box<RawValue>,
+    /// Of that, byte for byte.
+    xxh3: String,
+}
+
+fn hex(hash: u64) -> String {
+    format!("{hash:016x}")
+}
+
+impl Manifest {
+    pub fn row_ids(&self) -> Range<RowId> {
+        self.first_row..self.first_row + RowId::from(self.rows)
+    }
+
+    pub fn blocks(&self) -> u32 {
+        self.rows.div_ceil(self.block_rows)
+    }
+
+    pub fn positions_of(&self, blocks: Range<u32>) -> Range<u32> {
+        blocks.start * self.block_rows..self.rows.min(blocks.end * self.block_rows)
+    }
+
+    pub fn write(&self, files: Inventory, dir: &Path) -> Result<(), Fault> {
+        let path = dir.join(FILE_NAME);
+        let partition = to_raw_value(&Description { manifest: self.clone(), files }).at(&path)?;
+        let envelope = Envelope { xxh3: hex(xxh3_64(partition.get().as_bytes())), partition };
+        fs::write(&path, serde_json::to_string(&envelope).at(&path)? + "\n").at(&path)
+    }
+
+    pub fn read(dir: &Path) -> Result<(Self, Inventory), Fault> {
+        let name = Path::new(FILE_NAME);
+        let text = fs::read(dir.join(name)).at(name)?;
+        let Envelope { partition, xxh3 } = serde_json::from_slice(&text).at(name)?;
+        if hex(xxh3_64(partition.get().as_bytes())) != xxh3 {
+            return Err(Fault(format!("{FILE_NAME} does not match its checksum")));
+        }
+        let Description { manifest, files } = serde_json::from_str(partition.get()).at(name)?;
+        Ok((manifest, files))
+    }
+}
+
+impl Inventory {
+    /// Of every file in `dir`.
+    pub fn take(dir: &Path) -> Result<Self, Fault> {
+        let entry = |path: std::path::PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            Ok((name, Fingerprint::of(&path).at(&path)?))
+        };
+        files::list(dir)?.into_iter().map(entry).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Fails only for a cause that says nothing of the files, such as too many being open.
+    pub fn flaws(&self, dir: &Path, depth: Depth) -> Result<Vec<Flaw>, Fault> {
+        let mut flaws = Vec::new();
+        for (file, written) in &self.0 {
+            let path = dir.join(file);
+            let problem = match written.differs(&path, depth) {
+                Ok(problem) => problem,
+                Err(cause) if cause.kind() == ErrorKind::NotFound => Some("is missing"),
+                Err(cause)
+                    if cause.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) =>
+                {
+                    Some("cannot be read from the disk")
+                }
+                Err(cause) => return Err(cause).at(&path),
+            };
+            flaws.extend(problem.map(|problem| Flaw { file: file.clone(), problem }));
+        }
+        Ok(flaws)
+    }
+}
+
+impl Fingerprint {
+    fn of(path: &Path) -> io::Result<Self> {
+        let mut hasher = Xxh3::new();
+        let mut file = io::BufReader::with_capacity(256 << 10, File::open(path)?);
+        Ok(Self { bytes: io::copy(&mut file, &mut hasher)?, xxh3: hex(hasher.digest()) })
+    }
+
+    fn differs(&self, path: &Path, depth: Depth) -> io::Result<Option<&'static str>> {
+        Ok(if fs::metadata(path)?.len() != self.bytes {
+            Some("has the wrong size")
+        } else if depth == Depth::Contents && Self::of(path)? != *self {
+            Some("does not match its checksum")
+        } else {
+            None
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! Keeps a store within its caps, and off the disk's reserve.
+//!
+//! Room is made before bytes are written, not after, so a cap holds at every moment. A head counts
+//! twice: sealing it then needs no room, and so can never be what waits.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytesize::ByteSize;
+use parking_lot::Mutex;
+
+use super::{Store, files};
+use crate::model::{Batch, Nanos, PerSignal, Signal};
+use crate::storage::{Fault, WriteError};
+
+/// A new head's empty tables, or the pages that a small commit touches.
+const COMMIT_BYTES_MIN: u64 = 256 << 10;
+
+/// Bytes that are about to be written.
+#[derive(Default)]
+pub struct Claims(Mutex<PerSignal<u64>>);
+
+/// Held until its bytes are counted in a partition's.
+pub struct Claim<'a> {
+    claims: &'a Claims,
+    signal: Signal,
+    bytes: u64,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.claims.0.lock()[self.signal] -= self.bytes;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Expiry {
+    Allowed,
+    Forbidden,
+}
+
+struct Usage {
+    signal: Signal,
+    /// All that it has, or has been promised.
+    kept: u64,
+    /// The part of that which is no head's.
+    history: u64,
+    /// Replaced or expired, but still being read.
+    lingering: u64,
+    can_expire: bool,
+}
+
+/// The most that committing `batches` can add to a store's usage.
+pub fn growth_by(batches: &[Batch]) -> u64 {
+    let size = |batch: &Batch| {
+        let by_source = batch.streams.chunk_by(|a, b| a.source.identity == b.source.identity);
+        let sources = by_source.map(|streams| streams[0].source.stored_bytes);
+        batch.bytes() + sources.chain(batch.streams.iter().map(|s| s.stored_bytes())).sum::<usize>()
+    };
+    // SQLite has it in its log and in its file, and a head counts twice.
+    2 * (2 * batches.iter().map(size).sum::<usize>() as u64 + COMMIT_BYTES_MIN)
+}
+
+impl Store {
+    /// Makes room for `bytes` more of `signal`, by letting old partitions go if a cap calls for it.
+    pub fn claim(&self, signal: Signal, bytes: u64) -> Result<Claim<'_>, WriteError> {
+        let cap = self.context.options.retention.cap(signal);
+        match cap.filter(|cap| bytes > cap / 2) {
+            Some(cap) => Err(WriteError::TooLarge(ByteSize(cap))),
+            None => self.claim_with(signal, bytes, Expiry::Allowed),
+        }
+    }
+
+    /// The same for work that is not worth any history.
+    pub fn claim_spare(&self, signal: Signal, bytes: u64) -> Result<Claim<'_>, WriteError> {
+        self.claim_with(signal, bytes, Expiry::Forbidden)
+    }
+
+    fn claim_with(
+        &self,
+        signal: Signal,
+        bytes: u64,
+        expiry: Expiry,
+    ) -> Result<Claim<'_>, WriteError> {
+        let mut claimed = self.claims.0.lock();
+        let mut wanted = *claimed;
+        wanted[signal] += bytes;
+        if !self.fit_all(&[signal], &wanted, expiry)? {
+            return Err(WriteError::AtCap);
+        }
+        self.keep_reserve(bytes)?;
+        *claimed = wanted;
+        Ok(Claim { claims: &self.claims, signal, bytes })
+    }
+
+    /// Fails if `bytes` more would eat into the reserve, if there is one.
+    pub fn keep_reserve(&self, bytes: u64) -> Result<(), WriteError> {
+        let reserve = self.context.options.disk_reserve;
+        match self.context.dir.free_bytes() {
+            Some(free) if free.saturating_sub(bytes) < reserve => {
+                Err(WriteError::AtReserve(ByteSize(reserve)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes what is too old, and what a cap has no room for.
+    pub fn enforce_retention(&self, now: Nanos) -> Result<(), Fault> {
+        for signal in Signal::ALL {
+            if let Some(age) = self.context.options.retention.age[signal] {
+                let catalog = &self.lanes[signal].catalog;
+                while catalog.expire_oldest(&self.context, now.saturating_sub(age))? {}
+            }
+        }
+        // Claims have had their room already.
+        let _alone = self.claims.0.lock();
+        self.fit_all(&Signal::ALL, &PerSignal::default(), Expiry::Allowed).map(drop)
+    }
+
+    /// Gives whether the overall cap is kept, and those of `signals`.
+    fn fit_all(
+        &self,
+        signals: &[Signal],
+        claimed: &PerSignal<u64>,
+        expiry: Expiry,
+    ) -> Result<bool, Fault> {
+        let (retention, mut fits) = (&self.context.options.retention, true);
+        for &signal in signals {
+            if let Some(cap) = retention.bytes[signal] {
+                fits &= self.fit(&[signal], cap, claimed, expiry)?;
+            }
+        }
+        if let Some(cap) = retention.total_bytes {
+            let spilled = files::size_of(&self.context.dir.spill());
+            fits &= self.fit(&Signal::ALL, cap.saturating_sub(spilled), claimed, expiry)?;
+        }
+        Ok(fits)
+    }
+
+    /// The largest signal gives way, so a flood costs its own signal. Metrics, whose worth is in
+    /// their long history, do so only while they have over half of the cap.
+    fn fit(
+        &self,
+        signals: &[Signal],
+        cap: u64,
+        claimed: &PerSignal<u64>,
+        expiry: Expiry,
+    ) -> Result<bool, Fault> {
+        // The margin is for what lingers, so that a running query does not stop the writers.
+        let target = if expiry == Expiry::Allowed { cap - cap / 16 } else { u64::MAX };
+        loop {
+            let all = Vec::from_iter(signals.iter().map(|one| self.usage(*one, claimed[*one])));
+            let kept: u64 = all.iter().map(|usage| usage.kept).sum();
+            let is_spared =
+                |usage: &Usage| usage.signal == Signal::Metrics && usage.history <= cap / 2;
+            let givers = all.iter().filter(|usage| kept > target && usage.can_expire);
+            match givers.max_by_key(|usage| (!is_spared(usage), usage.history)) {
+                Some(giver) => {
+                    self.lanes[giver.signal].catalog.expire_oldest(&self.context, Nanos::MAX)?;
+                }
+                None => return Ok(kept + all.iter().map(|one| one.lingering).sum::<u64>() <= cap),
+            }
+        }
+    }
+
+    fn usage(&self, signal: Signal, claimed: u64) -> Usage {
+        let snapshot = self.lanes[signal].catalog.snapshot();
+        let heads = snapshot.iter().filter(|partition| !partition.is_sealed());
+        let (heads, all) = (heads.map(|head| head.dir.bytes()).sum::<u64>(), snapshot.disk_bytes());
+        Usage {
+            signal,
+            kept: all + heads + claimed,
+            history: all.saturating_sub(heads),
+            lingering: self.context.disk_bytes[signal].load(Relaxed).saturating_sub(all),
+            can_expire: snapshot.oldest().is_some(),
+        }
+    }
+}

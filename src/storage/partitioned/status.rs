@@ -1,0 +1,50 @@
+//! What a store says of itself.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Store, files, room};
+use crate::model::time::{self, DAY, Rfc3339};
+use crate::model::{PerSignal, Signal};
+use crate::storage::{History, Status, WriteError};
+
+impl Store {
+    pub fn status(&self) -> Status {
+        let Self { lanes, context, .. } = self;
+        // First, so that a settled store's sizes are final.
+        let settled = !lanes.iter().any(|lane| lane.has_work(context));
+        let snapshots = PerSignal::from_fn(|signal| lanes[signal].catalog.snapshot());
+        let rows = |signal| snapshots[signal].iter().map(|p| u64::from(p.manifest.rows)).sum();
+        let (retention, now) = (&context.options.retention, time::now());
+        let history = |signal: Signal| {
+            let oldest = snapshots[signal].iter().next().map(|first| first.manifest.first_arrival);
+            let days = |nanos: i64| nanos as f64 / DAY as f64;
+            History {
+                bytes: snapshots[signal].disk_bytes(),
+                partitions: snapshots[signal].iter().count(),
+                oldest_arrival: oldest.map(Rfc3339),
+                days: oldest.map_or(0.0, |oldest| days((now - oldest).max(0))),
+                retention_days: retention.age[signal].map(days),
+                max_bytes: retention.bytes[signal],
+            }
+        };
+        let damaged = snapshots.iter().flat_map(|snapshot| snapshot.damaged());
+        let in_partitions = context.disk_bytes.iter().map(|bytes| bytes.load(Relaxed));
+        Status {
+            engine: context.kind.name(),
+            engine_version: context.database.version(),
+            durability: context.options.durability,
+            rows: PerSignal::from_fn(rows),
+            disk_bytes: in_partitions.sum::<u64>() + files::size_of(&context.dir.scratch()),
+            max_disk_bytes: retention.total_bytes,
+            free_disk_bytes: context.dir.free_bytes(),
+            history: PerSignal::from_fn(history),
+            damaged: damaged.map(|damaged| damaged.report.clone()).collect(),
+            settled,
+        }
+    }
+
+    pub fn trouble(&self) -> Option<WriteError> {
+        let failed = || self.lanes.iter().find_map(|lane| lane.failure()).map(WriteError::from);
+        self.keep_reserve(room::growth_by(&[])).err().or_else(failed)
+    }
+}

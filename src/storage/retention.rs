@@ -1,0 +1,32 @@
+//! How much history a store keeps.
+
+use crate::model::time::DAY;
+use crate::model::{Nanos, PerSignal, Signal};
+
+/// `None` is no limit.
+#[derive(Clone, Debug, Default)]
+pub struct Retention {
+    /// Counted from arrival.
+    pub age: PerSignal<Option<Nanos>>,
+    pub bytes: PerSignal<Option<u64>>,
+    pub total_bytes: Option<u64>,
+}
+
+impl Retention {
+    /// The longest time over which one partition's rows may arrive. It goes only once its newest
+    /// row is due, so this is how long the oldest may overstay.
+    pub fn span_max(&self, signal: Signal) -> Nanos {
+        self.age[signal].map_or(DAY, |age| DAY.min(age / 8))
+    }
+
+    /// The size above which a signal's open partitions would take too much of a cap.
+    pub fn partition_bytes_max(&self, signal: Signal) -> u64 {
+        let shares = [self.bytes[signal].map(|cap| cap / 32), self.total_bytes.map(|cap| cap / 64)];
+        shares.into_iter().flatten().min().unwrap_or(u64::MAX)
+    }
+
+    /// The lowest cap that holds for a signal.
+    pub fn cap(&self, signal: Signal) -> Option<u64> {
+        self.bytes[signal].into_iter().chain(self.total_bytes).min()
+    }
+}

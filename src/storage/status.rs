@@ -1,0 +1,68 @@
+//! What an engine reports of its store.
+
+use serde::Serialize;
+
+use super::{Durability, Fault};
+use crate::model::time::Rfc3339;
+use crate::model::{PerSignal, Signal};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub engine: &'static str,
+    pub engine_version: String,
+    pub durability: Durability,
+    pub rows: PerSignal<u64>,
+    /// With work in progress, and with what waits to be deleted.
+    pub disk_bytes: u64,
+    pub max_disk_bytes: Option<u64>,
+    pub free_disk_bytes: Option<u64>,
+    pub history: PerSignal<History>,
+    pub damaged: Vec<Damage>,
+    /// No background work is waiting.
+    pub settled: bool,
+}
+
+/// What is kept of a signal, and how much may be.
+#[derive(Clone, Debug, Serialize)]
+pub struct History {
+    pub bytes: u64,
+    pub partitions: usize,
+    pub oldest_arrival: Option<Rfc3339>,
+    /// Since then.
+    pub days: f64,
+    pub retention_days: Option<f64>,
+    pub max_bytes: Option<u64>,
+}
+
+/// Rows that are stored, but not served.
+#[derive(Clone, Debug, Serialize)]
+pub struct Damage {
+    pub signal: Signal,
+    pub partition: String,
+    pub from: Rfc3339,
+    pub to: Rfc3339,
+    pub cause: String,
+}
+
+/// What a check says of a partition.
+#[derive(Debug)]
+pub struct Finding {
+    pub partition: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Debug)]
+pub enum Verdict {
+    Sound {
+        rows: u64,
+    },
+    /// Its rows are whole, and all else can be worked out from them.
+    Repairable(Fault),
+    Repaired(Fault),
+    /// Its rows are damaged.
+    Lost(Fault),
+    /// What should come before it is gone.
+    Preceded {
+        missing_rows: u64,
+    },
+}

@@ -1,0 +1,52 @@
+//! What the server says of itself, in `status` and `/metrics`.
+
+use std::collections::BTreeMap;
+
+use crate::harness::*;
+use crate::otlp::build::*;
+use crate::otlp::*;
+
+conformance!(status_says_what_takes_the_disk_and_who_was_refused, metrics_count_what_happened);
+
+fn status_says_what_takes_the_disk_and_who_was_refused(engine: Engine) {
+    let server = Server::start(engine);
+    server.store(&records([log("only")]));
+    let headers = [("content-type", "application/json"), ("user-agent", "shop-sdk/1.2")];
+    let refusal = server.post("/v1/logs", &headers, "{").unwrap();
+
+    let status = server.get("status");
+    let files = files_under(&server.data_dir().join("logs"));
+    assert!(status["disk_bytes"].as_u64() >= Some(files.iter().map(|(_, bytes, _)| bytes).sum()));
+    let logs = fields!(bytes: status["disk_bytes"].clone(), retention_days: 30, partitions: 1);
+    fields!(spans: fields!(bytes: 0, oldest_arrival: ()), logs: logs).assert(&status["history"]);
+    let noted = &status["refusals"][0];
+    fields!(sender: "127.0.0.1", user_agent: "shop-sdk/1.2", reason: "undecodable", message: refusal.message)
+        .assert(noted);
+    assert!(noted["time"].is_string() && noted["remedy"].as_str().unwrap().contains("protocol"));
+}
+
+fn metrics_count_what_happened(engine: Engine) {
+    let server = Server::start(engine);
+    server.store(&sample(Signal::Traces, 0));
+    server.send_bytes(Transport::Grpc, Signal::Logs, Compression::Plain, &[0xff]);
+    server.get("traces");
+
+    let (_, page) = server.fetch("/metrics");
+    let lines = page.lines().filter(|line| !line.starts_with('#'));
+    let sample =
+        |line| str::rsplit_once(line, ' ').map(|(name, value)| (name, value.parse().unwrap()));
+    let samples: BTreeMap<&str, f64> = lines.map(|line| sample(line).unwrap()).collect();
+    for name in samples.keys().map(|name| name.split('{').next().unwrap()) {
+        assert!(page.contains(&format!("# TYPE {name} ")), "{name}");
+    }
+    let expected = [
+        ("cliffless_ready", 1.0),
+        (r#"cliffless_rows{signal="traces"}"#, 3.0),
+        (r#"cliffless_accepted_rows_total{signal="traces"}"#, 3.0),
+        (r#"cliffless_refused_requests_total{reason="undecodable"}"#, 1.0),
+        (r#"cliffless_ended_queries_total{outcome="ok"}"#, 1.0),
+        (r#"cliffless_queries{state="running"}"#, 0.0),
+    ];
+    assert_eq!(expected.map(|(name, _)| (name, samples[name])), expected);
+    assert!(samples["process_cpu_seconds_total"] > 0.0);
+}

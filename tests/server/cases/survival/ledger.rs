@@ -1,0 +1,109 @@
+//! Sends numbered requests of every signal, and holds the server to what it answered.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::harness::*;
+use crate::otlp::build::*;
+use crate::otlp::*;
+
+/// Two for each signal, so that commits are shared.
+const SENDERS: usize = 6;
+
+#[derive(Default)]
+pub struct Ledger {
+    next: AtomicU64,
+    /// By number, with when each was sent.
+    acknowledged: Mutex<BTreeMap<u64, Instant>>,
+}
+
+fn signal_of(request: u64) -> Signal {
+    Signal::ALL[request as usize % 3]
+}
+
+fn rows_of(request: u64) -> u64 {
+    1 + request * 37 % 60
+}
+
+/// A row's time tells its request, and its place in that.
+fn request(number: u64) -> Request {
+    let item = |row| -> Item {
+        let (time, attributes) = (T0 + number * SECOND + row, vec![attr("row", row as i64 % 4)]);
+        match signal_of(number) {
+            Signal::Traces => {
+                Span { start_time_unix_nano: time, attributes, ..span(1 + number) }.into()
+            }
+            Signal::Logs => {
+                LogRecord { time_unix_nano: time, ..log(format!("{time:0100}")) }.into()
+            }
+            Signal::Metrics => {
+                let point =
+                    NumberDataPoint { time_unix_nano: time, attributes, ..build::number(0, 0.5) };
+                gauge("load", point).into()
+            }
+        }
+    };
+    Request::of(&records((0..rows_of(number)).map(item)))
+}
+
+impl Ledger {
+    /// Gives the reply, which is 200 or 503, if one came.
+    pub fn send(&self, client: &Client) -> Option<Reply> {
+        let (number, now) = (self.next.fetch_add(1, Ordering::Relaxed), Instant::now());
+        let path = format!("/v1/{}", signal_of(number).name());
+        let headers = [("content-type", "application/x-protobuf")];
+        let reply = client.post(&path, &headers, &request(number).to_protobuf()).ok()?;
+        match reply.status {
+            200 => drop(self.acknowledged.lock().unwrap().insert(number, now)),
+            503 => {}
+            _ => panic!("{reply:?}"),
+        }
+        Some(reply)
+    }
+
+    /// Sends from several threads, each until `goes_on` says no or the server is gone. That is given
+    /// the reply, and how many came before it.
+    pub fn load(&self, client: &Client, goes_on: impl Fn(&Reply, u64) -> bool + Sync) {
+        let replies = AtomicU64::new(0);
+        let goes_on = |reply: Reply| goes_on(&reply, replies.fetch_add(1, Ordering::Relaxed));
+        thread::scope(|scope| {
+            for _ in 0..SENDERS {
+                scope.spawn(|| while self.send(client).is_some_and(&goes_on) {});
+            }
+        });
+    }
+
+    /// Waits until a request of each signal has been stored.
+    pub fn resume(&self, client: &Client) {
+        let is_stored = |_| self.send(client).is_some_and(|reply| reply.status == 200);
+        eventually("ingest resumes", || (0..3).all(is_stored).then_some(()));
+    }
+
+    pub fn acknowledged(&self) -> usize {
+        self.acknowledged.lock().unwrap().len()
+    }
+
+    /// With `retention`, only the requests that were sent within it must be there.
+    #[track_caller]
+    pub fn verify(&self, client: &Client, retention: Option<Duration>) {
+        let mut stored = BTreeMap::<u64, BTreeSet<u64>>::new();
+        for record in client.export_all() {
+            let (number, row) = ((record.time() - T0) / SECOND, record.time() % SECOND);
+            assert!(
+                stored.entry(number).or_default().insert(row),
+                "request {number} is there twice"
+            );
+        }
+        for (number, rows) in &stored {
+            assert_eq!(rows.len() as u64, rows_of(*number), "request {number} is there in part");
+        }
+        for (number, sent) in &*self.acknowledged.lock().unwrap() {
+            let may_have_expired = retention.is_some_and(|retention| sent.elapsed() >= retention);
+            assert!(may_have_expired || stored.contains_key(number), "request {number} is lost");
+        }
+        assert_eq!(client.get("status")["damaged"], serde_json::json!([]));
+    }
+}
