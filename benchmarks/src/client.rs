@@ -1,10 +1,11 @@
 //! Talks to a server, and keeps honest count of what became of each request.
 
 use std::io::Write;
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use hdrhistogram::Histogram;
@@ -55,6 +56,16 @@ pub enum Outcome {
     TimedOut,
     /// Any other reply, a partial success included, or none.
     Failed(String),
+}
+
+/// That of a query which failed.
+#[derive(Debug)]
+pub struct Status(pub u16);
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "status {}", self.0)
+    }
 }
 
 #[derive(Clone)]
@@ -128,8 +139,30 @@ impl Client {
         match response.status().as_u16() {
             200 => Ok(body),
             404 => Ok(b"null".into()),
-            status => bail!("status {status}: {:.300}", String::from_utf8_lossy(&body)),
+            status => {
+                Err(anyhow!("{:.300}", String::from_utf8_lossy(&body)).context(Status(status)))
+            }
         }
+    }
+
+    /// The query runs until it ends, or the socket is dropped.
+    pub fn ask_without_reading(&self, Question { route, params }: &Question) -> Result<TcpStream> {
+        let host = self.url.trim_start_matches("http://");
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(params).finish();
+        let token = self.read_token.iter().map(|it| format!("authorization: Bearer {it}\r\n"));
+        let headers = format!("host: {host}\r\n{}", String::from_iter(token));
+        let mut socket = TcpStream::connect(host)?;
+        socket.write_all(
+            format!("GET /api/v1/{route}?{query} HTTP/1.1\r\n{headers}\r\n").as_bytes(),
+        )?;
+        Ok(socket)
+    }
+
+    pub fn check_health(&self) -> Result<()> {
+        let request =
+            authorize(self.agent.get(format!("{}/healthz", self.url)), None, SEND_TIMEOUT);
+        let status = request.call().context("a health check got no answer")?.status();
+        if status == 200 { Ok(()) } else { bail!("a health check got {status}") }
     }
 
     pub fn status(&self) -> Result<Value> {

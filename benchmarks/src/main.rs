@@ -2,6 +2,7 @@
 
 mod client;
 mod cost;
+mod endurance;
 mod fill;
 mod grpc;
 mod interrupt;
@@ -41,6 +42,10 @@ enum Command {
     Ramp(ramp::Args),
     /// Write from more and more senders at once, beside PostgreSQL where it is installed
     Writers(writers::Args),
+    /// Simulate months of telemetry, and see whether memory, disk and query times level off
+    Soak(endurance::soak::Args),
+    /// Offer many times what a server can take, with wide queries, and watch its memory and health
+    Overload(endurance::overload::Args),
     /// Run small staircases and a short ramp on each engine, in about two minutes
     Quick(quick::Args),
     /// Turn results into Markdown tables and SVG charts
@@ -51,6 +56,8 @@ fn main() -> ExitCode {
     let command = Command::parse();
     let outcome = interrupt::install().and_then(|()| match command {
         Command::Peers(args) => peers::run(&args),
+        Command::Soak(args) => endurance::soak::run(&args),
+        Command::Overload(args) => endurance::overload::run(&args),
         Command::Quick(args) => quick::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Send(args) => send::run(&args),

@@ -1,7 +1,9 @@
 //! A server that the benchmark runs, on a directory that goes when it does.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -17,7 +19,10 @@ pub struct Process {
     pub dir: TempDir,
     binary: PathBuf,
     flags: Vec<String>,
+    variables: Variables,
 }
+
+pub type Variables = Vec<(&'static str, String)>;
 
 pub struct Urls {
     pub http: String,
@@ -46,6 +51,7 @@ impl Process {
         work_dir: &Path,
         engine: &str,
         flags: &[String],
+        variables: Variables,
     ) -> Result<Self> {
         let binary = match binary {
             Some(binary) => binary.to_owned(),
@@ -54,8 +60,8 @@ impl Process {
         let dir = tempfile::Builder::new().prefix("cliffless-bench-").tempdir_in(work_dir);
         let dir = dir.context("cannot make a data directory; choose another --work-dir")?;
         let flags = [&[format!("--engine={engine}")], flags].concat();
-        let (child, urls) = spawn(&binary, dir.path(), &flags, &[])?;
-        Ok(Self { urls, child, dir, binary, flags })
+        let (child, urls) = spawn(&binary, dir.path(), &flags, &[], &variables)?;
+        Ok(Self { urls, child, dir, binary, flags, variables })
     }
 
     pub fn stop(&mut self, how: Stop) -> Result<()> {
@@ -70,7 +76,8 @@ impl Process {
     }
 
     pub fn start_again(&mut self, more_flags: &[&str]) -> Result<()> {
-        (self.child, self.urls) = spawn(&self.binary, self.dir.path(), &self.flags, more_flags)?;
+        (self.child, self.urls) =
+            spawn(&self.binary, self.dir.path(), &self.flags, more_flags, &self.variables)?;
         Ok(())
     }
 
@@ -92,18 +99,42 @@ impl Process {
         Some(size.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
     }
 
+    pub fn open_files(&self) -> Option<u64> {
+        Some(fs::read_dir(self.proc_path("fd")).ok()?.count() as u64)
+    }
+
+    /// As `du` counts: a file with two names once.
+    pub fn bytes_on_disk(&self) -> u64 {
+        let (mut dirs, mut blocks) = (vec![self.dir.path().to_owned()], HashMap::new());
+        while let Some(dir) = dirs.pop() {
+            for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+                let Ok(metadata) = entry.metadata() else { continue };
+                dirs.extend(metadata.is_dir().then(|| entry.path()));
+                blocks.insert(metadata.ino(), metadata.blocks());
+            }
+        }
+        512 * blocks.values().sum::<u64>()
+    }
+
     pub fn forget_peak_resident(&self) {
         drop(fs::write(self.proc_path("clear_refs"), "5"));
     }
 }
 
 /// Returns once it listens.
-fn spawn(binary: &Path, dir: &Path, flags: &[String], more: &[&str]) -> Result<(Running, Urls)> {
+fn spawn(
+    binary: &Path,
+    dir: &Path,
+    flags: &[String],
+    more: &[&str],
+    variables: &Variables,
+) -> Result<(Running, Urls)> {
     let child = Command::new(binary)
         .args(["serve", "--http-addr", "127.0.0.1:0", "--grpc-addr", "127.0.0.1:0", "--data-dir"])
         .arg(dir)
         .args(flags)
         .args(more)
+        .envs(variables.iter().cloned())
         // Ctrl-C is for this process, which then saves its results and stops the server.
         .process_group(0)
         .stdin(Stdio::null())

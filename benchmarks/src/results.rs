@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{peers, probe, profile, ramp, staircase, writers};
+use crate::{endurance, peers, probe, profile, ramp, staircase, writers};
 
 #[derive(Serialize, Deserialize)]
 pub struct Results {
@@ -18,6 +18,7 @@ pub struct Results {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Run {
+    Endurance(endurance::Endurance),
     Peers(peers::Comparison),
     Staircase(staircase::Climb),
     Ramp(ramp::Ramp),
@@ -35,6 +36,13 @@ impl Run {
     pub fn as_comparison(&self) -> Option<&peers::Comparison> {
         match self {
             Self::Peers(comparison) => Some(comparison),
+            _ => None,
+        }
+    }
+
+    pub fn as_endurance(&self) -> Option<&endurance::Endurance> {
+        match self {
+            Self::Endurance(run) => Some(run),
             _ => None,
         }
     }

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use crate::client::Client;
-use crate::process::{Process, Stop};
+use crate::process::{Process, Stop, Variables};
 use crate::profile::Signal;
 use crate::{interrupt, show};
 
@@ -74,13 +74,27 @@ impl TargetArgs {
     }
 
     pub fn start(&self, engine: &str, more_flags: &[&str]) -> Result<Target> {
+        self.start_with(engine, more_flags, Vec::new())
+    }
+
+    pub fn start_with(
+        &self,
+        engine: &str,
+        more_flags: &[&str],
+        variables: Variables,
+    ) -> Result<Target> {
         let flags = self.server_flags.iter().map(String::as_str).chain(more_flags.iter().copied());
         let flags = Vec::from_iter(flags.map(str::to_owned));
         let (client, process) = match &self.url {
             Some(url) => (self.tokens.client(url), None),
             None => {
-                let process =
-                    Process::start(self.server.as_deref(), &self.work_dir, engine, &flags)?;
+                let process = Process::start(
+                    self.server.as_deref(),
+                    &self.work_dir,
+                    engine,
+                    &flags,
+                    variables,
+                )?;
                 (self.tokens.client_of(&process, self.grpc), Some(process))
             }
         };
@@ -157,6 +171,14 @@ impl Target {
         self.process.as_ref()?.memory("VmRSS")
     }
 
+    pub fn open_files(&self) -> Option<u64> {
+        self.process.as_ref()?.open_files()
+    }
+
+    pub fn bytes_on_disk(&self) -> Option<u64> {
+        self.process.as_ref().map(Process::bytes_on_disk)
+    }
+
     /// Since its last start.
     pub fn peak_resident_bytes(&self) -> Option<u64> {
         self.process.as_ref()?.memory("VmHWM")
@@ -183,9 +205,8 @@ impl Target {
     /// The same for one signal.
     pub fn size_of(&self, signal: Signal) -> Result<(u64, u64)> {
         let status = self.client.status()?;
-        Ok(["rows", "disk_bytes_by_signal"]
-            .map(|of| status[of][signal.name()].as_u64().unwrap_or_default())
-            .into())
+        let figures = [&status["rows"][signal.name()], &status["history"][signal.name()]["bytes"]];
+        Ok(figures.map(|figure| figure.as_u64().unwrap_or_default()).into())
     }
 
     /// Waits until no background work is left, and gives how long that took.

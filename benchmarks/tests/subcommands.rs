@@ -329,3 +329,21 @@ fn a_quick_run_becomes_tables_and_charts() {
     assert!(read("q-throughput.svg").contains("batches of 100"));
     assert!(!run("report pages/README.md").status.success());
 }
+
+#[test]
+fn a_soak_runs_on_a_fast_clock_under_which_rows_expire() {
+    let (output, runs) =
+        measure("soak --engine sqlite --days 4 --time 4s --thinning 100000 -- --retention 1d");
+    assert!(stdout(&output).contains("Resident memory"));
+    let last = list(&runs[0]["samples"]).last().unwrap();
+    assert_eq!(last["at"], 4.0);
+    assert!(number(&last["rows"]) < number(&runs[0]["requests"]["acknowledged_rows"]));
+}
+
+#[test]
+fn an_overload_counts_requests_and_queries_and_checks_a_bomb() {
+    let (output, runs) = measure("overload --engine sqlite --time 2s --factor 1 --batch-size 20");
+    assert!(stdout(&output).contains("Gzip of 10 GB was refused"));
+    assert!(number(&runs[0]["answers"]["200"]) > 0);
+    assert_eq!(runs[0]["requests"]["failed"], 0);
+}

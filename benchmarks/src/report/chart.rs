@@ -9,7 +9,7 @@ use plotters::prelude::*;
 const PANEL: (u32, u32) = (400, 340);
 const LEGEND_ROW: u32 = 22;
 /// Told apart with any colour vision.
-const COLOURS: [RGBColor; 6] = [
+pub const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),

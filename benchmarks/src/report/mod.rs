@@ -1,6 +1,7 @@
 //! `report`: results as Markdown tables and SVG charts.
 
 mod chart;
+mod timeline;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use crate::ramp::{Phase, Ramp};
 use crate::results::{Results, Run, Setting};
 use crate::staircase::{Climb, MEDIAN_MAX_MS};
 use crate::target::ServerInfo;
-use crate::{peers, ramp, show, staircase, writers};
+use crate::{endurance, peers, ramp, show, staircase, writers};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,6 +49,14 @@ pub fn run(args: &Args) -> Result<()> {
         blocks.extend(sweeps.iter().map(|run| folded(&run.name(), &writers::steps_table(run))));
         let comparisons = Vec::from_iter(runs.iter().filter_map(Run::as_comparison));
         blocks.extend((!comparisons.is_empty()).then(|| peers::table(&comparisons)));
+        let long = Vec::from_iter(runs.iter().filter_map(Run::as_endurance));
+        if !long.is_empty() {
+            let file = format!("{name}.svg");
+            timeline::write(&long, &dir.join(&file))
+                .with_context(|| format!("cannot write {file}"))?;
+            blocks.push(format!("![memory, disk, files and times]({file})\n"));
+            blocks.push(endurance::tables(&long));
+        }
     }
     let page = dir.join("README.md");
     fs::write(&page, blocks.join("\n"))
