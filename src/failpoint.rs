@@ -1,4 +1,4 @@
-//! Named moments at which a test can have the process killed.
+//! Named moments at which a test can have the process killed, and states that it can bring about.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,6 +11,10 @@ static ARMED: LazyLock<Option<(String, AtomicU64)>> = LazyLock::new(|| {
     let (name, passes) = setting.split_once(',')?;
     Some((name.to_owned(), AtomicU64::new(passes.parse().ok()?)))
 });
+
+pub fn is_armed(name: &str) -> bool {
+    ARMED.as_ref().is_some_and(|(armed, _)| armed == name)
+}
 
 pub fn failpoint(name: &str) {
     if let Some((armed, passes)) = &*ARMED

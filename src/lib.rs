@@ -11,5 +11,6 @@ pub mod ingest;
 pub mod model;
 pub mod net;
 pub mod otlp;
+mod pressure;
 pub mod query;
 pub mod storage;

@@ -12,6 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::ApiError;
 use super::pages::Page;
 use crate::model::Deadline;
+use crate::pressure;
 use crate::query::{AnswerLimits, Queries};
 use crate::storage::StorageEngine;
 
@@ -146,7 +147,9 @@ impl Runner {
         let turn = self.turn().await?;
         let work = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            page(&Queries { engine: &*engine, deadline: &deadline, limits })
+            let answer = page(&Queries { engine: &*engine, deadline: &deadline, limits });
+            pressure::relieve();
+            answer
         });
         work.await.map_err(|_| ApiError::Bug)?
     }

@@ -6,6 +6,8 @@ use std::path::Path;
 const LIMIT_DEFAULT_MAX: usize = 2 << 30;
 /// Below this, the binary and one request of a usual size do not fit.
 pub const LIMIT_MIN: usize = 128 << 20;
+/// DuckDB keeps a block of each column of each open table.
+const DATABASE_MIN: usize = 64 << 20;
 
 /// Shares of `--memory-limit`. They come to more than the whole, as no load fills them all at once.
 pub struct Budget {
@@ -17,6 +19,8 @@ pub struct Budget {
     pub database: usize,
     pub cache: usize,
     pub query: usize,
+    /// How many may run, as each also reads and writes more than it counts.
+    pub queries: usize,
     /// Those that wait for their clients.
     pub answers: usize,
     /// How many may be open.
@@ -32,9 +36,10 @@ impl Budget {
             gate: limit / 4,
             partition: limit / 32,
             record: limit / 32,
-            database: limit / 2,
+            database: (limit / 16 * 3).max(DATABASE_MIN),
             cache: limit / 16,
             query: limit / 4,
+            queries: (limit / (128 << 20)).max(2),
             answers: limit / 16,
             connections: limit / (512 << 10),
             decoders: limit / 32,

@@ -152,7 +152,7 @@ fn inflate(
     limits: &Limits,
     permit: &mut Permit,
 ) -> Result<Vec<u8>, Refusal> {
-    let mut plain = Vec::with_capacity(limits.request_bytes.min(8 * packed_bytes));
+    let mut plain = Vec::with_capacity((8 * packed_bytes).min(limits.request_bytes + INFLATE_STEP));
     loop {
         let step = decoder.by_ref().take(INFLATE_STEP as u64).read_to_end(&mut plain);
         if plain.len() > limits.request_bytes {

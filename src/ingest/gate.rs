@@ -12,16 +12,19 @@ use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Limits, Refusal};
+use crate::pressure;
 
 /// Each one that waits holds a connection's buffers, so the line is as long as the memory allows.
 const GATE_BYTES_PER_WAITER: usize = 256 << 10;
+/// Telemetry that compresses well takes twice its estimate. The rest is for one that is far larger.
+const ESTIMATED_PART: usize = 4;
 const KIB: usize = 1024;
 
 pub struct Gate {
     concurrency: usize,
     wait: Duration,
     slots: Arc<Semaphore>,
-    /// In KiB, and half of `bytes_limit`, so that those who are in have room to grow.
+    /// In KiB, and a part of `bytes_limit`, so that those who are in have room to grow.
     estimates: Arc<Semaphore>,
     /// Those whose bodies are slow hold connections too.
     aside: Arc<Semaphore>,
@@ -58,7 +61,7 @@ impl Gate {
             concurrency: limits.concurrency,
             wait: limits.wait,
             slots: Arc::new(Semaphore::new(limits.concurrency)),
-            estimates: Arc::new(Semaphore::new(limits.gate_bytes / 2 / KIB)),
+            estimates: Arc::new(Semaphore::new(limits.gate_bytes / ESTIMATED_PART / KIB)),
             aside: Arc::new(Semaphore::new(limits.gate_bytes / GATE_BYTES_PER_WAITER / 2)),
             bytes_limit: limits.gate_bytes,
             bytes: AtomicUsize::new(0),
@@ -69,7 +72,7 @@ impl Gate {
     }
 
     pub async fn enter(self: &Arc<Self>, estimate: usize) -> Result<Permit, Refusal> {
-        let estimate = estimate.min(self.bytes_limit / 2).min(u32::MAX as usize);
+        let estimate = estimate.min(self.bytes_limit / ESTIMATED_PART).min(u32::MAX as usize);
         let mut permit =
             Permit { gate: self.clone(), slot: None, estimate: None, aside: None, bytes: 0 };
         let shares = self.wait_for(async {
@@ -139,7 +142,10 @@ impl Permit {
         if bytes > gate.bytes_limit {
             return Err(Refusal::TooLargeForMemory(ByteSize(gate.bytes_limit as u64)));
         }
-        let add = |used: usize| Some(used + more).filter(|used| *used <= gate.bytes_limit);
+        // A few always get in, so that ingest slows down and does not stop.
+        let others_max = if pressure::is_high() { gate.bytes_limit / 8 } else { usize::MAX };
+        let fits = |used: usize| used + more <= gate.bytes_limit && used - self.bytes <= others_max;
+        let add = |used: usize| fits(used).then_some(used + more);
         if more > 0 && gate.bytes.fetch_update(Relaxed, Relaxed, add).is_err() {
             return Err(gate.refuse("ingest's share of --memory-limit is in use"));
         }

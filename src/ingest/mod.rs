@@ -27,6 +27,7 @@ pub use self::refusal::{CHALLENGE, Denial, Refusal, excerpt};
 use self::writer::{Job, Writer};
 use crate::model::{PerSignal, Signal, time};
 use crate::otlp::{DecodeError, Decoded, Decoder, json};
+use crate::pressure;
 use crate::storage::StorageEngine;
 
 #[derive(Clone, Debug)]
@@ -151,6 +152,7 @@ impl Ingest {
             let rows = batch.len() as u64;
             this.activity.check_clocks(&batch);
             this.writers[packaging.signal].submit(Job { batch, permit, stored });
+            pressure::relieve();
             Ok::<_, Refusal>((rows, rejected, repaired_strings, unknown))
         });
         let (rows, rejected, repaired, unknown) = decoding.await.map_err(|_| Refusal::Bug)??;

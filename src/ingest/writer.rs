@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::gate::Permit;
-use crate::allocator;
 use crate::model::{Batch, Signal};
 use crate::storage::{StorageEngine, WriteError};
+use crate::{allocator, pressure};
 
 pub struct Job {
     pub batch: Batch,
@@ -84,6 +84,7 @@ fn run(
             drop(permit);
             drop(stored.send(outcome));
         }
+        pressure::relieve();
     }
 }
 

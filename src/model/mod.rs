@@ -11,6 +11,7 @@ mod histogram;
 mod ids;
 mod increase;
 mod scan;
+mod sharing;
 mod signal;
 mod sketch;
 mod stream;

@@ -179,10 +179,24 @@ pub struct Facets {
     pub metric_kind: MetricKind,
 }
 
+/// A descriptor that streams are made from. They share it, as a metric's many series have only a few.
+pub struct Template {
+    descriptor: Arc<Descriptor>,
+    name: Arc<str>,
+    pub stored: String,
+}
+
+impl From<Descriptor> for Template {
+    fn from(descriptor: Descriptor) -> Self {
+        let (name, stored) = (descriptor.name.as_str().into(), details::to_stored(&descriptor));
+        Self { descriptor: Arc::new(descriptor), name, stored }
+    }
+}
+
 #[derive(Debug)]
 pub struct Stream {
     pub source: Arc<Source>,
-    pub descriptor: Descriptor,
+    pub descriptor: Arc<Descriptor>,
     /// Every attribute's key, in order. A `null` stands for the next of the row's own attributes.
     pub attributes: Attributes,
     pub facets: Facets,
@@ -192,43 +206,44 @@ pub struct Stream {
     pub series: u64,
     /// Tells streams apart as they were sent.
     pub identity: u128,
-    /// About what it takes in memory, without its source.
+    /// About what it takes in memory if it shares nothing but its source.
     pub bytes: usize,
 }
 
 impl Stream {
+    const FIXED_BYTES: usize = size_of::<Self>() + size_of::<Descriptor>();
+
     pub fn new(
         signal: Signal,
         source: Arc<Source>,
-        descriptor: Descriptor,
+        Template { descriptor, name, stored }: &Template,
         attributes: Attributes,
     ) -> Self {
-        let stored = details::to_stored(&descriptor);
         let mut stream = Self {
-            identity: Self::identity_of(&source, &stored, &attributes.0),
-            bytes: size_of::<Self>() + stored.len() + attributes.0.len(),
+            identity: Self::identity_of(&source, stored, &attributes.0),
+            bytes: Self::FIXED_BYTES + stored.len() + attributes.0.len(),
             facets: Facets { service: source.service.clone(), ..Facets::default() },
             error: false,
             series: 0,
             source,
-            descriptor,
+            descriptor: descriptor.clone(),
             attributes,
         };
         match signal {
             Signal::Traces => stream.derive_for_spans(),
             Signal::Logs => stream.facets.severity = severity(&stream.descriptor.log),
-            Signal::Metrics => stream.derive_for_points(),
+            Signal::Metrics => stream.derive_for_points(name),
         }
         stream
     }
 
     /// About what its row in a partition takes.
     pub fn stored_bytes(&self) -> usize {
-        self.bytes - size_of::<Self>()
+        self.bytes - Self::FIXED_BYTES
     }
 
     /// The identity of the stream that has this descriptor and these attributes, as they are stored.
-    pub fn identity_of(source: &Source, descriptor: &str, attributes: &str) -> u128 {
+    pub(super) fn identity_of(source: &Source, descriptor: &str, attributes: &str) -> u128 {
         hash(&[&source.identity.to_le_bytes(), descriptor.as_bytes(), attributes.as_bytes()])
     }
 
@@ -255,9 +270,9 @@ impl Stream {
         }
     }
 
-    fn derive_for_points(&mut self) {
-        let Descriptor { name, metric, .. } = &self.descriptor;
-        self.facets.name = name.as_str().into();
+    fn derive_for_points(&mut self, name: &Arc<str>) {
+        let metric = &self.descriptor.metric;
+        self.facets.name = name.clone();
         self.facets.metric_kind = metric.kind;
         self.series = hash(&[
             &self.source.canonical.to_le_bytes(),
@@ -360,8 +375,13 @@ mod tests {
             let source =
                 Source::new(Attributes(r#"{"service.name":"a"}"#.into()), Scope::default());
             let descriptor = Descriptor { name: "m".into(), ..Descriptor::default() };
-            Stream::new(Signal::Metrics, source.into(), descriptor, Attributes(attributes.into()))
-                .series
+            Stream::new(
+                Signal::Metrics,
+                source.into(),
+                &descriptor.into(),
+                Attributes(attributes.into()),
+            )
+            .series
         };
         assert_eq!(
             [r#"{"a":1,"b":"x"}"#, r#"{"b":2,"a":1,"b":"x"}"#].map(series),

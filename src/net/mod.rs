@@ -24,9 +24,10 @@ use tower::Service;
 pub use self::tls::Tls;
 use self::turns::Turns;
 
-/// What a request that waits at the gate can make the server buffer.
-const BUFFER_BYTES: usize = 128 << 10;
-/// The same over HTTP/2. One request moves no more than this in a round trip: 5 MB/s at 50 ms.
+/// A connection that has carried a large body keeps about twice this.
+const BUFFER_BYTES: usize = 32 << 10;
+/// What a request that waits at the gate can make HTTP/2 buffer. One request moves no more than this
+/// in a round trip: 5 MB/s at 50 ms.
 const WINDOW_BYTES: u32 = 256 << 10;
 /// More wait in the client. The Collector sends ten at once.
 const STREAMS_MAX: u32 = 32;

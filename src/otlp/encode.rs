@@ -178,7 +178,7 @@ fn spans(batch: &Batch, rows: &[usize]) -> Vec<trace::Span> {
 
 fn log_records(batch: &Batch, rows: &[usize]) -> Vec<logs::LogRecord> {
     let log = |&row: &usize| {
-        let Descriptor { name, flags, log, .. } = &batch.stream_of(row).descriptor;
+        let Descriptor { name, flags, log, .. } = &*batch.stream_of(row).descriptor;
         let details: LogDetails = details::parse(batch.details.get(row));
         let (time, trace_id) = (batch.time[row], batch.trace_id[row]);
         let observed = time.wrapping_add(batch.observed_after[row]);
@@ -205,7 +205,7 @@ fn log_records(batch: &Batch, rows: &[usize]) -> Vec<logs::LogRecord> {
 
 fn metric_list(batch: &Batch, rows: &[usize]) -> Vec<metrics::Metric> {
     let by_metric = group(rows.iter().copied(), |row| {
-        let Descriptor { name, metric, .. } = &batch.stream_of(*row).descriptor;
+        let Descriptor { name, metric, .. } = &*batch.stream_of(*row).descriptor;
         let texts = [name, &metric.unit, &metric.description, &metric.metadata.0];
         (texts, metric.kind, metric.temporality, metric.monotonic)
     });
@@ -214,7 +214,7 @@ fn metric_list(batch: &Batch, rows: &[usize]) -> Vec<metrics::Metric> {
 
 fn metric(batch: &Batch, rows: &[usize]) -> metrics::Metric {
     use metrics::metric::Data;
-    let Descriptor { name, metric, .. } = &batch.stream_of(rows[0]).descriptor;
+    let Descriptor { name, metric, .. } = &*batch.stream_of(rows[0]).descriptor;
     let aggregation_temporality = metric.temporality;
     let points = rows.iter().map(|row| Point::new(batch, *row));
     let data = match metric.kind {

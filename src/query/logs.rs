@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::chart::{self, Points};
 use super::paging::{Cursor, Paging};
@@ -20,7 +20,8 @@ use crate::storage::ReadError;
 pub struct Logs {
     total: u64,
     total_exact: bool,
-    logs: Vec<Log>,
+    #[serde(serialize_with = "one_by_one")]
+    logs: Batch,
     next_cursor: Option<String>,
     partial: bool,
 }
@@ -67,9 +68,9 @@ impl Queries<'_> {
         Ok(Logs {
             total: total.unwrap_or(offset),
             total_exact: total.is_some(),
-            logs: (0..page.rows.len()).map(|row| log(&page.rows, row)).collect(),
             next_cursor: page.next.map(|after| next(after).encode()),
             partial: page.partial,
+            logs: page.rows,
         })
     }
 
@@ -103,6 +104,11 @@ impl Queries<'_> {
         self.limits.check(series.iter().map(|series| &series.points))?;
         Ok(LogVolume { step_ms: step / MILLISECOND, series })
     }
+}
+
+/// All at once, they would take several times the memory of their JSON.
+fn one_by_one<S: Serializer>(rows: &Batch, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    serializer.collect_seq((0..rows.len()).map(|row| log(rows, row)))
 }
 
 fn log(batch: &Batch, row: usize) -> Log {

@@ -126,8 +126,8 @@ pub enum ReadError {
     #[error(transparent)]
     Stopped(#[from] Stopped),
     #[error(
-        "the answer needs over the {} of memory that running queries share; narrow the range or the filters, lengthen the step, \
-         or raise --memory-limit",
+        "the answer needs more than is free of the {} of memory that running queries share; narrow the range or the filters, \
+         lengthen the step, or raise --memory-limit",
         ByteSize(*.limit as u64)
     )]
     TooLarge { limit: usize },

@@ -20,7 +20,7 @@ use crate::{interrupt, show};
 const FLAGS: [&str; 2] = ["--memory-limit=512MiB", "--max-disk=2GiB"];
 /// More than the gate of such a server admits and keeps waiting, so that the schedule is kept.
 const SENDERS: usize = 900;
-/// Twice as many as run at once on two cores.
+/// Four times as many as such a server runs at once.
 const ASKERS: usize = 16;
 const PAYLOADS: usize = 48;
 

@@ -31,7 +31,7 @@ pub struct LimitArgs {
     #[arg(long, env = "CLIFFLESS_QUERY_TIMEOUT", value_name = "DURATION", default_value = "30s")]
     query_timeout: humantime::Duration,
 
-    /// Queries that run at once [default: 4 per core]
+    /// Queries that run at once [default: 4 per core, and at most one per 128MiB of memory]
     #[arg(long, env = "CLIFFLESS_QUERY_CONCURRENCY", value_name = "N", value_parser = count)]
     query_concurrency: Option<usize>,
 
@@ -78,8 +78,9 @@ impl LimitArgs {
     }
 
     pub fn queries(&self, budget: &Budget, options: &Options) -> QueryLimits {
+        let concurrency = budget.queries.min(QUERIES_PER_CORE * options.threads);
         QueryLimits {
-            concurrency: self.query_concurrency.unwrap_or(QUERIES_PER_CORE * options.threads),
+            concurrency: self.query_concurrency.unwrap_or(concurrency),
             timeout: *self.query_timeout,
             answer: AnswerLimits { series: self.query_max_series, points: self.query_max_points },
             unsent_bytes: budget.answers,

@@ -20,12 +20,12 @@ use self::limits::LimitArgs;
 use self::retention::RetentionArgs;
 use super::Failure;
 use super::store::{StoreArgs, size};
-use crate::allocator;
 use crate::api::{Api, QueryLimits};
 use crate::ingest::{Ingest, Limits};
 use crate::model::Signal;
 use crate::net::Connections;
 use crate::storage::{self, Durability, EngineKind, Options, StorageEngine};
+use crate::{allocator, pressure};
 
 /// How long requests in progress get to finish at a stop.
 const DRAIN_MAX: Duration = Duration::from_secs(30);
@@ -105,10 +105,13 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let urls = [http_addr, grpc_addr].map(|addr| format!("{scheme}://{addr}"));
     let banner = banner(&urls, &*engine, &options, budget.limit, &limits);
     let cannot_start = |cause| Failure::new(format!("cannot start the server's threads: {cause}"));
+    pressure::watch(budget.limit).map_err(cannot_start)?;
     let ingest = Arc::new(Ingest::start(&engine, limits.0).map_err(cannot_start)?);
     let api = Api::new(engine.clone(), ingest.clone(), access, limits.1);
 
-    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.enable_all().on_thread_park(pressure::relieve).build();
+    let runtime = runtime.map_err(cannot_start)?;
     let ports = [(http, api.http_router()), (grpc, api.grpc_router())];
     let served = runtime.block_on(serve(&connections, ports, &ingest, &banner));
     // Dropping what is left of the requests cancels their queries.

@@ -22,7 +22,7 @@ use self::values::Values;
 use super::DecodeError;
 use super::schema::{export_trace_service_request, resource_spans, scope_spans};
 use super::wire::{Fields, Tag};
-use crate::model::{Attributes, Batch, Descriptor, Nanos, Signal, Source, Stream};
+use crate::model::{Attributes, Batch, Descriptor, Nanos, Signal, Source, Stream, Template};
 
 /// How much decoding may go on between two requests for memory.
 const ACCOUNTING_BYTES: usize = 256 << 10;
@@ -58,6 +58,8 @@ pub struct Decoder {
     /// By the hash of their bytes on the wire.
     sources: HashMap<u128, Known<Source>>,
     streams: HashMap<u128, Known<Stream>>,
+    /// By the hash of their stored form.
+    templates: HashMap<u128, Template>,
     splitter: Splitter,
     cache_bytes: usize,
     cache_bytes_max: usize,
@@ -80,6 +82,7 @@ impl Decoder {
             signal,
             sources: HashMap::default(),
             streams: HashMap::default(),
+            templates: HashMap::default(),
             splitter: Splitter::default(),
             cache_bytes: 0,
             cache_bytes_max,
@@ -123,6 +126,7 @@ impl Decoder {
         if self.cache_bytes + self.splitter.bytes() + bytes > self.cache_bytes_max {
             self.sources.clear();
             self.streams.clear();
+            self.templates.clear();
             self.splitter.forget_evidence();
             self.cache_bytes = 0;
         }
@@ -328,7 +332,7 @@ impl Request<'_> {
         (record, tag): (&[u8], Tag),
         mut values: Values,
     ) -> Result<u32> {
-        let Decoder { signal, splitter, generation, .. } = self.decoder;
+        let Decoder { signal, splitter, templates, generation, .. } = self.decoder;
         let (signal, generation) = (*signal, *generation);
         let pairs = Fields(record).each(tag);
         let attributes: Attributes = match signal {
@@ -336,14 +340,20 @@ impl Request<'_> {
             Signal::Metrics => values.attributes(pairs)?,
             _ => splitter.shared_attributes(&descriptor, pairs, &mut values)?,
         };
-        let value = Arc::new(Stream::new(signal, source.clone(), descriptor, attributes));
+        let template = Template::from(descriptor);
+        let template = templates.entry(xxh3_128(template.stored.as_bytes())).or_insert(template);
+        // The copy has no spare capacity.
+        let value = Stream::shared(signal, (source, &template.stored, &attributes.0), || {
+            Stream::new(signal, source.clone(), template, attributes.clone())
+        });
+        // First, as its template is kept even if it is refused.
+        self.decoder.make_room(value.bytes);
         self.check_size(value.bytes)?;
         let (index, repaired_strings) = (self.streams.len() as u32, values.repaired_strings);
         self.values.repaired_strings += repaired_strings;
         self.stream_bytes += value.bytes;
         self.unaccounted_bytes += value.bytes;
         self.streams.push(value.clone());
-        self.decoder.make_room(value.bytes);
         self.decoder.streams.insert(key, Known { value, repaired_strings, generation, index });
         Ok(index)
     }

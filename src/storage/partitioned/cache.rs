@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::interner::Interner;
+use super::dictionaries::Dictionaries;
 use crate::storage::Fault;
 
 /// A partition's serial number, and which part of it.
@@ -15,7 +15,7 @@ pub type Key = (u64, &'static str);
 pub struct Cache {
     bytes_max: usize,
     state: Mutex<State>,
-    pub interner: Interner,
+    pub dictionaries: Dictionaries,
 }
 
 #[derive(Default)]
@@ -33,8 +33,8 @@ struct Entry {
 
 impl Cache {
     pub fn new(bytes_max: usize) -> Self {
-        let interner = Interner::new(bytes_max / 4 * 3);
-        Self { bytes_max: bytes_max / 4, state: Mutex::default(), interner }
+        let dictionaries = Dictionaries::new(bytes_max / 4 * 3);
+        Self { bytes_max: bytes_max / 4, state: Mutex::default(), dictionaries }
     }
 
     /// `load` gives the value and its size. It runs unlocked, so two queries may both run it.

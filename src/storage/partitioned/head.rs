@@ -111,7 +111,7 @@ impl Head {
             Manifest { rows: 0, bytes: 0, times: Default::default(), ..manifest.clone() };
         let mut streams = Vec::new();
         if rows > 0 {
-            streams = tables::read_streams(&**reader, *signal, |all| vec![None; all.len()])?;
+            streams = tables::read_streams(&**reader, *signal)?;
             let commits = tables::read_commits(&**reader)?;
             empty.first_arrival = commits.first().map_or(0, |commit| commit.arrival);
             empty.last_arrival = commits.iter().map(|commit| commit.arrival).max().unwrap_or(0);

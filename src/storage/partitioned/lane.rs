@@ -13,10 +13,11 @@ use super::{Context, Store, merge, seal, sieves};
 use crate::failpoint::failpoint;
 use crate::model::time::{self, HOUR, MINUTE, SECOND};
 use crate::model::{Batch, Nanos, RowId, Signal};
+use crate::pressure;
 use crate::storage::{Fault, WriteError};
 
-/// Bounds memory, and the replay after a kill. Writes wait at this many, which pushes back through
-/// the gate.
+/// Bounds memory, and the replay after a kill. Writes wait at this many, or at one if memory is
+/// short, which pushes back through the gate.
 const FULL_HEADS_MAX: usize = 2;
 /// The cause of a failed merge may pass, as a full disk does.
 const MERGE_RETRY: Nanos = 10 * MINUTE;
@@ -114,7 +115,7 @@ impl Lane {
     fn wait_for_sealing(&self, patience: Duration) -> Result<(), Fault> {
         let give_up = Instant::now() + patience;
         let mut full = self.full.lock();
-        while full.len() >= FULL_HEADS_MAX {
+        while full.len() >= if pressure::is_high() { 1 } else { FULL_HEADS_MAX } {
             if self.sealed_one.wait_until(&mut full, give_up).timed_out() {
                 return Err(Fault::new(
                     "sealing has fallen behind; send less, or if this lasts see the server's log",

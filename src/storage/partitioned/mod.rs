@@ -12,11 +12,11 @@ mod damage;
 mod data_dir;
 pub mod database;
 mod derived;
+mod dictionaries;
 mod dictionary;
 mod directory;
 mod files;
 mod head;
-mod interner;
 mod intervals;
 mod lane;
 mod listing;
@@ -38,7 +38,7 @@ mod zones;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
@@ -47,7 +47,7 @@ pub use self::check::check;
 pub use self::data_dir::DataDir;
 pub use self::database::Database;
 use self::lane::Lane;
-use self::read::{Query, Share};
+use self::read::{Commons, Query, Share};
 use self::room::Claims;
 use self::worker::Worker;
 use super::{EngineKind, Fault, Options, ReadError, Status, StorageEngine, WriteError};
@@ -80,8 +80,7 @@ pub struct Context {
     options: Options,
     block_rows: u32,
     cache: Arc<Cache>,
-    /// What all running queries hold.
-    query_bytes: Arc<AtomicUsize>,
+    queries: Arc<Commons>,
     /// What partitions take, whether or not they are still in the catalog.
     disk_bytes: PerSignal<Arc<AtomicU64>>,
     dir: DataDir,
@@ -101,7 +100,7 @@ impl Context {
             // Even a tiny partition gets several blocks.
             block_rows: (options.partition_bytes / 512).clamp(8, BLOCK_ROWS_MAX as usize) as u32,
             cache: Arc::new(Cache::new(options.cache_bytes)),
-            query_bytes: Arc::default(),
+            queries: Arc::default(),
             disk_bytes: PerSignal::default(),
             dir,
         }
@@ -133,8 +132,8 @@ impl Partitioned {
     fn query<'a>(&'a self, signal: Signal, deadline: &'a Deadline) -> Query<'a> {
         let Store { lanes, context, .. } = &*self.store;
         let (snapshot, options) = (lanes[signal].catalog.snapshot(), &context.options);
-        let memory = Arc::new(Share::of(context.query_bytes.clone()));
-        Query { snapshot, options, deadline, memory }
+        let share = Arc::new(Share::of(context.queries.clone()));
+        Query { snapshot, options, deadline, share }
     }
 
     /// Runs `read` until it ends in anything but a partition that turns out to be damaged.

@@ -112,7 +112,7 @@ impl Partition {
         match &self.state {
             State::Open { streams, .. } => Ok(streams.clone()),
             State::Sealed { serial, cache, .. } => {
-                self.blame(cache.interner.streams_of(*serial, self.signal, &*self.reader))
+                self.blame(cache.dictionaries.streams_of(*serial, self.signal, &*self.reader))
             }
         }
     }

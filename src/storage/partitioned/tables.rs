@@ -2,10 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
+use foldhash::HashMap;
+
 use super::BLOCK_ROWS_MAX;
 use super::database::{Append, Field, Kind, Read, Reader, Rows, Slice, Table, Values};
 use crate::model::{
-    Attributes, Batch, Column, Nanos, PerSignal, RowId, Signal, Source, Stream, Texts, details,
+    Attributes, Batch, Column, Descriptor, Nanos, PerSignal, RowId, Signal, Source, Stream,
+    Template, Texts, details,
 };
 use crate::storage::Fault;
 
@@ -108,7 +111,7 @@ impl Entries {
         let [descriptor, attributes] = &mut self.stream_texts;
         self.stream_ids.push(id);
         self.stream_sources.push(source);
-        descriptor.push(&details::to_stored(&stream.descriptor));
+        descriptor.push(&details::to_stored(&*stream.descriptor));
         attributes.push(&stream.attributes.0);
     }
 
@@ -213,12 +216,7 @@ fn read_all(reader: &dyn Reader, table: &Table) -> Result<Vec<Values>, Fault> {
     Ok(reader.read(&Read { table, fields, positions, conditions: Vec::new() })?.columns)
 }
 
-/// `known` is given their identities, and gives those that need no parsing.
-pub fn read_streams(
-    reader: &dyn Reader,
-    signal: Signal,
-    known: impl FnOnce(&[u128]) -> Vec<Option<Arc<Stream>>>,
-) -> Result<Vec<Arc<Stream>>, Fault> {
+pub fn read_streams(reader: &dyn Reader, signal: Signal) -> Result<Vec<Arc<Stream>>, Fault> {
     let [_, _, Values::Texts(resources), Values::Texts(scopes)] = &read_all(reader, &SOURCES)?[..]
     else {
         return Err(damaged(&SOURCES));
@@ -233,25 +231,17 @@ pub fn read_streams(
     else {
         return Err(damaged(&STREAMS));
     };
-    let source_of = source_of.iter().map(|source| sources.get(*source as usize));
-    let source_of: Vec<_> = source_of.collect::<Option<_>>().ok_or_else(|| damaged(&SOURCES))?;
-    let identity =
-        |row: usize| Stream::identity_of(source_of[row], descriptors.get(row), attributes.get(row));
-    let known = known(&Vec::from_iter((0..source_of.len()).map(identity)));
-    let parse = |row: usize| {
-        let (descriptor, attributes) = (details::parse(descriptors.get(row)), attributes.get(row));
-        Arc::new(Stream::new(
-            signal,
-            source_of[row].clone(),
-            descriptor,
-            Attributes(attributes.into()),
-        ))
+    let mut templates = HashMap::<&str, Template>::default();
+    let stream = |(row, source): (usize, &u32)| {
+        let source = sources.get(*source as usize).ok_or_else(|| damaged(&SOURCES))?;
+        let (descriptor, attributes) = (descriptors.get(row), attributes.get(row));
+        Ok(Stream::shared(signal, (source, descriptor, attributes), || {
+            let parse = || details::parse::<Descriptor>(descriptor).into();
+            let template = templates.entry(descriptor).or_insert_with(parse);
+            Stream::new(signal, source.clone(), template, Attributes(attributes.into()))
+        }))
     };
-    Ok(known
-        .into_iter()
-        .enumerate()
-        .map(|(row, known)| known.unwrap_or_else(|| parse(row)))
-        .collect())
+    source_of.iter().enumerate().map(stream).collect()
 }
 
 pub fn read_commits(reader: &dyn Reader) -> Result<Vec<Commit>, Fault> {

@@ -6,9 +6,9 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::Store;
-use crate::allocator;
 use crate::model::time;
 use crate::storage::Fault;
+use crate::{allocator, pressure};
 
 /// How often it looks for heads and partitions that are due, and tries again after a failure.
 const PATROL: Duration = Duration::from_secs(2);
@@ -56,6 +56,7 @@ fn run(store: &Store, woken: &Receiver<()>) {
                 Err(fault) => faults.push(fault),
             }
             lane.retry_after_failure(context);
+            pressure::relieve();
         }
         for fault in faults.iter().filter(|fault| !logged.contains(*fault)) {
             tracing::error!("cannot seal, merge or expire partitions, and will retry: {fault}");

@@ -15,6 +15,7 @@ conformance!(
     a_full_gate_refuses_both_transports_with_advice_to_retry,
     health_and_queries_do_not_wait_behind_a_full_gate,
     a_stalled_sender_does_not_hold_the_gate_shut,
+    short_of_memory_it_refuses_large_queries_and_goes_on,
 );
 
 fn two_hundred_senders_see_only_success_or_overload(engine: Engine) {
@@ -127,6 +128,26 @@ fn a_stalled_sender_does_not_hold_the_gate_shut(engine: Engine) {
     drop(stalled);
     eventually("its bytes are released", || (gate("bytes_in_flight") == 0).then_some(()));
     assert_same_records(&server.export_all(), &records);
+}
+
+fn short_of_memory_it_refuses_large_queries_and_goes_on(engine: Engine) {
+    const FLAGS: &str = "--memory-limit 512MiB --partition-size 256KiB";
+    let mut server = Server::with_flags(engine, FLAGS);
+    let wide = origin(vec![attr("wide", "w".repeat(20_000))]);
+    server.store(&records_from(&wide, (0..1000).map(|_| log(""))));
+    let large = || Query::first_day("logs").with("limit", 1000);
+    assert_eq!(items(&server.get(large())["logs"]).len(), 1000);
+
+    server.set_flags(&format!("{FLAGS} CLIFFLESS_TEST_FAILPOINT=memory-short,0"));
+    server.restart();
+    let (status, answer) = server.try_get(large());
+    assert_eq!((status, &answer["error"]["code"]), (422, &"query_too_large".into()));
+    under_load(&server, || {
+        eventually("writes, seals and small queries go on", || {
+            let total = server.get(Query::first_day("logs"))["total"].as_u64().unwrap();
+            (total > 10_000 && server.sealed_partitions(Signal::Logs).len() > 1).then_some(())
+        });
+    });
 }
 
 /// With the default backlog of 128, the rest of a burst was dropped while the server was busy.

@@ -9,6 +9,7 @@ mod joiner;
 mod reading;
 mod scan;
 mod series;
+mod share;
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
@@ -17,10 +18,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use self::reading::{Plan, Reading};
+pub use self::share::{Commons, Share};
 use super::partition::Partition;
 use super::sieves::Sifter;
 use super::snapshot::Snapshot;
 use crate::model::{Batch, Columns, Deadline, Filter, Selection, Signal, TimeRange, TraceId};
+use crate::pressure;
 use crate::storage::{Options, ReadError};
 
 const READINGS_MAX: usize = 64;
@@ -33,25 +36,7 @@ pub struct Query<'a> {
     pub snapshot: Snapshot,
     pub options: &'a Options,
     pub deadline: &'a Deadline,
-    pub memory: Arc<Share>,
-}
-
-/// One query's part of the memory that all queries share, given back when it ends.
-pub struct Share {
-    all: Arc<AtomicUsize>,
-    own: AtomicUsize,
-}
-
-impl Share {
-    pub fn of(all: Arc<AtomicUsize>) -> Self {
-        Self { all, own: AtomicUsize::new(0) }
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.all.fetch_sub(*self.own.get_mut(), Ordering::Relaxed);
-    }
+    pub share: Arc<Share>,
 }
 
 impl Query<'_> {
@@ -104,7 +89,7 @@ impl Query<'_> {
     }
 
     fn plan(&self, selection: Selection) -> Plan {
-        Plan::new(selection, Sifter::new(self.snapshot.clone()), self.options.scan_only)
+        Plan::new(selection, Sifter::new(self.snapshot.clone()), self.options)
     }
 
     fn partitions_in(&self, range: TimeRange) -> Vec<&Partition> {
@@ -157,16 +142,16 @@ impl Query<'_> {
 
     /// Notes that the query now holds `bytes`.
     fn hold(&self, bytes: usize) -> Result<()> {
-        let (Share { all, own }, limit) = (&*self.memory, self.options.query_bytes);
-        let growth = bytes.saturating_sub(own.fetch_max(bytes, Ordering::Relaxed));
-        let all = all.fetch_add(growth, Ordering::Relaxed) + growth;
-        let too_large = all > limit && bytes > self.small_bytes();
+        pressure::relieve();
+        let (all, limit) = (self.share.hold(bytes), self.options.query_bytes);
+        let too_large = (all > limit || pressure::is_high()) && bytes > self.small_bytes();
         if too_large { Err(ReadError::TooLarge { limit }) } else { Ok(()) }
     }
 
     /// Shares `items` among a few threads, each with a state of its own, up to the first error.
     ///
-    /// The threads are the query's own. In a shared pool, one long scan would starve quick pages.
+    /// One thread is the query's own: in a shared pool, a long scan would starve quick pages. It gets
+    /// more only while a core is left for them, as they would add to nothing but the memory.
     fn fold<T: Sync, S: Send>(
         &self,
         items: &[T],
@@ -185,7 +170,10 @@ impl Query<'_> {
         };
         thread::scope(|scope| {
             // A thread that cannot be had only leaves more for the others.
-            let spawn = |_| thread::Builder::new().spawn_scoped(scope, run).ok();
+            let spawn = |_| {
+                let core = self.share.spare_core(self.options.threads)?;
+                thread::Builder::new().spawn_scoped(scope, move || (run(), core).0).ok()
+            };
             let others: Vec<_> =
                 (1..self.options.threads.min(items.len())).flat_map(spawn).collect();
             let join = |other: thread::ScopedJoinHandle<_>| {

@@ -7,15 +7,19 @@ use super::Result;
 use crate::model::{
     Batch, Column, Columns, Deadline, Filter, RowFilter, Selection, Stream, TimeRange,
 };
+use crate::storage::Options;
 use crate::storage::partitioned::database::Condition;
 use crate::storage::partitioned::derived::{Lookup, Segment};
+use crate::storage::partitioned::manifest::Manifest;
 use crate::storage::partitioned::partition::Partition;
 use crate::storage::partitioned::sieves::Sifter;
 use crate::storage::partitioned::tables::field_of;
 
 /// Bounds one read's memory, and the time between two looks at the deadline.
-const READ_ROWS_MAX: u32 = 1 << 16;
-const READ_ROWS_MAX_WITHOUT_TEXT: u32 = 1 << 18;
+const READ_BYTES_MAX: usize = 8 << 20;
+/// What a row takes without its texts, and the least that it is counted as with them.
+const ROW_BYTES: usize = 32;
+const ROW_BYTES_MIN_WITH_TEXT: usize = 128;
 /// A read has a fixed cost of many blocks, so one takes blocks that lie apart too.
 const READ_RANGES_MAX: usize = 16;
 
@@ -33,11 +37,16 @@ pub struct Plan {
     lookup: Option<Lookup>,
     sifter: Sifter,
     scan_only: bool,
+    read_bytes: usize,
 }
 
 impl Plan {
-    pub fn new(selection: Selection, sifter: Sifter, scan_only: bool) -> Self {
-        Self { lookup: Lookup::of(&selection).filter(|_| !scan_only), selection, sifter, scan_only }
+    pub fn new(selection: Selection, sifter: Sifter, options: &Options) -> Self {
+        let Options { scan_only, query_bytes, .. } = *options;
+        let lookup = Lookup::of(&selection).filter(|_| !scan_only);
+        // A read is held about three times over, by each thread, and no query counts it.
+        let read_bytes = READ_BYTES_MAX.min(query_bytes / 32);
+        Self { selection, lookup, sifter, scan_only, read_bytes }
     }
 
     pub fn uses_index(&self) -> bool {
@@ -66,7 +75,7 @@ impl Plan {
 pub struct Reading<'a> {
     pub partition: &'a Partition,
     pub blocks: Vec<Block>,
-    selection: &'a Selection,
+    plan: &'a Plan,
     range: TimeRange,
     streams: Arc<Vec<Arc<Stream>>>,
     /// By stream.
@@ -115,7 +124,7 @@ impl<'a> Reading<'a> {
                 zones.get(block.index as usize).map_or((0, u32::MAX), |zone| zone.streams);
             wanted.get(wanted.partition_point(|id| *id < least)).is_some_and(|id| *id <= most)
         });
-        let reading = Self { partition, blocks, selection, range, streams, filters, wanted };
+        let reading = Self { partition, blocks, plan, range, streams, filters, wanted };
         Ok((!reading.blocks.is_empty()).then_some(reading))
     }
 
@@ -130,11 +139,13 @@ impl<'a> Reading<'a> {
         blocks: impl IntoIterator<Item = u32>,
         columns: Columns,
     ) -> Vec<Vec<Range<u32>>> {
-        let columns = columns | self.selection.filter.columns();
+        let columns = columns | self.plan.selection.filter.columns();
         let texts = [Column::Body, Column::Attributes, Column::Details];
         let has_text = texts.into_iter().any(|column| columns.contains(column));
-        let rows_max = if has_text { READ_ROWS_MAX } else { READ_ROWS_MAX_WITHOUT_TEXT };
-        let blocks_max = (rows_max / self.partition.manifest.block_rows) as usize;
+        let Manifest { rows, block_rows, bytes, stream_bytes, .. } = self.partition.manifest;
+        let whole_row = (bytes - stream_bytes) / rows.max(1) as usize;
+        let row_bytes = if has_text { whole_row.max(ROW_BYTES_MIN_WITH_TEXT) } else { ROW_BYTES };
+        let blocks_max = self.plan.read_bytes / row_bytes / block_rows as usize;
         let has_room = |run: &&mut Vec<Range<u32>>| {
             run.len() < READ_RANGES_MAX && run.iter().map(Range::len).sum::<usize>() < blocks_max
         };
@@ -169,7 +180,8 @@ impl<'a> Reading<'a> {
     /// The selected rows of `blocks` that lie in `range`.
     pub fn read(&self, blocks: &[Range<u32>], columns: Columns, range: TimeRange) -> Result<Batch> {
         let per_row = self.filters.iter().flatten().any(|filter| !filter.is_trivial());
-        let columns = if per_row { columns | self.selection.filter.columns() } else { columns };
+        let columns =
+            if per_row { columns | self.plan.selection.filter.columns() } else { columns };
         let positions = blocks
             .iter()
             .map(|blocks| self.partition.manifest.positions_of(blocks.clone()))
@@ -195,7 +207,7 @@ impl<'a> Reading<'a> {
         if self.wanted.len() <= self.streams.len() / 2 {
             conditions.push(Condition::AmongIndexes(field_of(Column::Stream), &self.wanted));
         }
-        for filter in self.selection.filter.conjuncts() {
+        for filter in self.plan.selection.filter.conjuncts() {
             if let Filter::TraceIds(ids) = filter {
                 conditions.push(Condition::AmongTraceIds(
                     field_of(Column::TraceId),

@@ -60,8 +60,8 @@ impl Query<'_> {
 
         // The waves run to a later deadline, so that the timeout itself falls between two of them.
         let grace = self.deadline.with_grace();
-        let (snapshot, memory) = (self.snapshot.clone(), self.memory.clone());
-        let patient = Query { deadline: &grace, snapshot, memory, ..*self };
+        let (snapshot, share) = (self.snapshot.clone(), self.share.clone());
+        let patient = Query { deadline: &grace, snapshot, share, ..*self };
         let start = search.frontier();
         let mut size = 1;
         while !search.is_done() {

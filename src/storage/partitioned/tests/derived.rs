@@ -72,7 +72,7 @@ fn counters(random: &mut SmallRng, repeats: bool) -> Vec<[Batch; 1]> {
         let mut descriptor = Descriptor { name: "requests".into(), ..Descriptor::default() };
         (descriptor.metric.kind, descriptor.metric.monotonic) = (MetricKind::Sum, true);
         let attributes = Attributes(format!(r#"{{"id":{id}}}"#));
-        Arc::new(Stream::new(Signal::Metrics, source.clone(), descriptor, attributes))
+        Arc::new(Stream::new(Signal::Metrics, source.clone(), &descriptor.into(), attributes))
     };
     let (streams, mut totals, mut reports) =
         (Arc::new(Vec::from_iter((0..3).map(stream))), [0.0; 3], Vec::new());

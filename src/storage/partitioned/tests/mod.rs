@@ -79,7 +79,7 @@ fn options_of(engine: &mut Partitioned) -> &mut Options {
 fn logs(name: &str, times: impl IntoIterator<Item = Nanos>) -> [Batch; 1] {
     let source = Arc::new(Source::new(Attributes::default(), Default::default()));
     let descriptor = Descriptor { name: name.into(), ..Descriptor::default() };
-    let stream = Stream::new(Signal::Logs, source, descriptor, Attributes::default());
+    let stream = Stream::new(Signal::Logs, source, &descriptor.into(), Attributes::default());
     let mut batch = Batch { streams: Arc::new(vec![Arc::new(stream)]), ..Batch::default() };
     for time in times {
         batch.time.push(time);
