@@ -41,22 +41,20 @@ pub fn relieve() {
 
 /// Watches for as long as the process lives. Without `/proc`, the budgets stand alone.
 pub fn watch(limit: usize) -> io::Result<()> {
-    if failpoint::is_armed("memory-short") {
-        HIGH.store(true, Relaxed);
+    HIGH.store(failpoint::is_armed("memory-short"), Relaxed);
+    if is_high() || failpoint::is_armed("memory-ample") {
         return Ok(());
     }
     let Ok(statm) = File::open("/proc/self/statm") else { return Ok(()) };
-    let (mut before, mut pause) = (0, PAUSE_MIN);
+    let (mut before, mut pause) = (Resident::default(), PAUSE_MIN);
     let watch = move || {
-        while let Some(mut now) = resident(&statm) {
-            // Not always, as pages that are given back are dear to get again.
-            if now > limit / 16 * 9 && now != before {
+        while let Some(mut now) = Resident::read(&statm) {
+            if now.calls_for_relief(limit) && now != before {
                 CALLS.fetch_add(1, Relaxed);
                 relieve();
-                now = resident(&statm).unwrap_or(now);
+                now = Resident::read(&statm).unwrap_or(now);
             }
-            // The last quarter is for the work that has begun.
-            HIGH.store(now > limit / 4 * 3, Relaxed);
+            HIGH.store(now.is_high(limit), Relaxed);
             pause = if now == before { PAUSE_MAX.min(2 * pause) } else { PAUSE_MIN };
             before = now;
             thread::sleep(pause);
@@ -66,9 +64,49 @@ pub fn watch(limit: usize) -> io::Result<()> {
     thread::Builder::new().name("memory".into()).spawn(watch).map(drop)
 }
 
-fn resident(statm: &File) -> Option<usize> {
-    let mut line = [0; 128];
-    let length = statm.read_at(&mut line, 0).ok()?;
-    let pages: usize = str::from_utf8(&line[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * rustix::param::page_size())
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Resident {
+    /// The binary and its libraries, for which no part can give way.
+    code: usize,
+    data: usize,
+}
+
+impl Resident {
+    fn read(statm: &File) -> Option<Self> {
+        let mut line = [0; 128];
+        let length = statm.read_at(&mut line, 0).ok()?;
+        Self::parse(str::from_utf8(&line[..length]).ok()?, rustix::param::page_size())
+    }
+
+    fn parse(statm: &str, page_bytes: usize) -> Option<Self> {
+        let mut pages = statm.split(' ').skip(1).map(|count| count.parse::<usize>().ok());
+        let (all, code) = (pages.next()?? * page_bytes, pages.next()?? * page_bytes);
+        Some(Self { code, data: all.saturating_sub(code) })
+    }
+
+    /// Not always, as pages that are given back are dear to get again.
+    fn calls_for_relief(self, limit: usize) -> bool {
+        self.data > limit.saturating_sub(self.code) / 2
+    }
+
+    /// The last quarter is for the work that has begun.
+    fn is_high(self, limit: usize) -> bool {
+        self.data > limit.saturating_sub(self.code) / 4 * 3
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pressure_is_the_share_that_data_takes_of_what_the_code_leaves() {
+        let at = |pages: usize| {
+            let resident = Resident::parse(&format!("9999 {pages} 20 5 0 700 0\n"), 10).unwrap();
+            (resident.calls_for_relief(1000), resident.is_high(1000))
+        };
+        assert_eq!([at(60), at(61)], [(false, false), (true, false)]);
+        assert_eq!([at(80), at(81)], [(true, false), (true, true)]);
+    }
 }

@@ -46,7 +46,9 @@ impl ApiError {
             Self::Excess(_) | Self::Read(ReadError::TooLarge { .. }) => {
                 (StatusCode::UNPROCESSABLE_ENTITY, "query_too_large")
             }
-            Self::Busy(_) => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
+            Self::Busy(_) | Self::Read(ReadError::MemoryShort) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "busy")
+            }
             Self::Read(ReadError::Stopped(_)) => (StatusCode::GATEWAY_TIMEOUT, "query_timeout"),
             Self::Read(ReadError::Fault(_)) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, "storage_failure")

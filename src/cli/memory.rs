@@ -9,7 +9,7 @@ pub const LIMIT_MIN: usize = 128 << 20;
 /// DuckDB keeps a block of each column of each open table.
 const DATABASE_MIN: usize = 64 << 20;
 
-/// Shares of `--memory-limit`. They come to more than the whole, as no load fills them all at once.
+/// Shares of `--memory-limit`. They come to more than the whole, so that a usual load can use it all.
 pub struct Budget {
     pub limit: usize,
     pub gate: usize,

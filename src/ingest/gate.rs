@@ -18,6 +18,8 @@ use crate::pressure;
 const GATE_BYTES_PER_WAITER: usize = 256 << 10;
 /// Telemetry that compresses well takes twice its estimate. The rest is for one that is far larger.
 const ESTIMATED_PART: usize = 4;
+/// How many times an estimate counts while memory is short. Fewer then get in, and one always does.
+const WEIGHT_WHEN_SHORT: usize = 4;
 const KIB: usize = 1024;
 
 pub struct Gate {
@@ -72,12 +74,14 @@ impl Gate {
     }
 
     pub async fn enter(self: &Arc<Self>, estimate: usize) -> Result<Permit, Refusal> {
-        let estimate = estimate.min(self.bytes_limit / ESTIMATED_PART).min(u32::MAX as usize);
+        let most = (self.bytes_limit / ESTIMATED_PART).min(u32::MAX as usize);
+        let estimate = estimate.min(most);
         let mut permit =
             Permit { gate: self.clone(), slot: None, estimate: None, aside: None, bytes: 0 };
         let shares = self.wait_for(async {
             let slot = self.slots.clone().acquire_owned().await?;
-            Ok((slot, self.estimates.clone().acquire_many_owned((estimate / KIB) as u32).await?))
+            let share = share_of(estimate).min(most / KIB) as u32;
+            Ok((slot, self.estimates.clone().acquire_many_owned(share).await?))
         });
         let (slot, share) = shares.await?;
         (permit.slot, permit.estimate) = (Some(slot), Some(share));
@@ -135,6 +139,10 @@ impl Gate {
     }
 }
 
+fn share_of(bytes: usize) -> usize {
+    bytes / KIB * if pressure::is_high() { WEIGHT_WHEN_SHORT } else { 1 }
+}
+
 impl Permit {
     /// Makes sure of `bytes`, at once or not at all.
     pub fn grow_to(&mut self, bytes: usize) -> Result<(), Refusal> {
@@ -142,10 +150,7 @@ impl Permit {
         if bytes > gate.bytes_limit {
             return Err(Refusal::TooLargeForMemory(ByteSize(gate.bytes_limit as u64)));
         }
-        // A few always get in, so that ingest slows down and does not stop.
-        let others_max = if pressure::is_high() { gate.bytes_limit / 8 } else { usize::MAX };
-        let fits = |used: usize| used + more <= gate.bytes_limit && used - self.bytes <= others_max;
-        let add = |used: usize| fits(used).then_some(used + more);
+        let add = |used: usize| Some(used + more).filter(|used| *used <= gate.bytes_limit);
         if more > 0 && gate.bytes.fetch_update(Relaxed, Relaxed, add).is_err() {
             return Err(gate.refuse("ingest's share of --memory-limit is in use"));
         }
@@ -158,7 +163,7 @@ impl Permit {
         self.grow_to(bytes)?;
         self.gate.bytes.fetch_sub(std::mem::replace(&mut self.bytes, bytes) - bytes, Relaxed);
         if let Some(estimate) = &mut self.estimate {
-            drop(estimate.split(estimate.num_permits().saturating_sub(bytes / KIB)));
+            drop(estimate.split(estimate.num_permits().saturating_sub(share_of(bytes))));
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ use tower::Service;
 pub use self::tls::Tls;
 use self::turns::Turns;
 
-/// A connection that has carried a large body keeps about twice this.
+/// A connection that has carried a large body keeps about twice this. It also bounds a request's head.
 const BUFFER_BYTES: usize = 32 << 10;
 /// What a request that waits at the gate can make HTTP/2 buffer. One request moves no more than this
 /// in a round trip: 5 MB/s at 50 ms.

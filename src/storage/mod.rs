@@ -126,11 +126,16 @@ pub enum ReadError {
     #[error(transparent)]
     Stopped(#[from] Stopped),
     #[error(
-        "the answer needs more than is free of the {} of memory that running queries share; narrow the range or the filters, \
-         lengthen the step, or raise --memory-limit",
+        "the answer needs more than is free of the {} of memory that running queries share; narrow \
+         the range or the filters, lengthen the step, or raise --memory-limit",
         ByteSize(*.limit as u64)
     )]
     TooLarge { limit: usize },
+    #[error(
+        "the server is near its --memory-limit, and answers only small queries; retry shortly, or \
+         narrow the range or the filters"
+    )]
+    MemoryShort,
     #[error("cannot read the stored data: {0}")]
     Fault(#[from] Fault),
 }

@@ -31,7 +31,7 @@ pub struct LimitArgs {
     #[arg(long, env = "CLIFFLESS_QUERY_TIMEOUT", value_name = "DURATION", default_value = "30s")]
     query_timeout: humantime::Duration,
 
-    /// Queries that run at once [default: 4 per core, and at most one per 128MiB of memory]
+    /// Queries that run at once [default: 4 per core, at most one per 128MiB of memory, at least 2]
     #[arg(long, env = "CLIFFLESS_QUERY_CONCURRENCY", value_name = "N", value_parser = count)]
     query_concurrency: Option<usize>,
 

@@ -57,6 +57,12 @@ impl Cache {
         }
         Ok(value)
     }
+
+    pub fn clear(&self) {
+        let entries = std::mem::take(&mut *self.state.lock());
+        drop(entries);
+        self.dictionaries.clear();
+    }
 }
 
 impl State {

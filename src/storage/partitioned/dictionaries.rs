@@ -53,6 +53,11 @@ impl Dictionaries {
         drop((state, evicted, replaced));
         Ok(streams)
     }
+
+    pub fn clear(&self) {
+        let evicted = std::mem::take(&mut *self.state.lock());
+        drop(evicted);
+    }
 }
 
 impl State {

@@ -16,9 +16,6 @@ use crate::model::{Batch, Nanos, RowId, Signal};
 use crate::pressure;
 use crate::storage::{Fault, WriteError};
 
-/// Bounds memory, and the replay after a kill. Writes wait at this many, or at one if memory is
-/// short, which pushes back through the gate.
-const FULL_HEADS_MAX: usize = 2;
 /// The cause of a failed merge may pass, as a full disk does.
 const MERGE_RETRY: Nanos = 10 * MINUTE;
 /// A quiet signal's head is sealed at this age, so that it too ends up compressed.
@@ -38,6 +35,12 @@ pub struct Lane {
     failure: Mutex<Option<Fault>>,
     /// When the last merge failed, and the end of its rows. Only later ones merge until the retry.
     failed_merge: Mutex<Option<(Nanos, RowId)>>,
+}
+
+/// Writes wait at this many, which bounds memory and the replay after a kill, and pushes back through
+/// the gate.
+fn full_heads_max() -> usize {
+    if pressure::is_high() { 1 } else { 2 }
 }
 
 impl Lane {
@@ -107,7 +110,7 @@ impl Lane {
         };
         let mended = context.dir.probe().and_then(|()| slot.as_mut().map_or(Ok(()), Head::mend));
         slot.iter().for_each(|head| self.publish(head));
-        if mended.is_ok() && self.full.lock().len() < FULL_HEADS_MAX {
+        if mended.is_ok() && self.full.lock().len() < full_heads_max() {
             *self.failure.lock() = None;
         }
     }
@@ -115,12 +118,14 @@ impl Lane {
     fn wait_for_sealing(&self, patience: Duration) -> Result<(), Fault> {
         let give_up = Instant::now() + patience;
         let mut full = self.full.lock();
-        while full.len() >= if pressure::is_high() { 1 } else { FULL_HEADS_MAX } {
-            if self.sealed_one.wait_until(&mut full, give_up).timed_out() {
+        while full.len() >= full_heads_max() {
+            if Instant::now() >= give_up {
                 return Err(Fault::new(
                     "sealing has fallen behind; send less, or if this lasts see the server's log",
                 ));
             }
+            // Nothing tells when memory is no longer short.
+            self.sealed_one.wait_for(&mut full, Duration::from_millis(100));
         }
         Ok(())
     }

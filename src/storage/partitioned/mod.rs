@@ -148,6 +148,11 @@ impl Partitioned {
             let query = self.query(signal, deadline);
             match read(&query) {
                 Err(ReadError::Fault(_)) if catalog.set_aside_suspects(&query.snapshot) => {}
+                Err(ReadError::MemoryShort) => {
+                    // What it holds could otherwise keep memory short for good.
+                    self.store.context.cache.clear();
+                    return Err(ReadError::MemoryShort);
+                }
                 outcome => return outcome,
             }
         }

@@ -6,6 +6,7 @@ use crate::otlp::*;
 
 conformance!(
     a_record_that_grows_too_large_is_rejected_alone,
+    the_largest_records_can_be_sealed,
     a_resource_counts_once_for_each_of_its_scopes,
     a_page_counts_each_rows_resource,
     a_flood_of_names_gets_right_answers_or_a_stated_limit,
@@ -14,7 +15,8 @@ conformance!(
     a_duration_near_the_limit_is_a_bad_parameter,
 );
 
-const SMALL: &str = "--memory-limit 128MiB";
+/// The budgets alone decide, and not what this build happens to have resident.
+const SMALL: &str = "--memory-limit 128MiB CLIFFLESS_TEST_FAILPOINT=memory-ample,0";
 
 /// Escaping makes six bytes of each of these. Such rows once left DuckDB unable to seal.
 fn a_record_that_grows_too_large_is_rejected_alone(engine: Engine) {
@@ -27,6 +29,17 @@ fn a_record_that_grows_too_large_is_rejected_alone(engine: Engine) {
     server.restart();
     assert_eq!(server.sealed_partitions(Signal::Logs).len(), 1);
     assert_eq!(server.export_all().len(), 1);
+}
+
+/// From this limit up, a record may take the largest part of DuckDB's memory.
+fn the_largest_records_can_be_sealed(engine: Engine) {
+    let mut server = Server::with_flags(engine, "--memory-limit 342MiB");
+    for letter in ["a", "b", "c"] {
+        server.store(&records([log(letter.repeat((342 << 20) / 32 - 1000))]));
+    }
+    server.restart();
+    assert!(!server.sealed_partitions(Signal::Logs).is_empty());
+    assert_eq!(server.export_all().len(), 3);
 }
 
 fn a_resource_counts_once_for_each_of_its_scopes(engine: Engine) {

@@ -16,6 +16,7 @@ conformance!(
     health_and_queries_do_not_wait_behind_a_full_gate,
     a_stalled_sender_does_not_hold_the_gate_shut,
     short_of_memory_it_refuses_large_queries_and_goes_on,
+    short_of_memory_senders_wait_their_turn,
 );
 
 fn two_hundred_senders_see_only_success_or_overload(engine: Engine) {
@@ -106,9 +107,8 @@ fn health_and_queries_do_not_wait_behind_a_full_gate(engine: Engine) {
     });
 }
 
-fn a_stalled_sender_does_not_hold_the_gate_shut(engine: Engine) {
-    let server = Server::with_flags(engine, "--ingest-concurrency 1");
-    let body = bulk_logs("stalled", 100).to_protobuf();
+/// Sends half of `body`, and keeps the connection.
+fn stall(server: &Server, body: &[u8]) -> TcpStream {
     let head = format!(
         "POST /v1/logs HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/x-protobuf\r\n\
          content-length: {}\r\n\r\n",
@@ -116,8 +116,15 @@ fn a_stalled_sender_does_not_hold_the_gate_shut(engine: Engine) {
     );
     let mut stalled = TcpStream::connect(server.http_url.trim_start_matches("http://")).unwrap();
     stalled.write_all(&[head.as_bytes(), &body[..body.len() / 2]].concat()).unwrap();
+    let is_admitted = || server.get("status")["gate"]["admitted"] == 1;
+    eventually("the stalled request is admitted", || is_admitted().then_some(()));
+    stalled
+}
+
+fn a_stalled_sender_does_not_hold_the_gate_shut(engine: Engine) {
+    let server = Server::with_flags(engine, "--ingest-concurrency 1");
+    let stalled = stall(&server, &bulk_logs("stalled", 100).to_protobuf());
     let gate = |figure: &str| server.get("status")["gate"][figure].clone();
-    eventually("the stalled request is admitted", || (gate("admitted") == 1).then_some(()));
 
     // Like an SDK, this sender retries a 503.
     let records = sample(Signal::Logs, 0);
@@ -141,12 +148,25 @@ fn short_of_memory_it_refuses_large_queries_and_goes_on(engine: Engine) {
     server.set_flags(&format!("{FLAGS} CLIFFLESS_TEST_FAILPOINT=memory-short,0"));
     server.restart();
     let (status, answer) = server.try_get(large());
-    assert_eq!((status, &answer["error"]["code"]), (422, &"query_too_large".into()));
+    assert_eq!((status, &answer["error"]["code"]), (503, &"busy".into()));
     under_load(&server, || {
         eventually("writes, seals and small queries go on", || {
             let total = server.get(Query::first_day("logs"))["total"].as_u64().unwrap();
             (total > 10_000 && server.sealed_partitions(Signal::Logs).len() > 1).then_some(())
         });
+    });
+}
+
+fn short_of_memory_senders_wait_their_turn(engine: Engine) {
+    let flags = "--memory-limit 128MiB --ingest-wait 10m CLIFFLESS_TEST_FAILPOINT=memory-short,0";
+    let server = Server::with_flags(engine, flags);
+    let _stalled = stall(&server, &vec![0; 10 << 20]);
+    let (client, request) =
+        (Client::clone(&server), Request::of(&records([log("x".repeat(1 << 20))])));
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| assert_eq!(client.send(Transport::Protobuf, &request), Reply::STORED));
+        }
     });
 }
 

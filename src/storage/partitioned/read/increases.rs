@@ -17,6 +17,7 @@ use super::joiner::{Joiner, Loose, POINT_BYTES};
 use super::reading::Reading;
 use super::{Query, Result};
 use crate::model::{Aggregate, Aggregation, LOOKBACK, Measure, Nanos, RowId, TimeRange};
+use crate::pressure;
 use crate::storage::partitioned::derived::runs::{self, Runs};
 use crate::storage::partitioned::derived::summary::INCREASES;
 use crate::storage::partitioned::manifest::Manifest;
@@ -101,8 +102,9 @@ impl Query<'_> {
     /// series, so all those of a slice wait together.
     fn slices(&self, partition: &Partition, part: &Part) -> Result<usize> {
         let Manifest { rows, bytes, stream_bytes, .. } = partition.manifest;
-        let (all, room) =
-            (rows as usize * POINT_BYTES + bytes - stream_bytes, 2 * self.small_bytes());
+        let all = rows as usize * POINT_BYTES + bytes - stream_bytes;
+        let room =
+            if pressure::is_high() { self.small_bytes() / 2 } else { 2 * self.small_bytes() };
         if all <= room {
             return Ok(1);
         }

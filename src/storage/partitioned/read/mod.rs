@@ -144,14 +144,17 @@ impl Query<'_> {
     fn hold(&self, bytes: usize) -> Result<()> {
         pressure::relieve();
         let (all, limit) = (self.share.hold(bytes), self.options.query_bytes);
-        let too_large = (all > limit || pressure::is_high()) && bytes > self.small_bytes();
-        if too_large { Err(ReadError::TooLarge { limit }) } else { Ok(()) }
+        match bytes > self.small_bytes() {
+            true if all > limit => Err(ReadError::TooLarge { limit }),
+            true if pressure::is_high() => Err(ReadError::MemoryShort),
+            _ => Ok(()),
+        }
     }
 
     /// Shares `items` among a few threads, each with a state of its own, up to the first error.
     ///
-    /// One thread is the query's own: in a shared pool, a long scan would starve quick pages. It gets
-    /// more only while a core is left for them, as they would add to nothing but the memory.
+    /// One thread is the query's own: in a shared pool, a long scan would starve quick pages. All
+    /// queries together get one more per core, as further ones would add to nothing but the memory.
     fn fold<T: Sync, S: Send>(
         &self,
         items: &[T],
