@@ -90,9 +90,9 @@ impl Resident {
         self.data > limit.saturating_sub(self.code) / 2
     }
 
-    /// The last quarter is for the work that has begun.
+    /// The last third is for the work that has begun.
     fn is_high(self, limit: usize) -> bool {
-        self.data > limit.saturating_sub(self.code) / 4 * 3
+        self.data > limit.saturating_sub(self.code) / 3 * 2
     }
 }
 
@@ -107,6 +107,6 @@ mod tests {
             (resident.calls_for_relief(1000), resident.is_high(1000))
         };
         assert_eq!([at(60), at(61)], [(false, false), (true, false)]);
-        assert_eq!([at(80), at(81)], [(true, false), (true, true)]);
+        assert_eq!([at(73), at(74)], [(true, false), (true, true)]);
     }
 }

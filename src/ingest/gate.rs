@@ -19,7 +19,7 @@ const GATE_BYTES_PER_WAITER: usize = 256 << 10;
 /// Telemetry that compresses well takes twice its estimate. The rest is for one that is far larger.
 const ESTIMATED_PART: usize = 4;
 /// How many times an estimate counts while memory is short. Fewer then get in, and one always does.
-const WEIGHT_WHEN_SHORT: usize = 4;
+const WEIGHT_WHEN_SHORT: usize = 16;
 const KIB: usize = 1024;
 
 pub struct Gate {
