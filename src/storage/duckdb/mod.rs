@@ -3,6 +3,7 @@
 mod parquet;
 mod pool;
 mod read;
+mod succession;
 mod write;
 
 use std::path::Path;
@@ -11,20 +12,21 @@ use std::sync::Arc;
 use self::parquet::ParquetFiles;
 use self::pool::Pool;
 use self::read::SealedReader;
+use self::succession::Succession;
 use self::write::AttachedWriter;
 use super::partitioned::database::{Database, Loader, Reader, Table, Writer};
 use super::{Fault, Options};
 
 pub struct DuckDb {
-    pool: Arc<Pool>,
+    pools: Arc<Succession>,
     version: String,
 }
 
 impl DuckDb {
     pub fn new(options: &Options, spill: &Path) -> Result<Self, Fault> {
-        let pool = Arc::new(Pool::new(options.database_bytes, spill)?);
-        let version = pool.connect()?.version()?.trim_start_matches('v').to_owned();
-        Ok(Self { pool, version })
+        let pools = Arc::new(Succession::new(options.database_bytes, spill)?);
+        let version = pools.current().connect()?.version()?.trim_start_matches('v').to_owned();
+        Ok(Self { pools, version })
     }
 }
 
@@ -38,7 +40,8 @@ impl Database for DuckDb {
     }
 
     fn open_head(&self, dir: &Path, tables: &'static [Table]) -> Result<Box<dyn Writer>, Fault> {
-        Ok(Box::new(AttachedWriter::open(&self.pool, &dir.join(self.head_file()), tables)?))
+        let (pool, file) = (self.pools.for_a_head()?, dir.join(self.head_file()));
+        Ok(Box::new(AttachedWriter::open(&pool, &file, tables)?))
     }
 
     fn create_sealed(
@@ -50,7 +53,7 @@ impl Database for DuckDb {
     }
 
     fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader> {
-        Arc::new(SealedReader { pool: self.pool.clone(), dir: dir.to_owned() })
+        Arc::new(SealedReader { pools: self.pools.clone(), dir: dir.to_owned() })
     }
 }
 

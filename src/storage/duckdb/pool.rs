@@ -1,4 +1,4 @@
-//! The one instance, and the connections to it that readers share.
+//! An instance, and the connections to it that readers share.
 //!
 //! Its main database is in memory and holds nothing, because a failed write invalidates only an
 //! attached file, where it would take down a main one. A failed sync can still take down the whole

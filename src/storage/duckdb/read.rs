@@ -6,7 +6,7 @@ use duckdb::arrow::array::{Array, AsArray};
 use duckdb::arrow::datatypes::{Float64Type, Int64Type, UInt32Type};
 
 use super::write::Attachment;
-use super::{Pool, parquet, path_text, quote};
+use super::{Succession, parquet, path_text, quote};
 use crate::model::TraceId;
 use crate::storage::Fault;
 use crate::storage::partitioned::database::{
@@ -25,7 +25,7 @@ impl Reader for Attachment {
 }
 
 pub struct SealedReader {
-    pub pool: Arc<Pool>,
+    pub pools: Arc<Succession>,
     pub dir: PathBuf,
 }
 
@@ -35,7 +35,7 @@ impl Reader for SealedReader {
         let file = path_text(&parquet::file_of(&self.dir, read.table))?.replace('[', "[[]");
         let file = quote(&file.replace('*', "[*]"));
         let from = format!("read_parquet({file}, hive_partitioning = false)");
-        self.pool.with(|connection| {
+        self.pools.current().with(|connection| {
             select(connection, &from, "file_row_number", parquet::value_sql, read)
         })
     }
