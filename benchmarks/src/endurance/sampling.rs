@@ -5,7 +5,6 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -39,13 +38,18 @@ pub struct Figure {
     pub show: fn(f64) -> String,
 }
 
-fn size(bytes: f64) -> String {
-    ByteSize(bytes as u64).to_string()
+/// A chart's ticks are round in this unit.
+fn mebibytes(bytes: u64) -> Option<f64> {
+    Some(bytes as f64 / f64::from(1 << 20))
+}
+
+fn size(mebibytes: f64) -> String {
+    format!("{mebibytes:.0} MiB")
 }
 
 pub const FIGURES: [Figure; 6] = [
-    Figure { name: "Resident memory", of: |it| Some(it.resident_bytes as f64), show: size },
-    Figure { name: "Disk", of: |it| Some(it.disk_bytes as f64), show: size },
+    Figure { name: "Resident memory", of: |it| mebibytes(it.resident_bytes), show: size },
+    Figure { name: "Disk", of: |it| mebibytes(it.disk_bytes), show: size },
     Figure { name: "Open files", of: |it| Some(it.open_files as f64), show: show::count },
     Figure { name: "Rows", of: |it| Some(it.rows as f64), show: show::count },
     Figure { name: "Mean query", of: |it| it.query_ms, show: show::milliseconds },
