@@ -33,7 +33,7 @@ impl Token {
         Self(digest(&SHA256, secret))
     }
 
-    fn equals(&self, other: &Self) -> bool {
+    pub fn equals(&self, other: &Self) -> bool {
         self.0.as_ref().ct_eq(other.0.as_ref()).into()
     }
 }

@@ -4,6 +4,7 @@ use std::fmt::{Display, Write};
 use std::fs;
 
 use super::status::Status;
+use crate::ingest::Reason;
 use crate::model::Signal;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -74,7 +75,9 @@ fn requests(page: &mut Page, Status { gate, queries, activity, .. }: &Status) {
     page.by_signal("cliffless_accepted_rows_total", "Rows stored", |it| ingest.accepted[it]);
     page.by_signal("cliffless_rejected_rows_total", "Invalid rows", |it| ingest.rejected[it]);
     let refused = ("cliffless_refused_requests_total", "Requests of which nothing was stored");
-    page.family(refused, "reason", ingest.refused.iter().map(|(reason, count)| (*reason, count)));
+    // Zeros too, or a first burst would be no increase.
+    let count = |reason| (reason, ingest.refused.get(reason).unwrap_or(&0));
+    page.family(refused, "reason", Reason::OF_REQUESTS.map(Reason::name).map(count));
     let states = [("running", gate.in_flight), ("waiting", gate.waiting)];
     page.family(("cliffless_ingest_requests", "Requests in progress"), "state", states);
     page.one("cliffless_ingest_bytes", "The memory that those hold", Some(gate.bytes_in_flight));

@@ -25,6 +25,24 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Those for which a whole request is refused.
+    pub const OF_REQUESTS: [Self; 14] = [
+        Self::Overloaded,
+        Self::Stopping,
+        Self::Storage,
+        Self::DiskFull,
+        Self::DiskCap,
+        Self::Interrupted,
+        Self::TooLarge,
+        Self::Undecodable,
+        Self::UnsupportedMedia,
+        Self::WrongPath,
+        Self::WrongMethod,
+        Self::Unauthorized,
+        Self::Forbidden,
+        Self::Internal,
+    ];
+
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Overloaded => {

@@ -116,6 +116,10 @@ impl Queries<'_> {
             exceptions: chart::counts(&exceptions),
             logs: chart::counts(&logs),
         };
+        let Figures { requests, request_rate, errors, error_rate, .. } = &series;
+        let Figures { p50_ms, p95_ms, p99_ms, exceptions, logs, .. } = &series;
+        let all = [requests, request_rate, errors, error_rate, p50_ms, p95_ms, p99_ms];
+        self.limits.check(all.into_iter().chain([exceptions, logs]))?;
         Ok(Overview { step_ms: step / MILLISECOND, totals, series })
     }
 }

@@ -113,6 +113,14 @@ impl AccessArgs {
             token(Role::Read, self.read_token.as_deref(), self.read_token_file.as_ref())?,
             token(Role::Admin, self.admin_token.as_deref(), self.admin_token_file.as_ref())?,
         ];
+        if let [Some(ingest), others @ ..] = &tokens
+            && others.iter().flatten().any(|other| other.equals(ingest))
+        {
+            return Err(Failure::new(
+                "the ingest token is also the read or admin token, so every sender could read; \
+                 make another with `openssl rand -hex 32`",
+            ));
+        }
         for (addr, roles) in [(http, &[Role::Ingest, Role::Read][..]), (grpc, &[Role::Ingest])] {
             let missing = roles.iter().filter(|role| tokens[**role as usize].is_none());
             let flags = Vec::from_iter(missing.map(|role| format!("--{}-token", role.name())));
@@ -163,6 +171,14 @@ mod tests {
         assert!(refusal("--ingest-token i", far, near).unwrap().contains("--read-token"));
         assert_eq!(refusal("--ingest-token i --read-token r", far, far), None);
         assert_eq!(refusal("--allow-unauthenticated", far, far), None);
+    }
+
+    #[test]
+    fn the_ingest_token_has_no_second_role() {
+        let refusal = |flags| refusal(flags, "[::1]:1", "[::1]:2");
+        assert!(refusal("--ingest-token a --read-token a").is_some());
+        assert!(refusal("--ingest-token a --read-token b --admin-token a").is_some());
+        assert_eq!(refusal("--ingest-token a --read-token b --admin-token b"), None);
     }
 
     #[test]

@@ -71,8 +71,8 @@ fn report(signal: Signal, path: &Path, times: TimeRange, cause: &Fault) -> Damag
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let partition = format!("{}/{name}", signal.name());
     tracing::error!(
-        "{partition} is set aside, and its rows are not served: {cause}; each start tries it again, \
-         and `cliffless check --repair` may mend it"
+        "{partition} is set aside, and its rows are not served: {cause}; \
+         `cliffless check --repair` may mend it"
     );
     let (from, to) = (Rfc3339(times.from), Rfc3339(times.to));
     Damage { signal, partition, from, to, cause: cause.to_string() }

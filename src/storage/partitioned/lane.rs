@@ -33,6 +33,8 @@ pub struct Lane {
     pub catalog: Catalog,
     /// Why the last write failed, until there is reason to think that the next will not.
     failure: Mutex<Option<Fault>>,
+    /// Why the last seal failed, if it did.
+    failed_seal: Mutex<Option<Fault>>,
     /// When the last merge failed, and the end of its rows. Only later ones merge until the retry.
     failed_merge: Mutex<Option<(Nanos, RowId)>>,
 }
@@ -53,6 +55,7 @@ impl Lane {
             sealed_one: Condvar::new(),
             catalog,
             failure: Mutex::new(None),
+            failed_seal: Mutex::new(None),
             failed_merge: Mutex::new(None),
         })
     }
@@ -119,10 +122,11 @@ impl Lane {
         let give_up = Instant::now() + patience;
         let mut full = self.full.lock();
         while full.len() >= full_heads_max() {
+            if let Some(cause) = &*self.failed_seal.lock() {
+                return Err(Fault(format!("sealing fails, and will be tried again: {cause}")));
+            }
             if Instant::now() >= give_up {
-                return Err(Fault::new(
-                    "sealing has fallen behind; send less, or if this lasts see the server's log",
-                ));
+                return Err(Fault::new("sealing has fallen behind; send less"));
             }
             // Nothing tells when memory is no longer short.
             self.sealed_one.wait_for(&mut full, Duration::from_millis(100));
@@ -207,7 +211,9 @@ impl Lane {
         let Some(oldest) = self.full.lock().front().cloned() else { return Ok(()) };
         let mut head = oldest.lock();
         let sieved = sieves::due(&self.catalog.snapshot(), head.partition.manifest.first_row);
-        let sealed = seal::seal(context, &mut head, &sieved).inspect_err(|_| head.distrust())?;
+        let sealed = seal::seal(context, &mut head, &sieved).inspect_err(|_| head.distrust());
+        *self.failed_seal.lock() = sealed.as_ref().err().cloned();
+        let sealed = sealed?;
         failpoint("sealed");
         self.catalog.replace(std::slice::from_ref(&head.partition), sealed);
         drop(head);

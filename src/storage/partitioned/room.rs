@@ -3,6 +3,7 @@
 //! Room is made before bytes are written, not after, so a cap holds at every moment. A head counts
 //! twice: sealing it then needs no room, and so can never be what waits.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytesize::ByteSize;
@@ -15,9 +16,13 @@ use crate::storage::{Fault, WriteError};
 /// A new head's empty tables, or the pages that a small commit touches.
 const COMMIT_BYTES_MIN: u64 = 256 << 10;
 
-/// Bytes that are about to be written.
 #[derive(Default)]
-pub struct Claims(Mutex<PerSignal<u64>>);
+pub struct Claims {
+    /// Bytes that are about to be written.
+    held: Mutex<PerSignal<u64>>,
+    /// The last commit's, if the reserve had no room for it.
+    unmet: AtomicU64,
+}
 
 /// Held until its bytes are counted in a partition's.
 pub struct Claim<'a> {
@@ -28,7 +33,7 @@ pub struct Claim<'a> {
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.claims.0.lock()[self.signal] -= self.bytes;
+        self.claims.held.lock()[self.signal] -= self.bytes;
     }
 }
 
@@ -64,10 +69,14 @@ impl Store {
     /// Makes room for `bytes` more of `signal`, by letting old partitions go if a cap calls for it.
     pub fn claim(&self, signal: Signal, bytes: u64) -> Result<Claim<'_>, WriteError> {
         let cap = self.context.options.retention.cap(signal);
-        match cap.filter(|cap| bytes > cap / 2) {
-            Some(cap) => Err(WriteError::TooLarge(ByteSize(cap))),
-            None => self.claim_with(signal, bytes, Expiry::Allowed),
+        // The metrics may keep half, and the heads need their share.
+        if let Some(cap) = cap.filter(|cap| bytes > cap / 4) {
+            return Err(WriteError::TooLarge(ByteSize(cap)));
         }
+        let claim = self.claim_with(signal, bytes, Expiry::Allowed);
+        let unmet = if matches!(claim, Err(WriteError::AtReserve(_))) { bytes } else { 0 };
+        self.claims.unmet.store(unmet, Relaxed);
+        claim
     }
 
     /// The same for work that is not worth any history.
@@ -81,7 +90,7 @@ impl Store {
         bytes: u64,
         expiry: Expiry,
     ) -> Result<Claim<'_>, WriteError> {
-        let mut claimed = self.claims.0.lock();
+        let mut claimed = self.claims.held.lock();
         let mut wanted = *claimed;
         wanted[signal] += bytes;
         if !self.fit_all(&[signal], &wanted, expiry)? {
@@ -92,8 +101,13 @@ impl Store {
         Ok(Claim { claims: &self.claims, signal, bytes })
     }
 
+    /// Fails unless the disk has room for a small commit, and for the last that it turned away.
+    pub fn has_room(&self) -> Result<(), WriteError> {
+        self.keep_reserve(growth_by(&[]).max(self.claims.unmet.load(Relaxed)))
+    }
+
     /// Fails if `bytes` more would eat into the reserve, if there is one.
-    pub fn keep_reserve(&self, bytes: u64) -> Result<(), WriteError> {
+    fn keep_reserve(&self, bytes: u64) -> Result<(), WriteError> {
         let reserve = self.context.options.disk_reserve;
         match self.context.dir.free_bytes() {
             Some(free) if free.saturating_sub(bytes) < reserve => {
@@ -112,36 +126,37 @@ impl Store {
             }
         }
         // Claims have had their room already.
-        let _alone = self.claims.0.lock();
+        let _alone = self.claims.held.lock();
         self.fit_all(&Signal::ALL, &PerSignal::default(), Expiry::Allowed).map(drop)
     }
 
-    /// Gives whether the overall cap is kept, and those of `signals`.
+    /// Gives whether the overall cap is kept, and those of `askers`.
     fn fit_all(
         &self,
-        signals: &[Signal],
+        askers: &[Signal],
         claimed: &PerSignal<u64>,
         expiry: Expiry,
     ) -> Result<bool, Fault> {
         let (retention, mut fits) = (&self.context.options.retention, true);
-        for &signal in signals {
+        for &signal in askers {
             if let Some(cap) = retention.bytes[signal] {
-                fits &= self.fit(&[signal], cap, claimed, expiry)?;
+                fits &= self.fit((&[signal], cap), askers, claimed, expiry)?;
             }
         }
         if let Some(cap) = retention.total_bytes {
             let spilled = files::size_of(&self.context.dir.spill());
-            fits &= self.fit(&Signal::ALL, cap.saturating_sub(spilled), claimed, expiry)?;
+            fits &=
+                self.fit((&Signal::ALL, cap.saturating_sub(spilled)), askers, claimed, expiry)?;
         }
         Ok(fits)
     }
 
     /// The largest signal gives way, so a flood costs its own signal. Metrics, whose worth is in
-    /// their long history, do so only while they have over half of the cap.
+    /// their long history, give way to others only while they have over half of the cap.
     fn fit(
         &self,
-        signals: &[Signal],
-        cap: u64,
+        (signals, cap): (&[Signal], u64),
+        askers: &[Signal],
         claimed: &PerSignal<u64>,
         expiry: Expiry,
     ) -> Result<bool, Fault> {
@@ -153,6 +168,7 @@ impl Store {
             let is_spared =
                 |usage: &Usage| usage.signal == Signal::Metrics && usage.history <= cap / 2;
             let givers = all.iter().filter(|usage| kept > target && usage.can_expire);
+            let givers = givers.filter(|usage| !is_spared(usage) || askers.contains(&usage.signal));
             match givers.max_by_key(|usage| (!is_spared(usage), usage.history)) {
                 Some(giver) => {
                     self.lanes[giver.signal].catalog.expire_oldest(&self.context, Nanos::MAX)?;

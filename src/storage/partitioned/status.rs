@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Store, files, room};
+use super::{Store, files};
 use crate::model::time::{self, DAY, Rfc3339};
 use crate::model::{PerSignal, Signal};
 use crate::storage::{History, Status, WriteError};
@@ -45,6 +45,6 @@ impl Store {
 
     pub fn trouble(&self) -> Option<WriteError> {
         let failed = || self.lanes.iter().find_map(|lane| lane.failure()).map(WriteError::from);
-        self.keep_reserve(room::growth_by(&[])).err().or_else(failed)
+        self.has_room().err().or_else(failed)
     }
 }

@@ -40,9 +40,11 @@ fn an_answer_of_too_many_series_or_points_names_its_limit(engine: Engine) {
     server.store(&records((0..6).map(|n| gauge("load", point(n)))));
     let chart = |step| Query::first_day("metrics/query").with("name", "load").with("step", step);
     assert_eq!(server.try_get(chart("2m")).0, 200);
-    for (query, limit) in
-        [(chart("1h").with("by", "id"), "--query-max-series"), (chart("1m"), "--query-max-points")]
-    {
+    for (query, limit) in [
+        (chart("1h").with("by", "id"), "--query-max-series"),
+        (chart("1m"), "--query-max-points"),
+        (Query::first_day("overview"), "--query-max-series"),
+    ] {
         let (status, answer) = server.try_get(query);
         assert!(
             status == 422 && answer["error"]["message"].as_str().unwrap().contains(limit),
@@ -99,7 +101,8 @@ fn a_client_that_stops_reading_gives_up_its_export(engine: Engine) {
 }
 
 fn unread_answers_are_bounded(engine: Engine) {
-    let server = with_large_logs(engine, "--memory-limit 256MiB");
+    let server =
+        with_large_logs(engine, "--memory-limit 256MiB CLIFFLESS_TEST_FAILPOINT=memory-ample,0");
     let all = Query::first_day("logs").with("limit", 1000);
     let (stalled, status) = ask_and_stall(&server, &all);
     assert_eq!(status, 200);

@@ -16,8 +16,10 @@ fn status_says_what_takes_the_disk_and_who_was_refused(engine: Engine) {
 
     let status = server.get("status");
     let files = files_under(&server.data_dir().join("logs"));
-    assert!(status["disk_bytes"].as_u64() >= Some(files.iter().map(|(_, bytes, _)| bytes).sum()));
-    let logs = fields!(bytes: status["disk_bytes"].clone(), retention_days: 30, partitions: 1);
+    let of_logs = status["history"]["logs"]["bytes"].as_u64();
+    assert!(of_logs >= Some(files.iter().map(|(_, bytes, _)| bytes).sum()));
+    assert!(status["disk_bytes"].as_u64() >= of_logs);
+    let logs = fields!(retention_days: 30, partitions: 1);
     fields!(spans: fields!(bytes: 0, oldest_arrival: ()), logs: logs).assert(&status["history"]);
     let noted = &status["refusals"][0];
     fields!(sender: "127.0.0.1", user_agent: "shop-sdk/1.2", reason: "undecodable", message: refusal.message)
@@ -44,6 +46,7 @@ fn metrics_count_what_happened(engine: Engine) {
         (r#"cliffless_rows{signal="traces"}"#, 3.0),
         (r#"cliffless_accepted_rows_total{signal="traces"}"#, 3.0),
         (r#"cliffless_refused_requests_total{reason="undecodable"}"#, 1.0),
+        (r#"cliffless_refused_requests_total{reason="disk_full"}"#, 0.0),
         (r#"cliffless_ended_queries_total{outcome="ok"}"#, 1.0),
         (r#"cliffless_queries{state="running"}"#, 0.0),
     ];

@@ -66,7 +66,7 @@ fn sealed(
 
 /// Three counters that report each minute for a day and sometimes reset. Some reports arrive late,
 /// and with `repeats` some arrive again, within the runs that others have formed.
-fn counters(random: &mut SmallRng, repeats: bool) -> Vec<[Batch; 1]> {
+pub fn counters(random: &mut SmallRng, repeats: bool) -> Vec<[Batch; 1]> {
     let source = Arc::new(Source::new(Attributes::default(), Default::default()));
     let stream = |id| {
         let mut descriptor = Descriptor { name: "requests".into(), ..Descriptor::default() };

@@ -141,3 +141,20 @@ fn no_commit_follows_one_in_doubt_until_that_is_synced() {
 fn a_failed_seal_loses_nothing() {
     check(&[Mishap::CannotSeal], Result::is_ok, &["a1", "b2", "c3"]);
 }
+
+/// They once waited for it, and were then told to send less.
+#[test]
+fn writes_behind_a_failed_seal_are_told_its_cause() {
+    let (dir, plan) = (tempfile::tempdir().unwrap(), Plan::default());
+    let faulty = |real| -> Box<dyn Database> { Box::new(Faulty(real, plan.clone())) };
+    let context = context(EngineKind::Sqlite, dir.path(), 4 << 10, faulty);
+    let engine = Partitioned::without_worker(context).unwrap();
+    let fill_a_head = || engine.write(Signal::Logs, &logs("a", 0..300));
+    fill_a_head().and(fill_a_head()).unwrap();
+    plan.lock().push(Mishap::CannotSeal);
+    let seal = || engine.store.lanes.logs.work(&engine.store);
+    seal().unwrap_err();
+    assert!(fill_a_head().unwrap_err().to_string().ends_with("planned"));
+    seal().unwrap();
+    fill_a_head().unwrap();
+}

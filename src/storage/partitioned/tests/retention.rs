@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow;
 
+use rand::prelude::*;
+
 use super::*;
 use crate::model::time::{self, DAY};
 use crate::storage::WriteError;
@@ -95,13 +97,28 @@ fn a_merge_that_expiry_overtakes_loses_no_later_row() {
 fn room_that_a_query_holds_is_waited_for_and_costs_no_more_history() {
     let (dir, deadline) = (tempfile::tempdir().unwrap(), Deadline::never());
     let mut engine = three_partitions(EngineKind::Sqlite, dir.path());
-    let each = engine.status().disk_bytes / 3;
-    options_of(&mut engine).retention.total_bytes = Some(3 * each + each / 2);
+    let all = engine.status().disk_bytes;
+    options_of(&mut engine).retention.total_bytes = Some(all + all / 8);
     let query = engine.query(Signal::Logs, &deadline);
     for _ in 0..3 {
-        assert!(matches!(engine.store.claim(Signal::Logs, each), Err(WriteError::AtCap)));
+        assert!(matches!(engine.store.claim(Signal::Logs, all / 4), Err(WriteError::AtCap)));
     }
     drop(query);
-    assert!(engine.store.claim(Signal::Logs, each).is_ok());
+    assert!(engine.store.claim(Signal::Logs, all / 4).is_ok());
     assert_eq!(stored(&engine), ["b2", "c3"]);
+}
+
+/// They once did, when no other signal had a partition left to give.
+#[test]
+fn claims_for_logs_never_cost_the_metrics_their_half() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut engine = open_idle(EngineKind::Sqlite, dir.path(), 1 << 20);
+    let points = &derived::counters(&mut SmallRng::seed_from_u64(1), false)[0];
+    engine.write(Signal::Metrics, points).unwrap();
+    engine.close().unwrap();
+    let cap = 2 * engine.status().disk_bytes + 2;
+    options_of(&mut engine).retention.total_bytes = Some(cap);
+    let claims = [(); 3].map(|()| engine.store.claim(Signal::Logs, cap / 4));
+    assert!(matches!(claims, [Ok(_), Ok(_), Err(WriteError::AtCap)]));
+    assert_eq!(engine.status().rows.points, points[0].len() as u64);
 }

@@ -74,6 +74,12 @@ fn ingest_stops_at_the_reserve_and_resumes(engine: Engine) {
     fields!(reason: "disk_full").assert(&server.get("status")["not_ready"]);
     ledger.verify(&server, None);
 
+    // Room for a small request is not enough for senders of large ones.
+    disk.fill(10 << 20);
+    let large = Request::of(&noise(&mut SmallRng::seed_from_u64(1), 1 << 20));
+    assert_eq!(server.send(Transport::Protobuf, &large).status, 503);
+    assert_eq!(server.fetch("/readyz").0, 503);
+
     disk.clear();
     assert_eq!(server.fetch("/readyz").0, 200);
     assert_eq!(ledger.send(&server), Some(Reply::STORED));
@@ -84,7 +90,8 @@ fn a_disk_that_fills_at_any_moment_loses_nothing(engine: Engine) {
     for_each_seed(|mut random| {
         let mut server = disk.serve(engine, "--disk-reserve 0 --partition-size 64KiB");
         let ledger = Ledger::default();
-        for fill in 0..faults(4) {
+        let fills = faults(4);
+        for fill in 0..fills {
             let (moment, left) = (random.random_range(0..40), random.random_range(0..400 << 10));
             let _context =
                 Context(format!("fill {fill}, after {moment} replies, left {left} bytes"));
@@ -105,6 +112,7 @@ fn a_disk_that_fills_at_any_moment_loses_nothing(engine: Engine) {
         }
         server.stop();
         assert!(server.check(&[]).status.success());
+        eprintln!("{}: {fills} fills, {} requests acknowledged", engine.0, ledger.acknowledged());
     });
 }
 
