@@ -20,7 +20,7 @@ use crate::{fill, interrupt};
 /// The published study's small fleet, in rows a second.
 const FLEET: [(Signal, f64); 3] =
     [(Signal::Spans, 500.0), (Signal::Logs, 2000.0), (Signal::Points, 100.0)];
-/// At the default thinning, age limits the spans and the points, and the cap the logs.
+/// At the default thinning, both age and the cap come into play.
 const FLAGS: [&str; 3] = ["--memory-limit=512MiB", "--retention=30d", "--max-disk=768MiB"];
 
 #[derive(clap::Args)]
