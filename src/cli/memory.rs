@@ -6,6 +6,8 @@ use std::path::Path;
 const LIMIT_DEFAULT_MAX: usize = 2 << 30;
 /// Below this, the binary and one request of a usual size do not fit.
 pub const LIMIT_MIN: usize = 128 << 20;
+/// Its library and its open tables take most of [`LIMIT_MIN`].
+pub const LIMIT_FOR_DUCKDB: usize = 256 << 20;
 /// DuckDB keeps a block of each column of each open table.
 const DATABASE_MIN: usize = 64 << 20;
 

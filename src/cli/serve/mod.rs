@@ -18,8 +18,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::access::AccessArgs;
 use self::limits::LimitArgs;
 use self::retention::RetentionArgs;
-use super::Failure;
 use super::store::{StoreArgs, size};
+use super::{Failure, memory};
 use crate::api::{Api, QueryLimits};
 use crate::ingest::{Ingest, Limits};
 use crate::model::Signal;
@@ -102,6 +102,13 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let connections = Connections::new(connections_max, args.limits.client_timeout, tls);
 
     let engine = storage::open(&options).map_err(|error| args.store.failure(&error))?;
+    if engine.status().engine == "duckdb" && budget.limit < memory::LIMIT_FOR_DUCKDB {
+        tracing::warn!(
+            "DuckDB may exceed a --memory-limit under {}, and refuse queries; raise it, or use \
+             --engine sqlite",
+            ByteSize(memory::LIMIT_FOR_DUCKDB as u64)
+        );
+    }
     let urls = [http_addr, grpc_addr].map(|addr| format!("{scheme}://{addr}"));
     let banner = banner(&urls, &*engine, &options, budget.limit, &limits);
     let cannot_start = |cause| Failure::new(format!("cannot start the server's threads: {cause}"));
