@@ -86,34 +86,45 @@ fn ingest_stops_at_the_reserve_and_resumes(engine: Engine) {
 }
 
 fn a_disk_that_fills_at_any_moment_loses_nothing(engine: Engine) {
-    let Some(disk) = Disk::mount() else { return };
+    // Each fill reads the whole store, so a long run takes a new one now and then.
+    const FILLS_PER_STORE: u64 = 4;
     for_each_seed(|mut random| {
-        let mut server = disk.serve(engine, "--disk-reserve 0 --partition-size 64KiB");
-        let ledger = Ledger::default();
-        let fills = faults(4);
-        for fill in 0..fills {
-            let (moment, left) = (random.random_range(0..40), random.random_range(0..400 << 10));
-            let _context =
-                Context(format!("fill {fill}, after {moment} replies, left {left} bytes"));
-            ledger.load(&server, |reply, replies| {
-                if replies == moment {
-                    disk.fill(left);
+        let (stores, mut acknowledged) = (faults(4).div_ceil(FILLS_PER_STORE), 0);
+        for store in 0..stores {
+            let Some(disk) = Disk::mount() else { return };
+            let mut server = disk.serve(engine, "--disk-reserve 0 --partition-size 64KiB");
+            let ledger = Ledger::default();
+            for fill in 0..FILLS_PER_STORE {
+                let _context = Context(format!("store {store}, fill {fill}"));
+                fill_under_load(&disk, (&server, &ledger), &mut random);
+                if fill % 2 == 1 {
+                    server.crash_and_restart();
+                    ledger.verify(&server, None);
                 }
-                replies <= moment || reply.status == 200
-            });
-            ledger.verify(&server, None);
-            if fill % 2 == 1 {
-                server.crash_and_restart();
+                disk.clear();
+                ledger.resume(&server);
                 ledger.verify(&server, None);
             }
-            disk.clear();
-            ledger.resume(&server);
-            ledger.verify(&server, None);
+            server.stop();
+            assert!(server.check(&[]).status.success());
+            acknowledged += ledger.acknowledged();
         }
-        server.stop();
-        assert!(server.check(&[]).status.success());
-        eprintln!("{}: {fills} fills, {} requests acknowledged", engine.0, ledger.acknowledged());
+        let fills = stores * FILLS_PER_STORE;
+        eprintln!("{}: {fills} fills, {acknowledged} requests acknowledged", engine.0);
     });
+}
+
+/// Returns once every sender has been refused.
+fn fill_under_load(disk: &Disk, (server, ledger): (&Server, &Ledger), random: &mut SmallRng) {
+    let (moment, left) = (random.random_range(0..40), random.random_range(0..400 << 10));
+    let _context = Context(format!("after {moment} replies, with {left} bytes left"));
+    ledger.load(server, |reply, replies| {
+        if replies == moment {
+            disk.fill(left);
+        }
+        replies <= moment || reply.status == 200
+    });
+    ledger.verify(server, None);
 }
 
 fn retention_frees_a_full_disk(engine: Engine) {
