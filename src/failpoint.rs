@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::process::{Signal, getpid, kill_process};
 
-/// From `CLIFFLESS_TEST_FAILPOINT=<name>,<times to pass it first>`.
+/// From `CLIFFLESS_TEST_FAILPOINT=<name>[,<times to pass it first>]`.
 static ARMED: LazyLock<Option<(String, AtomicU64)>> = LazyLock::new(|| {
     let setting = std::env::var("CLIFFLESS_TEST_FAILPOINT").ok()?;
-    let (name, passes) = setting.split_once(',')?;
+    let (name, passes) = setting.split_once(',').unwrap_or((&setting, "0"));
     Some((name.to_owned(), AtomicU64::new(passes.parse().ok()?)))
 });
 

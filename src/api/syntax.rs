@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::DateTime;
 
-use crate::model::time::SECOND;
+use crate::model::time::{SECOND, parse_duration};
 use crate::model::{AttributeFilter, Comparison, Filter, Nanos, SEVERITY_MAX, severity_from_name};
 
 type Result<T> = std::result::Result<T, &'static str>;
@@ -48,9 +48,7 @@ fn seconds(text: &str) -> Option<i128> {
 }
 
 pub fn duration(text: &str) -> Result<Nanos> {
-    // The parser panics on sums near 2^64 seconds, and none that fits here is written so long.
-    let duration = (text.len() < 20).then(|| humantime::parse_duration(text).ok()).flatten();
-    let nanos = duration.and_then(|duration| duration.as_nanos().try_into().ok());
+    let nanos = parse_duration(text).map(|duration| duration.as_nanos() as Nanos);
     nanos.ok_or("expected a duration with its unit, such as 250ms, 5m or 1h")
 }
 

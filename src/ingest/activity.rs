@@ -87,12 +87,15 @@ impl Activity {
         self.0.lock().rates.chart(range, step)
     }
 
-    pub fn count(&self, signal: Signal, accepted: u64, rejected: u64, repaired_strings: u64) {
-        let State { report: ActivityReport { ingest: counts, .. }, rates, .. } =
-            &mut *self.0.lock();
-        rates.add(time::now(), signal, accepted);
-        counts.accepted[signal] += accepted;
-        counts.rejected[signal] += rejected;
+    pub fn count_stored(&self, signal: Signal, rows: u64) {
+        let mut state = self.0.lock();
+        state.rates.add(time::now(), signal, rows);
+        state.report.ingest.accepted[signal] += rows;
+    }
+
+    pub fn count_flaws(&self, signal: Signal, rejected_rows: u64, repaired_strings: u64) {
+        let counts = &mut self.0.lock().report.ingest;
+        counts.rejected[signal] += rejected_rows;
         counts.repaired_strings += repaired_strings;
     }
 

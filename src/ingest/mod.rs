@@ -60,7 +60,7 @@ pub struct Ingest {
     decoding: Arc<Semaphore>,
     idle_decoders: PerSignal<Mutex<Vec<Decoder>>>,
     writers: PerSignal<Writer>,
-    activity: Activity,
+    activity: Arc<Activity>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,13 +84,15 @@ type Receipt = Option<ExportTracePartialSuccess>;
 
 impl Ingest {
     pub fn start(engine: &Arc<dyn StorageEngine>, limits: Limits) -> std::io::Result<Self> {
-        let writer = |signal| Writer::start(engine.clone(), signal, limits.group_bytes);
+        let activity = Arc::<Activity>::default();
+        let writer =
+            |signal| Writer::start(engine.clone(), activity.clone(), signal, limits.group_bytes);
         Ok(Self {
             gate: Arc::new(Gate::new(&limits)),
             decoding: Arc::new(Semaphore::new(limits.threads)),
             idle_decoders: PerSignal::default(),
             writers: PerSignal::try_from_fn(writer)?,
-            activity: Activity::default(),
+            activity,
             limits,
         })
     }
@@ -166,7 +168,7 @@ impl Ingest {
 
         let signal = packaging.signal;
         let rejected_rows = rejected.values().sum::<u64>();
-        self.activity.count(signal, rows, rejected_rows, repaired);
+        self.activity.count_flaws(signal, rejected_rows, repaired);
         let mut messages = Vec::new();
         for (reason, count) in rejected {
             self.activity.note(head, Some(signal), Reason::InvalidRecord, reason, count);

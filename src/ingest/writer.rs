@@ -2,6 +2,7 @@
 //!
 //! There is no timer: a lone request is written at once, and groups grow by themselves under load.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -9,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::Activity;
 use super::gate::Permit;
 use crate::model::{Batch, Signal};
 use crate::storage::{StorageEngine, WriteError};
@@ -28,13 +30,23 @@ pub struct Writer {
 impl Writer {
     pub fn start(
         engine: Arc<dyn StorageEngine>,
+        activity: Arc<Activity>,
         signal: Signal,
         group_bytes: usize,
     ) -> std::io::Result<Self> {
         let (queue, jobs) = mpsc::channel();
         let thread = thread::Builder::new().name(format!("write-{}", signal.name()));
-        let write = move |batches: &[Batch]| engine.write(signal, batches);
-        let thread = thread.spawn(move || run(&jobs, group_bytes, write))?;
+        // Rows are counted here, as their sender may have left by now.
+        let write = move |batches: &[Batch]| {
+            let rows = batches.iter().map(|batch| batch.len() as u64).sum();
+            engine.write(signal, batches).map(|()| activity.count_stored(signal, rows))
+        };
+        let thread = thread.spawn(move || {
+            // A start recovers from any crash, but nothing would bring this thread back.
+            if catch_unwind(AssertUnwindSafe(|| run(&jobs, group_bytes, write))).is_err() {
+                std::process::abort();
+            }
+        })?;
         Ok(Self { running: Mutex::new(Some((queue, thread))) })
     }
 
@@ -48,9 +60,7 @@ impl Writer {
     pub fn stop(&self) {
         let Some((queue, thread)) = self.running.lock().take() else { return };
         drop(queue);
-        if thread.join().is_err() {
-            tracing::error!("a writer had stopped on a panic");
-        }
+        drop(thread.join());
     }
 }
 

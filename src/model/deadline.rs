@@ -14,7 +14,10 @@ pub struct Deadline {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Stopped {
-    #[error("the query ran out of time; narrow its range or filters, or raise --query-timeout")]
+    #[error(
+        "the query ran out of time; narrow its range or filters, or raise --query-timeout and any \
+         timeout that its client sets"
+    )]
     TimedOut,
     #[error("the query was cancelled")]
     Cancelled,

@@ -37,6 +37,14 @@ pub fn real(duration: Duration) -> Duration {
     FAST_CLOCK.map_or(duration, |(_, speed)| duration / speed)
 }
 
+/// Reads the like of `90s` or `1h 30m`, if its nanoseconds fit.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    // The library panics on sums near 2^64 seconds, which take more digits than this to write.
+    let digits = text.bytes().filter(u8::is_ascii_digit).count();
+    let duration = (digits < 20).then(|| humantime::parse_duration(text).ok())??;
+    Nanos::try_from(duration.as_nanos()).is_ok().then_some(duration)
+}
+
 /// The start of the epoch-aligned bucket that holds `time`.
 #[inline]
 pub fn floor(time: Nanos, step: Nanos) -> Nanos {

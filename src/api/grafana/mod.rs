@@ -137,6 +137,14 @@ fn range(
     if range.from > range.to { Err(ApiError::bad("end", "is before `start`")) } else { Ok(range) }
 }
 
+/// In seconds. By default it has no end, and starts `reach` before its end or the present.
+fn range_back(params: &mut Params, reach: Nanos) -> Result<TimeRange> {
+    range(params, seconds, |end| TimeRange {
+        from: (end.unwrap_or_else(time::now) - reach).max(0),
+        ..TimeRange::ALL
+    })
+}
+
 /// Seconds, or the like of `30s`.
 fn millis(params: &mut Params, name: &'static str) -> Result<Option<Millis>> {
     params.with(name, |text| {

@@ -44,7 +44,7 @@ fn prepare(route: &[&str], params: &mut Params, _: &HeaderMap) -> Prepared {
         ["label", name, "values"] => labels(params, Some(unescaped(name))),
         ["series"] => {
             let (selectors, range, limit) =
-                (params.all("match[]"), range(params, 0)?, limit(params)?);
+                (params.all("match[]"), range(params, Nanos::MAX)?, limit(params)?);
             required("match[]", selectors.first())?;
             page(move |queries| {
                 queries.metric_series(&selectors, range).map(|all| listing(all, limit))
@@ -53,7 +53,7 @@ fn prepare(route: &[&str], params: &mut Params, _: &HeaderMap) -> Prepared {
         ["metadata"] => metadata(params),
         ["query_exemplars"] => {
             let (query, range): (String, _) =
-                (required("query", params.parsed("query")?)?, range(params, 0)?);
+                (required("query", params.parsed("query")?)?, range(params, Nanos::MAX)?);
             page(move |queries| queries.exemplars(&promql::parse(&query)?, range).map(success))
         }
         ["status", "buildinfo"] => fixed(json!({
@@ -82,10 +82,9 @@ fn refuse(error: &ApiError) -> Response {
     )
 }
 
-/// It includes the whole of its last millisecond.
-fn range(params: &mut Params, default_start: Nanos) -> Result<TimeRange> {
-    let default = TimeRange { from: default_start, ..TimeRange::ALL };
-    let TimeRange { from, to } = super::range(params, seconds, |_| default)?;
+/// It includes the whole of its last millisecond. Without a start, it reaches this far back.
+fn range(params: &mut Params, reach: Nanos) -> Result<TimeRange> {
+    let TimeRange { from, to } = super::range_back(params, reach)?;
     Ok(TimeRange { from, to: time::floor(to, MILLISECOND).saturating_add(MILLISECOND) })
 }
 
@@ -102,7 +101,8 @@ fn query(params: &mut Params, grid: Grid, is_range: bool) -> Result<Page> {
 }
 
 fn labels(params: &mut Params, name: Option<String>) -> Result<Page> {
-    let (selectors, range, limit) = (params.all("match[]"), range(params, 0)?, limit(params)?);
+    let (selectors, range, limit) =
+        (params.all("match[]"), range(params, Nanos::MAX)?, limit(params)?);
     page(move |queries| {
         queries.metric_labels(name.as_deref(), &selectors, range).map(|all| listing(all, limit))
     })
@@ -113,7 +113,7 @@ fn metadata(params: &mut Params) -> Result<Page> {
     let metric = params.parsed::<String>("metric")?;
     let limit =
         params.parsed::<i64>("limit")?.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX);
-    let range = range(params, time::now() - DAY)?;
+    let range = range(params, DAY)?;
     page(move |queries| {
         let all = queries.metric_metadata(range)?.into_iter();
         let wanted = all.filter(|(name, _)| metric.as_ref().is_none_or(|metric| metric == name));

@@ -52,11 +52,7 @@ fn prepare(route: &[&str], params: &mut Params, headers: &HeaderMap) -> Prepared
 
 /// The last day by default. It includes the whole of its last second.
 fn range(params: &mut Params) -> Result<TimeRange> {
-    let default = |end: Option<_>| TimeRange {
-        from: (end.unwrap_or_else(time::now) - DAY).max(0),
-        ..TimeRange::ALL
-    };
-    let TimeRange { from, to } = super::range(params, seconds, default)?;
+    let TimeRange { from, to } = super::range_back(params, DAY)?;
     Ok(TimeRange { from, to: to.saturating_add(SECOND) })
 }
 

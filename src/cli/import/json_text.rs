@@ -45,7 +45,7 @@ pub fn skip_gap(input: &mut Input, position: &mut Position) -> bool {
         let length = match input.peek(3) {
             [] => return false,
             [0xef, 0xbb, 0xbf, ..] => 3,
-            gap @ [b' ' | b'\t' | b'\r' | b'\n' | b'[' | b',' | b']', ..] => {
+            gap @ [b' ' | b'\t' | b'\r' | b'\n' | b'\x0c' | b'[' | b',' | b']', ..] => {
                 *position = position.after(&gap[..1]);
                 1
             }

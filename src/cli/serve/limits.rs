@@ -1,9 +1,12 @@
 //! The flags that bound what clients can ask of the server.
 
+use std::time::Duration;
+
 use crate::api::QueryLimits;
 use crate::cli::memory::Budget;
 use crate::cli::store::size;
 use crate::ingest::Limits;
+use crate::model::time::parse_duration;
 use crate::query::AnswerLimits;
 use crate::storage::{EngineKind, Options};
 
@@ -20,7 +23,8 @@ pub struct LimitArgs {
 
     /// How long a request may wait for its turn before it gets 503; 0s refuses at once
     #[arg(long, env = "CLIFFLESS_INGEST_WAIT", value_name = "DURATION", default_value = "5s")]
-    ingest_wait: humantime::Duration,
+    #[arg(value_parser = duration)]
+    ingest_wait: Duration,
 
     /// The largest request, after decompression, on either transport
     #[arg(long, env = "CLIFFLESS_MAX_REQUEST_SIZE", value_name = "SIZE", default_value = "64MiB")]
@@ -29,7 +33,8 @@ pub struct LimitArgs {
 
     /// When a query fails, or a search returns what it has found
     #[arg(long, env = "CLIFFLESS_QUERY_TIMEOUT", value_name = "DURATION", default_value = "30s")]
-    query_timeout: humantime::Duration,
+    #[arg(value_parser = duration)]
+    query_timeout: Duration,
 
     /// Queries that run at once [default: 4 per core, at most one per 128MiB of memory, at least 2]
     #[arg(long, env = "CLIFFLESS_QUERY_CONCURRENCY", value_name = "N", value_parser = count)]
@@ -48,7 +53,7 @@ pub struct LimitArgs {
     /// How long a client may take to send a request or its body, or to read a part of an answer
     #[arg(long, env = "CLIFFLESS_CLIENT_TIMEOUT", value_name = "DURATION", default_value = "75s")]
     #[arg(value_parser = patience)]
-    pub client_timeout: std::time::Duration,
+    pub client_timeout: Duration,
 }
 
 fn count(text: &str) -> Result<usize, &'static str> {
@@ -56,9 +61,13 @@ fn count(text: &str) -> Result<usize, &'static str> {
     count.ok_or("expected a whole number from 1 to 100000000")
 }
 
-fn patience(text: &str) -> Result<std::time::Duration, &'static str> {
-    let is_sane = |time: &std::time::Duration| (100..=86_400_000).contains(&time.as_millis());
-    humantime::parse_duration(text).ok().filter(is_sane).ok_or("expected from 100ms to 24h")
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    parse_duration(text).ok_or("expected a duration with its unit, such as 500ms or 30s")
+}
+
+fn patience(text: &str) -> Result<Duration, &'static str> {
+    let is_sane = |time: &Duration| (100..=86_400_000).contains(&time.as_millis());
+    parse_duration(text).filter(is_sane).ok_or("expected from 100ms to 24h")
 }
 
 impl LimitArgs {
@@ -66,7 +75,7 @@ impl LimitArgs {
         let threads = options.threads;
         Limits {
             concurrency: self.ingest_concurrency.unwrap_or(REQUESTS_PER_CORE * threads),
-            wait: *self.ingest_wait,
+            wait: self.ingest_wait,
             body_timeout: self.client_timeout,
             gate_bytes: budget.gate,
             request_bytes: self.max_request_size,
@@ -85,7 +94,7 @@ impl LimitArgs {
         let concurrency = budget.queries.min(QUERIES_PER_CORE * options.threads);
         QueryLimits {
             concurrency: self.query_concurrency.unwrap_or(concurrency),
-            timeout: *self.query_timeout,
+            timeout: self.query_timeout,
             answer: AnswerLimits { series: self.query_max_series, points: self.query_max_points },
             unsent_bytes: budget.answers,
             client_timeout: self.client_timeout,

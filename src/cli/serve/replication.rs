@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::retention::{self, Setting};
 use crate::archive::{Location, Place, ReplicaStatus, Replication, Replicator};
 use crate::cli::Failure;
-use crate::model::{Nanos, Signal};
+use crate::model::{Nanos, Signal, time};
 use crate::storage::{Options, StorageEngine};
 
 /// How long a stop waits for the replica to catch up.
@@ -33,7 +33,7 @@ pub struct ReplicationArgs {
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
     let bounds = Duration::from_millis(10)..=Duration::from_secs(86_400);
-    let interval = humantime::parse_duration(text).ok().filter(|it| bounds.contains(it));
+    let interval = time::parse_duration(text).filter(|it| bounds.contains(it));
     interval.ok_or("expected a duration such as 1s or 5m, from 10ms to 24h")
 }
 

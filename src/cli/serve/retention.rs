@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::cli::store::size;
 use crate::model::time::DAY;
-use crate::model::{Nanos, PerSignal, Signal};
+use crate::model::{Nanos, PerSignal, Signal, time};
 use crate::storage::Retention;
 
 /// Below this, a signal's open partitions leave no room for history.
@@ -52,8 +52,8 @@ pub fn age_setting(text: &str) -> Result<Setting<Nanos>, String> {
 }
 
 fn age(text: &str) -> Result<Nanos, String> {
-    let age = humantime::parse_duration(text).ok().filter(|age| age.as_secs() > 0);
-    age.and_then(|age| age.as_nanos().try_into().ok())
+    let age = time::parse_duration(text).filter(|age| age.as_secs() > 0);
+    age.map(|age| age.as_nanos() as Nanos)
         .ok_or("expected `none`, or a duration such as 12h or 30d, from 1s to 290y".into())
 }
 

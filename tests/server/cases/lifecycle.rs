@@ -154,3 +154,15 @@ fn a_directory_keeps_its_engine_and_format(engine: Engine) {
     assert_eq!(server.get("status")["engine"], engine.0);
     assert_same_records(&server.export_all(), &records);
 }
+
+/// A sum of 2^64 seconds made the library that reads them panic.
+#[test]
+fn a_duration_that_overflows_is_named() {
+    for flag in ["retention", "ingest-wait", "query-timeout", "client-timeout"] {
+        for duration in ["18446744073709551615s1000ms", "307445734561825860m15s1000ms"] {
+            let refusal = outcome(&format!("serve --{flag} {duration}"));
+            assert_eq!(refusal.status.code(), Some(2), "{refusal:?}");
+            assert!(String::from_utf8_lossy(&refusal.stderr).contains(flag));
+        }
+    }
+}

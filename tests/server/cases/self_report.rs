@@ -1,6 +1,8 @@
 //! What the server says of itself, in `status` and `/metrics`.
 
 use std::collections::BTreeMap;
+use std::io::Write;
+use std::net::TcpStream;
 
 use crate::harness::*;
 use crate::otlp::build::*;
@@ -9,7 +11,8 @@ use crate::otlp::*;
 conformance!(
     status_says_what_takes_the_disk_and_who_was_refused,
     metrics_count_what_happened,
-    the_ingest_rate_adds_up_to_what_was_stored
+    the_ingest_rate_adds_up_to_what_was_stored,
+    rows_count_though_their_sender_has_left,
 );
 
 fn status_says_what_takes_the_disk_and_who_was_refused(engine: Engine) {
@@ -67,4 +70,24 @@ fn the_ingest_rate_adds_up_to_what_was_stored(engine: Engine) {
     let rates = |name| items(&chart["series"][name]).iter().flat_map(|point| point[1].as_f64());
     let rows = ["spans", "logs", "points"].map(|name| (20.0 * rates(name).sum::<f64>()).round());
     assert_eq!((chart["step_ms"].as_u64(), rows), (Some(20_000), [3.0, 6.0, 0.0]));
+}
+
+/// They were once counted by the request, which ends with its connection.
+fn rows_count_though_their_sender_has_left(engine: Engine) {
+    let (server, body) = (Server::start(engine), bulk_logs("left", 3000).to_protobuf());
+    let head = format!(
+        "POST /v1/logs HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/x-protobuf\r\n\
+         content-length: {}\r\n\r\n",
+        body.len()
+    );
+    eventually("a request outlives its sender", || {
+        let mut sender = TcpStream::connect(&server.http_url["http://".len()..]).unwrap();
+        sender.write_all(&[head.as_bytes(), &body].concat()).unwrap();
+        drop(sender);
+        (server.rows(Signal::Logs) > 0).then_some(())
+    });
+    eventually("its rows are counted", || {
+        let status = server.get("status");
+        (status["ingest"]["accepted"] == status["rows"]).then_some(())
+    });
 }

@@ -97,6 +97,7 @@ fn grafanas_requests_get_answers_of_their_shape(engine: Engine) {
 
     let metadata = json!([{"type": "histogram", "help": "Waits", "unit": "seconds"}]);
     assert_eq!(data(ranged("metadata"))["rpc_wait_seconds"], metadata);
+    assert_eq!(server.fetch("/prometheus/api/v1/metadata?end=1000").0, 200);
     let build = data(route("status/buildinfo"));
     assert!(build["version"].is_string() && build.get("features").is_none());
     assert_eq!(data(route("rules")), json!({"groups": []}));
@@ -294,7 +295,7 @@ fn tokens_and_limits_apply(engine: Engine) {
 
 fn a_graph_that_does_not_fit_in_memory_is_taken_in_parts(engine: Engine) {
     let server =
-        Server::with_flags(engine, "--memory-limit 256MiB CLIFFLESS_TEST_FAILPOINT=memory-ample");
+        Server::with_flags(engine, "--memory-limit 256MiB CLIFFLESS_TEST_FAILPOINT=memory-ample,0");
     let points =
         (0..500).map(|id| NumberDataPoint { attributes: vec![attr("id", id)], ..number(0, 1.0) });
     server.store(&records(points.map(|point| gauge("up", point))));
