@@ -13,6 +13,7 @@ use std::{io, thread};
 
 use crate::{allocator, failpoint};
 
+const STATM: &str = "/proc/self/statm";
 /// Between two looks, while memory is in flux and while it is not.
 const PAUSE_MIN: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_millis(200);
@@ -30,6 +31,11 @@ pub fn is_high() -> bool {
     HIGH.load(Relaxed)
 }
 
+/// All that the process has in memory, where there is a `/proc`.
+pub fn resident_bytes() -> Option<usize> {
+    Resident::read(&File::open(STATM).ok()?).map(|resident| resident.code + resident.data)
+}
+
 /// Gives back what the calling thread has free, if memory is wanted. No other thread can, so each that
 /// works with much calls this between two jobs.
 pub fn relieve() {
@@ -45,7 +51,7 @@ pub fn watch(limit: usize) -> io::Result<()> {
     if is_high() || failpoint::is_armed("memory-ample") {
         return Ok(());
     }
-    let Ok(statm) = File::open("/proc/self/statm") else { return Ok(()) };
+    let Ok(statm) = File::open(STATM) else { return Ok(()) };
     let (mut before, mut pause) = (Resident::default(), PAUSE_MIN);
     let watch = move || {
         while let Some(mut now) = Resident::read(&statm) {

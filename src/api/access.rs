@@ -8,7 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
-use crate::ingest::{Denial, excerpt};
+use crate::ingest::excerpt;
+use crate::net::Denial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

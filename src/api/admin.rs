@@ -3,7 +3,6 @@
 //! The client does all the writing, so the server opens no path that a request names.
 
 use std::ops::Range;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use axum::Json;
@@ -66,7 +65,7 @@ pub fn contents(original: &dyn Original, params: Params) -> Answer {
 pub fn partition(original: &dyn Original, mut params: Params) -> Answer {
     let (signal, ids) = Partition::take(&mut params)?;
     params.finish()?;
-    reply(original.packing(signal, &ids).map(|packing| Some(packing?.text().clone())))
+    reply(original.shipment(signal, &ids).map(|shipment| Some(shipment?.text().clone())))
 }
 
 /// Up to 8 MiB of a file that the manifest lists
@@ -78,9 +77,9 @@ pub fn partition(original: &dyn Original, mut params: Params) -> Answer {
 )]
 pub fn file(original: &dyn Original, mut params: Params) -> Answer {
     let (signal, ids) = Partition::take(&mut params)?;
-    let name: String = required(&mut params, "name")?;
-    let offset: u64 = required(&mut params, "offset")?;
-    let bytes = offset..offset.saturating_add(required(&mut params, "length")?);
+    let name: String = params.required("name")?;
+    let offset: u64 = params.required("offset")?;
+    let bytes = offset..offset.saturating_add(params.required("length")?);
     params.finish()?;
     reply(original.file(signal, &ids, &name, bytes))
 }
@@ -93,7 +92,7 @@ pub fn file(original: &dyn Original, mut params: Params) -> Answer {
     responses((status = OK), (status = NO_CONTENT, description = "They are sealed, or are none"))
 )]
 pub fn commits(original: &dyn Original, mut params: Params) -> Answer {
-    let (signal, start) = (required(&mut params, "signal")?, required(&mut params, "start")?);
+    let (signal, start) = (params.required("signal")?, params.required("start")?);
     params.finish()?;
     reply(original.frame(signal, start).map(|frame| {
         let mut bytes = Vec::new();
@@ -110,8 +109,8 @@ pub fn commits(original: &dyn Original, mut params: Params) -> Answer {
     responses((status = OK, body = bool), (status = NO_CONTENT, description = "It is gone"))
 )]
 pub fn holds(original: &dyn Original, mut params: Params) -> Answer {
-    let (signal, end) = (required(&mut params, "signal")?, required(&mut params, "end")?);
-    let arrival = required(&mut params, "arrival")?;
+    let (signal, end) = (params.required("signal")?, params.required("end")?);
+    let arrival = params.required("arrival")?;
     params.finish()?;
     reply(original.holds(signal, end, arrival).map(|holds| holds.map(Json)))
 }
@@ -119,19 +118,12 @@ pub fn holds(original: &dyn Original, mut params: Params) -> Answer {
 impl Partition {
     fn take(params: &mut Params) -> Result<(Signal, Range<RowId>), ApiError> {
         let Self { signal, start, end } = Self {
-            signal: required(params, "signal")?,
-            start: required(params, "start")?,
-            end: required(params, "end")?,
+            signal: params.required("signal")?,
+            start: params.required("start")?,
+            end: params.required("end")?,
         };
         Ok((signal, start..end))
     }
-}
-
-fn required<T>(params: &mut Params, name: &'static str) -> Result<T, ApiError>
-where
-    T: FromStr<Err: std::fmt::Display>,
-{
-    params.parsed(name)?.ok_or_else(|| ApiError::bad(name, "is required"))
 }
 
 fn reply(outcome: Result<Option<impl IntoResponse>, Fault>) -> Answer {

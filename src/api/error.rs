@@ -4,7 +4,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::ingest::{CHALLENGE, Denial};
+use crate::net::{CHALLENGE, Denial};
 use crate::query::{Excess, QueryError};
 use crate::storage::ReadError;
 
@@ -77,6 +77,14 @@ impl ApiError {
             }
             Self::Bug => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
         }
+    }
+
+    pub fn missing(parameter: &str) -> Self {
+        Self::bad(parameter, "is required")
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.status() == StatusCode::SERVICE_UNAVAILABLE
     }
 
     pub fn code(&self) -> &'static str {

@@ -1,7 +1,6 @@
 //! Streams a signal as OTLP JSON Lines.
 
 use std::error::Error;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -70,12 +69,7 @@ fn send_all(
         json.push(b'\n');
         Ok(Handle::current().block_on(sender.send_timeout(json, patience))?)
     };
-    let mut outcome = Ok(());
-    engine.dump(selection, Columns::ALL, deadline, &mut |batch| {
-        outcome = lines(&batch).try_for_each(send);
-        if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    })?;
-    outcome
+    engine.try_dump(selection, Columns::ALL, deadline, |batch| lines(&batch).try_for_each(send))
 }
 
 fn lines(batch: &Batch) -> impl Iterator<Item = Batch> {

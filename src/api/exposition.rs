@@ -7,13 +7,14 @@ use super::status::Status;
 use crate::archive::ReplicaStatus;
 use crate::ingest::Reason;
 use crate::model::Signal;
+use crate::pressure;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 #[derive(Default)]
-struct Page(String);
+struct Exposition(String);
 
-impl Page {
+impl Exposition {
     /// Labels' values are names of our own, which need no escaping.
     fn family<'a>(
         &mut self,
@@ -44,7 +45,7 @@ impl Page {
 }
 
 pub fn render(status: &Status) -> String {
-    let mut page = Page::default();
+    let mut page = Exposition::default();
     let info = ("cliffless_build_info", "Always 1");
     page.family(info, "version", [(status.version, 1)]);
     let ready = u8::from(status.not_ready.is_none());
@@ -56,7 +57,7 @@ pub fn render(status: &Status) -> String {
     page.0
 }
 
-fn storage(page: &mut Page, Status { storage, .. }: &Status) {
+fn storage(page: &mut Exposition, Status { storage, .. }: &Status) {
     let history = &storage.history;
     page.by_signal("cliffless_rows", "Rows that are served", |it| storage.rows[it]);
     page.by_signal("cliffless_stored_bytes", "What partitions take", |it| history[it].bytes);
@@ -72,7 +73,7 @@ fn storage(page: &mut Page, Status { storage, .. }: &Status) {
     page.one("cliffless_free_disk_bytes", "Free on its file system", storage.free_disk_bytes);
 }
 
-fn replica(page: &mut Page, replica: &ReplicaStatus) {
+fn replica(page: &mut Exposition, replica: &ReplicaStatus) {
     let ReplicaStatus { lag_seconds, lag_rows, bytes, error, .. } = replica;
     page.one("cliffless_replica_lag_rows", "Rows that it lacks", Some(lag_rows));
     page.one("cliffless_replica_lag_seconds", "How long those have waited", Some(lag_seconds));
@@ -81,7 +82,7 @@ fn replica(page: &mut Page, replica: &ReplicaStatus) {
     page.one("cliffless_replica_failing", "Whether the last attempt failed", Some(failing));
 }
 
-fn requests(page: &mut Page, Status { gate, queries, activity, .. }: &Status) {
+fn requests(page: &mut Exposition, Status { gate, queries, activity, .. }: &Status) {
     let ingest = &activity.ingest;
     page.by_signal("cliffless_accepted_rows_total", "Rows stored", |it| ingest.accepted[it]);
     page.by_signal("cliffless_rejected_rows_total", "Invalid rows", |it| ingest.rejected[it]);
@@ -105,14 +106,11 @@ fn requests(page: &mut Page, Status { gate, queries, activity, .. }: &Status) {
 }
 
 /// Memory and files only where there is a `/proc`.
-fn process(page: &mut Page) {
+fn process(page: &mut Exposition) {
     let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
     let cpu = cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9;
     page.one("process_cpu_seconds_total", "User and system time", Some(cpu));
-    let sizes = fs::read_to_string("/proc/self/statm").unwrap_or_default();
-    let pages = sizes.split(' ').nth(1).and_then(|pages| pages.parse::<usize>().ok());
-    let resident = pages.map(|pages| pages * rustix::param::page_size());
-    page.one("process_resident_memory_bytes", "Resident memory", resident);
+    page.one("process_resident_memory_bytes", "Resident memory", pressure::resident_bytes());
     let files = fs::read_dir("/proc/self/fd").ok().map(Iterator::count);
     page.one("process_open_fds", "Open files and sockets", files);
 }

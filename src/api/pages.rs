@@ -6,7 +6,7 @@ use utoipa::{OpenApi, ToSchema};
 use super::openapi::{Attr, List, LogFilters, Range, Rows, Step};
 use super::params::Fallback::LastHour;
 use super::{ApiError, Params, syntax};
-use crate::model::{Direction, Filter, Nanos, Selection, Signal, TimeRange, TraceId};
+use crate::model::{Batch, Direction, Filter, Nanos, Selection, Signal, TimeRange, TraceId};
 use crate::otlp;
 use crate::query::{
     Agg, AttributeKeys, AttributeValues, EndpointChart, EndpointMetric, EndpointOrder, Endpoints,
@@ -19,11 +19,11 @@ const TOP_MAX: usize = 100;
 type Result<T> = std::result::Result<T, ApiError>;
 
 /// A query whose parameters are in order. Run, it gives the answer's JSON.
-pub type Page = Box<dyn FnOnce(&Queries) -> Result<Vec<u8>> + Send>;
+pub type PageQuery = Box<dyn FnOnce(&Queries) -> Result<Vec<u8>> + Send>;
 
 pub fn page<T: Serialize, E: Into<ApiError>>(
     query: impl FnOnce(&Queries) -> std::result::Result<T, E> + Send + 'static,
-) -> Result<Page> {
+) -> Result<PageQuery> {
     Ok(Box::new(|queries| to_json(query(queries).map_err(E::into)?)))
 }
 
@@ -50,7 +50,7 @@ pub fn to_json(answer: impl Serialize) -> Result<Vec<u8>> {
 pub struct Pages;
 
 /// Gives `None` if there is no such route.
-pub fn prepare(route: &str, params: &mut Params) -> Result<Option<Page>> {
+pub fn prepare(route: &str, params: &mut Params) -> Result<Option<PageQuery>> {
     let page = match route.split_once('/').map_or((route, None), |(a, b)| (a, Some(b))) {
         ("services", None) => services(params),
         ("overview", None) => overview(params),
@@ -77,7 +77,7 @@ pub fn prepare(route: &str, params: &mut Params) -> Result<Option<Page>> {
     params(Range, List),
     responses((status = OK, body = Services))
 )]
-fn services(params: &mut Params) -> Result<Page> {
+fn services(params: &mut Params) -> Result<PageQuery> {
     let mut subject = params.subject_without_attributes(LastHour)?;
     let paging = params.paging(&mut subject)?;
     page(move |queries| queries.services(&subject, &paging))
@@ -90,7 +90,7 @@ fn services(params: &mut Params) -> Result<Page> {
     params(Range, Step),
     responses((status = OK, body = Overview))
 )]
-fn overview(params: &mut Params) -> Result<Page> {
+fn overview(params: &mut Params) -> Result<PageQuery> {
     let subject = params.subject_without_attributes(LastHour)?;
     let step = params.step(subject.range)?;
     page(move |queries| queries.overview(&subject, step))
@@ -109,7 +109,7 @@ fn overview(params: &mut Params) -> Result<Page> {
     ),
     responses((status = OK, body = Endpoints))
 )]
-fn endpoints(params: &mut Params) -> Result<Page> {
+fn endpoints(params: &mut Params) -> Result<PageQuery> {
     let mut subject = params.subject(LastHour)?;
     let (search, order) = (params.search()?, params.choice("order")?.unwrap_or_default());
     let paging = params.paging(&mut subject)?;
@@ -130,7 +130,7 @@ fn endpoints(params: &mut Params) -> Result<Page> {
     ),
     responses((status = OK, body = EndpointChart))
 )]
-fn endpoint_chart(params: &mut Params) -> Result<Page> {
+fn endpoint_chart(params: &mut Params) -> Result<PageQuery> {
     let subject = params.subject(LastHour)?;
     let (search, metric) = (params.search()?, params.choice("metric")?.unwrap_or_default());
     let top = params.number("top", 1..=TOP_MAX)?.unwrap_or(TOP_DEFAULT);
@@ -151,7 +151,7 @@ fn endpoint_chart(params: &mut Params) -> Result<Page> {
     ),
     responses((status = OK, body = Exceptions))
 )]
-fn exceptions(params: &mut Params) -> Result<Page> {
+fn exceptions(params: &mut Params) -> Result<PageQuery> {
     let mut subject = params.subject(LastHour)?;
     let (search, paging) = (params.search()?, params.paging(&mut subject)?);
     let step = params.step(subject.range)?;
@@ -181,7 +181,7 @@ enum SpanStatus {
     ),
     responses((status = OK, body = Traces))
 )]
-fn traces(params: &mut Params) -> Result<Page> {
+fn traces(params: &mut Params) -> Result<PageQuery> {
     let status = params.choice("status")?.map(|status| match status {
         SpanStatus::Error => Filter::Error,
         SpanStatus::Ok => Filter::Not(Box::new(Filter::Error)),
@@ -204,13 +204,20 @@ fn traces(params: &mut Params) -> Result<Page> {
     params(("id" = String, Path, description = "32 hex digits")),
     responses((status = OK, body = ref("#/components/schemas/otlp.ExportTraceServiceRequest")))
 )]
-fn trace(text: &str) -> Result<Page> {
+fn trace(id: &str) -> Result<PageQuery> {
+    of_trace(id, |spans| otlp::encode_json(Signal::Traces, spans).map_err(|_| ApiError::Bug))
+}
+
+/// Has `encode` answer for the trace whose id is `text`, if it is stored.
+pub fn of_trace(
+    text: &str,
+    encode: impl FnOnce(&Batch) -> Result<Vec<u8>> + Send + 'static,
+) -> Result<PageQuery> {
     let id: TraceId =
         text.parse().map_err(|cause| ApiError::bad("id", format!("is malformed: {cause}")))?;
     let unknown = ApiError::NotFound(format!("no span of the trace {text} is stored"));
     Ok(Box::new(move |queries| {
-        let spans = Some(queries.trace(id)?).filter(|spans| !spans.is_empty()).ok_or(unknown)?;
-        otlp::encode_json(Signal::Traces, &spans).map_err(|_| ApiError::Bug)
+        encode(&Some(queries.trace(id)?).filter(|spans| !spans.is_empty()).ok_or(unknown)?)
     }))
 }
 
@@ -227,7 +234,7 @@ fn trace(text: &str) -> Result<Page> {
     ),
     responses((status = OK, body = Logs))
 )]
-fn logs(params: &mut Params) -> Result<Page> {
+fn logs(params: &mut Params) -> Result<PageQuery> {
     let mut subject = params.log_subject(LastHour)?;
     let direction: Direction = params.choice("direction")?.unwrap_or_default();
     let paging = params.paging(&mut subject)?;
@@ -241,7 +248,7 @@ fn logs(params: &mut Params) -> Result<Page> {
     params(Range, Attr, Step, LogFilters),
     responses((status = OK, body = LogVolume))
 )]
-fn log_volume(params: &mut Params) -> Result<Page> {
+fn log_volume(params: &mut Params) -> Result<PageQuery> {
     let subject = params.log_subject(LastHour)?;
     // One trace's logs fill few buckets, however many there are.
     let of_trace = |filter: &&Filter| matches!(filter, Filter::TraceIds(_));
@@ -262,7 +269,7 @@ fn log_volume(params: &mut Params) -> Result<Page> {
     ),
     responses((status = OK, body = Metrics))
 )]
-fn metrics(params: &mut Params) -> Result<Page> {
+fn metrics(params: &mut Params) -> Result<PageQuery> {
     let mut subject = params.subject(LastHour)?;
     let (search, paging) = (params.search()?, params.paging(&mut subject)?);
     page(move |queries| queries.metrics(&subject, search.as_ref(), &paging))
@@ -282,7 +289,7 @@ fn metrics(params: &mut Params) -> Result<Page> {
     ),
     responses((status = OK, body = MetricChart))
 )]
-fn metric_chart(params: &mut Params) -> Result<Page> {
+fn metric_chart(params: &mut Params) -> Result<PageQuery> {
     let subject = params.subject(LastHour)?;
     let (names, by) = (params.all("name"), params.all("by"));
     if names.is_empty() {
@@ -312,7 +319,7 @@ fn attribute_rows(params: &mut Params) -> Result<(Selection, Paging)> {
     params(Range, Attr, List, Rows),
     responses((status = OK, body = AttributeKeys))
 )]
-fn attribute_keys(params: &mut Params) -> Result<Page> {
+fn attribute_keys(params: &mut Params) -> Result<PageQuery> {
     let (selection, paging) = attribute_rows(params)?;
     page(move |queries| queries.attribute_keys(&selection, &paging))
 }
@@ -324,7 +331,7 @@ fn attribute_keys(params: &mut Params) -> Result<Page> {
     params(("key" = String, Path), Range, Attr, List, Rows),
     responses((status = OK, body = AttributeValues))
 )]
-fn attribute_values(params: &mut Params, key: &str) -> Result<Page> {
+fn attribute_values(params: &mut Params, key: &str) -> Result<PageQuery> {
     let key = percent_encoding::percent_decode_str(key).decode_utf8_lossy().into_owned();
     let (selection, paging) = attribute_rows(params)?;
     page(move |queries| queries.attribute_values(&selection, &key, &paging))

@@ -83,6 +83,10 @@ impl Params {
         self.with(name, str::parse)
     }
 
+    pub fn required<T: FromStr<Err: Display>>(&mut self, name: &'static str) -> Result<T> {
+        self.parsed(name)?.ok_or_else(|| ApiError::missing(name))
+    }
+
     /// One of an enum's variants, by its name in serde.
     pub fn choice<T: DeserializeOwned>(&mut self, name: &'static str) -> Result<Option<T>> {
         self.with(name, |text| T::deserialize(StrDeserializer::<Error>::new(text)))

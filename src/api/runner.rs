@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use utoipa::ToSchema;
 
 use super::ApiError;
-use super::pages::Page;
+use super::pages::PageQuery;
 use crate::model::Deadline;
 use crate::pressure;
 use crate::query::{AnswerLimits, Queries};
@@ -143,9 +143,13 @@ impl Runner {
         self.tails.clone().try_acquire_owned().map_err(busy)
     }
 
-    pub async fn run(&self, engine: Arc<dyn StorageEngine>, page: Page) -> Result<Bytes, ApiError> {
+    pub async fn run(
+        &self,
+        engine: Arc<dyn StorageEngine>,
+        page: PageQuery,
+    ) -> Result<Bytes, ApiError> {
         let start = Instant::now();
-        let answer = self.answer(engine, page).await.and_then(|json| self.count(json));
+        let answer = self.answer(engine, page).await.and_then(|json| self.reserve_unsent(json));
         let ended = &mut *self.ended.lock();
         *ended
             .outcomes
@@ -175,7 +179,7 @@ impl Runner {
     }
 
     /// Or many slow clients would each keep a large answer.
-    pub fn count(&self, mut json: Vec<u8>) -> Result<Bytes, ApiError> {
+    pub fn reserve_unsent(&self, mut json: Vec<u8>) -> Result<Bytes, ApiError> {
         if json.len() < UNCOUNTED_BYTES {
             return Ok(json.into());
         }

@@ -87,7 +87,7 @@ impl Tail {
             }
             match self.round().await {
                 Ok(None) => {}
-                Err(error) if error.code() == "busy" => {}
+                Err(error) if error.is_busy() => {}
                 outcome => return outcome.transpose(),
             }
         }
@@ -111,7 +111,7 @@ impl Tail {
             Ok((events, arrivals.next))
         };
         let (events, next) = self.api.runner.answer(self.api.engine.clone(), query).await?;
-        let events = self.api.runner.count(events)?;
+        let events = self.api.runner.reserve_unsent(events)?;
         self.cursor = next;
         Ok(Some(events).filter(|events| !events.is_empty()))
     }

@@ -11,7 +11,7 @@ use super::ids::{self, Ids};
 use super::term::Term;
 use super::{Error, Place};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
-use crate::storage::{Fault, Identity, Shelf, checksummed, random_name};
+use crate::storage::{Fault, Identity, SignalContents, checksummed, random_name};
 
 pub const KEY: &str = "archive.json";
 /// A second copy, as nothing else can be read without it.
@@ -208,12 +208,12 @@ pub fn is_own(key: &str) -> bool {
     }
 }
 
-/// The rows of `shelf` that are not `settled`, in order, each with its partition's first arrival.
+/// The rows of `stored` that are not `settled`, in order, each with its partition's first arrival.
 pub fn owed<'a>(
-    shelf: &'a Shelf,
+    stored: &'a SignalContents,
     settled: &'a Ids,
 ) -> impl Iterator<Item = (Range<RowId>, Nanos)> + 'a {
-    shelf
+    stored
         .parts
         .iter()
         .flat_map(|part| settled.lacks(&part.ids).map(|ids| (ids, part.first_arrival)))

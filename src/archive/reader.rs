@@ -10,7 +10,7 @@ use super::ids::{self, Ids};
 use super::index::{self, Entry, Found, Index, Kind};
 use super::{Error, Place};
 use crate::model::{Nanos, PerSignal, Signal};
-use crate::storage::{Fault, Identity, NewStore, Packing, Unpacked};
+use crate::storage::{Fault, Identity, NewStore, Shipment, VerifiedFrame};
 
 const BUNDLES_AT_ONCE: usize = 8;
 
@@ -68,10 +68,6 @@ impl<'a> Archive<'a> {
     pub fn last_arrival(&self) -> Option<Nanos> {
         let runs = Signal::ALL.into_iter().flat_map(|signal| self.index().runs(signal));
         runs.map(|run| run.last_arrival).max()
-    }
-
-    pub fn rows(&self) -> PerSignal<u64> {
-        PerSignal::from_fn(|signal| self.index().rows(signal))
     }
 
     /// What the steps of reading it add up to.
@@ -152,17 +148,17 @@ impl<'a> Archive<'a> {
         target: Option<&NewStore>,
     ) -> Result<(), Error> {
         let key = |name: &str| format!("{}{name}", entry.prefix(signal));
-        let text = self.place.get(&key(Packing::FILE_NAME))?;
-        let text = text.ok_or_else(|| Error::missing(Packing::FILE_NAME))?;
-        let packing = Packing::new(text, &entry.run.ids).map_err(damaged)?;
-        for file in packing.files() {
+        let text = self.place.get(&key(Shipment::FILE_NAME))?;
+        let text = text.ok_or_else(|| Error::missing(Shipment::FILE_NAME))?;
+        let shipment = Shipment::new(text, &entry.run.ids).map_err(damaged)?;
+        for file in shipment.files() {
             let bytes = self.objects.get(&key(file.name)).ok_or_else(|| Error::missing(file.name));
             file.check_size(*bytes?)?;
         }
         let fetch = |name: &str, bytes| self.place.get_range(&key(name), bytes);
         match target {
-            Some(target) => target.add_partition(signal, &packing, fetch),
-            None => packing
+            Some(target) => target.add_partition(signal, &shipment, fetch),
+            None => shipment
                 .files()
                 .try_for_each(|file| file.chunks(fetch).try_for_each(|it| it.map(drop))),
         }
@@ -190,10 +186,10 @@ impl Replay {
     ) -> Result<(), Error> {
         let bytes = bytes.ok_or_else(|| Error::missing("it"))?;
         for (signal, frame) in bundle.frames(bytes).map_err(damaged)? {
-            let unpacked = Unpacked::new(signal, &frame).map_err(damaged)?;
+            let verified = VerifiedFrame::new(signal, &frame).map_err(damaged)?;
             for ids in self.taken[signal].lacks(&frame.ids) {
                 if let Some(target) = &mut target {
-                    target.add_commits(&unpacked, &ids)?;
+                    target.add_commits(&verified, &ids)?;
                 }
                 self.rows[signal] += ids::count(&ids);
             }

@@ -19,7 +19,7 @@ use super::term::Term;
 use super::{Error, Location, Place};
 use crate::model::time::{self, Rfc3339, SECOND};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
-use crate::storage::{Contents, Original, Shelf};
+use crate::storage::{Contents, Original, SignalContents};
 
 /// After a round that the store overtook.
 const RETRY_SOON: Duration = Duration::from_millis(100);
@@ -147,7 +147,7 @@ impl Replica {
             None => Shipper::open(&replication.place, Kind::Replica, &*self.original, &contents)?,
         };
         for signal in Signal::ALL {
-            let (shelf, old) = (&contents.signals[signal], shipper.index.signals[signal].term);
+            let (stored, old) = (&contents.signals[signal], shipper.index.signals[signal].term);
             let term = Term::after(old, replication.retention[signal], now);
             if (shipper.set_term(signal, term) || is_first)
                 && let Some(until) = term.until
@@ -160,13 +160,13 @@ impl Replica {
                     Rfc3339(until)
                 );
             }
-            let age = term.age.filter(|_| !shelf.held);
-            let start = age.map_or(0, |age| expired(shipper.index.runs(signal), shelf, age, now));
+            let age = term.age.filter(|_| !stored.held);
+            let start = age.map_or(0, |age| expired(shipper.index.runs(signal), stored, age, now));
             if is_first {
-                shipper.recall(signal, start.max(shelf.start));
+                shipper.recall(signal, start.max(stored.start));
             }
             shipper.expire(signal, start);
-            self.tell_of_losses(signal, &shipper.index, shelf);
+            self.tell_of_losses(signal, &shipper.index, stored);
         }
         self.learn(&shipper.index);
         shipper.round(&contents, &mut |index| self.learn(index))?;
@@ -178,19 +178,19 @@ impl Replica {
         *slot = Some(shipper);
 
         let known = &mut *self.known.lock();
-        let mut shelves = contents.signals.iter().zip(known.settled.iter());
+        let mut signals = contents.signals.iter().zip(known.settled.iter());
         let caught_up =
-            shelves.all(|(shelf, settled)| index::owed(shelf, settled).next().is_none());
+            signals.all(|(stored, settled)| index::owed(stored, settled).next().is_none());
         if caught_up {
             known.caught_up_at = now;
         }
         Ok(caught_up)
     }
 
-    fn tell_of_losses(&self, signal: Signal, index: &Index, shelf: &Shelf) {
-        let told = std::mem::replace(&mut self.known.lock().expired[signal], shelf.start);
+    fn tell_of_losses(&self, signal: Signal, index: &Index, stored: &SignalContents) {
+        let told = std::mem::replace(&mut self.known.lock().expired[signal], stored.start);
         let settled = index.settled(signal);
-        let lost: u64 = settled.lacks(&(told..shelf.start)).map(|ids| ids::count(&ids)).sum();
+        let lost: u64 = settled.lacks(&(told..stored.start)).map(|ids| ids::count(&ids)).sum();
         // A new replica owes nothing that went before it.
         if lost > 0 && index.runs(signal).next().is_some() {
             let (rows, location) = (signal.rows_name(), &self.location);
@@ -219,11 +219,11 @@ impl Replica {
 /// not, so a clock that once said 1970 takes nothing with it; one that ran ahead holds nothing up.
 fn expired<'a>(
     runs: impl Iterator<Item = &'a Run>,
-    shelf: &Shelf,
+    stored: &SignalContents,
     age: Nanos,
     now: Nanos,
 ) -> RowId {
-    let here = shelf.parts.iter().filter(|part| part.sealed);
+    let here = stored.parts.iter().filter(|part| part.sealed);
     let here = here.map(|part| (part.ids.end, part.last_arrival));
     let mut ends = Vec::from_iter(runs.map(|run| (run.ids.end, run.last_arrival)).chain(here));
     ends.sort_unstable();
@@ -237,10 +237,11 @@ mod tests {
 
     #[test]
     fn a_wrong_clock_neither_takes_young_rows_nor_keeps_old_ones() {
-        let shelf = Shelf { start: 0, held: false, parts: Vec::new(), damaged: Vec::new() };
+        let stored =
+            SignalContents { start: 0, held: false, parts: Vec::new(), damaged: Vec::new() };
         let expired_of = |arrivals: &[Nanos]| {
             let run = |(id, at): (RowId, &Nanos)| Run { ids: id..id + 1, last_arrival: *at };
-            expired(Vec::from_iter((0..).zip(arrivals).map(run)).iter(), &shelf, 10, 100)
+            expired(Vec::from_iter((0..).zip(arrivals).map(run)).iter(), &stored, 10, 100)
         };
         assert_eq!(expired_of(&[70, 80, 95]), 2);
         assert_eq!(expired_of(&[70, 95, 0]), 1);

@@ -16,7 +16,7 @@ use super::term::Term;
 use super::{Error, Place};
 use crate::failpoint::failpoint;
 use crate::model::{PerSignal, RowId, Signal};
-use crate::storage::{Contents, Fault, Flaw, Original, Packing, Part, Shelf};
+use crate::storage::{Contents, Fault, Flaw, Original, Part, Shipment, SignalContents};
 
 /// A bundle ends with the frame that takes it past this.
 const BUNDLE_BYTES: usize = 8 << 20;
@@ -137,13 +137,13 @@ impl<'a> Shipper<'a> {
     ) -> Result<(), Error> {
         let mut parts = Vec::new();
         for signal in Signal::ALL {
-            let shelf = &contents.signals[signal];
+            let stored = &contents.signals[signal];
             if self.index.runs(signal).next().is_none() {
-                self.expire(signal, shelf.start);
+                self.expire(signal, stored.start);
             }
             // So a merge of partitions that have been sent is not.
             let sent = self.index.signals[signal].sealed();
-            let unsent = shelf.parts.iter().filter(|part| part.sealed && !sent.covers(&part.ids));
+            let unsent = stored.parts.iter().filter(|part| part.sealed && !sent.covers(&part.ids));
             // By the running maximum, as a signal's own order counts for more than the clock's.
             parts.extend(unsent.scan(i64::MIN, |latest, part| {
                 *latest = part.last_arrival.max(*latest);
@@ -173,21 +173,21 @@ impl<'a> Shipper<'a> {
 
     fn send_partition(&mut self, signal: Signal, part: &Part) -> Result<(), Halt> {
         let (original, ids) = (self.original, &part.ids);
-        let packing = original.packing(signal, ids)?.ok_or(Halt::MovedOn)?;
+        let shipment = original.shipment(signal, ids)?.ok_or(Halt::MovedOn)?;
         let run = Run { ids: ids.clone(), last_arrival: part.last_arrival };
         let mut entry = Entry { writer: self.index.writer.clone(), run, bytes: 0 };
         let prefix = entry.prefix(signal);
         let fetch =
             |name: &str, bytes| original.file(signal, ids, name, bytes)?.ok_or(Halt::MovedOn);
-        for file in packing.files() {
+        for file in shipment.files() {
             let key = format!("{prefix}{}", file.name);
             self.place.put_chunks(&key, file.chunks(fetch))?;
             entry.bytes += self.record(key, file.bytes());
             failpoint("archive-file-sent");
         }
-        let key = format!("{prefix}{}", Packing::FILE_NAME);
-        self.place.put(&key, packing.text().clone())?;
-        entry.bytes += self.record(key, packing.text().len() as u64);
+        let key = format!("{prefix}{}", Shipment::FILE_NAME);
+        self.place.put(&key, shipment.text().clone())?;
+        entry.bytes += self.record(key, shipment.text().len() as u64);
         self.index.signals[signal].insert(entry);
         self.changed = true;
         Ok(())
@@ -305,8 +305,8 @@ fn may_continue(old: &Index, new: &Index, original: &dyn Original) -> Result<(),
     Ok(())
 }
 
-fn first_owed(shelf: &Shelf, settled: &Ids, from: RowId) -> Option<RowId> {
-    let mut owed = index::owed(shelf, settled).map(|(ids, _)| ids.start.max(from)..ids.end);
+fn first_owed(stored: &SignalContents, settled: &Ids, from: RowId) -> Option<RowId> {
+    let mut owed = index::owed(stored, settled).map(|(ids, _)| ids.start.max(from)..ids.end);
     owed.find(|ids| ids::count(ids) > 0).map(|ids| ids.start)
 }
 

@@ -26,7 +26,7 @@ pub fn run(Args { location, client }: Args) -> Result<(), Failure> {
     server.contents().map_err(Failure::new)?;
     let mut progress = None;
     let mut watch =
-        |left| progress.get_or_insert_with(|| Progress::new("Copying", left)).leave(left);
+        |left| progress.get_or_insert_with(|| Progress::new("Copying", left)).set_remaining(left);
     let backup = Place::create(&location).and_then(|it| archive::back_up(&it, &server, &mut watch));
     drop(progress);
     let Backup { rows, bytes, bytes_sent, left_out, broken } =

@@ -4,8 +4,8 @@ use indicatif::ProgressBar;
 
 use super::progress::{Progress, each_signal};
 use super::restore;
-use super::store::{StoreArgs, one_line};
-use super::{Failure, say};
+use super::store::StoreArgs;
+use super::{Failure, one_line, say};
 use crate::archive::{Archive, Kind, Location, Step};
 use crate::storage::{self, Finding, Verdict};
 
@@ -41,7 +41,7 @@ impl Totals {
             Verdict::Repaired(cause) => (&mut self.repaired, format!("repaired: {cause}")),
             Verdict::Repairable(cause) => (&mut self.repairable, format!("repairable: {cause}")),
             Verdict::Lost(cause) => (&mut self.lost, format!("its rows are damaged: {cause}")),
-            Verdict::Preceded { missing_rows } => {
+            Verdict::GapBefore { missing_rows } => {
                 (&mut self.lost, format!("the {missing_rows} rows before it are missing"))
             }
         };

@@ -13,7 +13,7 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig};
 use ureq::typestate::{WithBody, WithoutBody};
 use ureq::{Agent, Body, Proxy, RequestBuilder};
 
-use super::Failure;
+use super::{Failure, one_line};
 
 pub const PROTOBUF: &str = "application/x-protobuf";
 
@@ -134,11 +134,6 @@ pub fn read_answer(response: Response<Body>) -> io::Result<Vec<u8>> {
     let mut body = Vec::new();
     response.into_body().into_reader().take(ANSWER_BYTES_MAX).read_to_end(&mut body)?;
     Ok(body)
-}
-
-/// A server's words, made safe for a terminal.
-pub fn one_line(message: &str) -> String {
-    message.replace(char::is_control, " ")
 }
 
 fn roots(file: &Path) -> Result<RootCerts, Failure> {

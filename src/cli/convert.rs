@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::clickhouse::{self, UrlArgs};
 use super::progress::{Progress, each_signal};
-use super::store::{StoreArgs, one_line};
-use super::{Failure, note, say};
+use super::store::StoreArgs;
+use super::{Failure, note, one_line, say};
 use crate::archive::Location;
 use crate::storage::{self, Conversion, Damage, EngineKind, Identity, Options};
 

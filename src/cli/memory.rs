@@ -17,6 +17,7 @@ pub struct Budget {
     pub gate: usize,
     /// Up to two per signal are open.
     pub partition: usize,
+    /// The decoder names this share when it rejects one.
     pub record: usize,
     pub database: usize,
     pub cache: usize,

@@ -93,6 +93,11 @@ fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+/// A database's or a server's words, made safe for a terminal.
+fn one_line(message: &impl Display) -> String {
+    Vec::from_iter(message.to_string().replace(char::is_control, " ").split_whitespace()).join(" ")
+}
+
 pub fn main() -> ExitCode {
     let given = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&given).unwrap_or_else(|error| error.exit());

@@ -33,7 +33,7 @@ impl Progress {
         }
     }
 
-    pub fn leave(&mut self, rows: u64) {
+    pub fn set_remaining(&mut self, rows: u64) {
         self.advance(self.total().saturating_sub(rows).saturating_sub(self.bar.position()));
     }
 

@@ -10,7 +10,7 @@ use ureq::http::StatusCode;
 
 use super::client::Client;
 use crate::model::{Nanos, RowId, Signal};
-use crate::storage::{Contents, Fault, Frame, Identity, Original, Packing};
+use crate::storage::{Contents, Fault, Frame, Identity, Original, Shipment};
 
 /// Far above a chunk or a frame.
 const ANSWER_BYTES_MAX: u64 = 1 << 30;
@@ -57,9 +57,9 @@ impl Original for Remote {
         self.parse(contents.to_string().as_bytes())
     }
 
-    fn packing(&self, signal: Signal, ids: &Range<RowId>) -> Result<Option<Packing>, Fault> {
+    fn shipment(&self, signal: Signal, ids: &Range<RowId>) -> Result<Option<Shipment>, Fault> {
         let text = self.ask(&format!("partition?{}", partition(signal, ids)))?;
-        text.map(|text| Packing::new(text, ids)).transpose()
+        text.map(|text| Shipment::new(text, ids)).transpose()
     }
 
     fn file(

@@ -1,8 +1,8 @@
 //! `cliffless restore`: fills an empty directory from a backup or a replica.
 
 use super::progress::{Progress, counted, each_signal};
-use super::store::{StoreArgs, one_line};
-use super::{Failure, note, say};
+use super::store::StoreArgs;
+use super::{Failure, note, one_line, say};
 use crate::archive::{Archive, Error, Kind, Location, Place, Step};
 use crate::model::time::Rfc3339;
 use crate::storage::{self, Fault};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::Failure;
 use super::memory::{self, Budget};
+use super::{Failure, one_line};
 use crate::archive::Archive;
 use crate::storage::{Durability, OpenError, Options, Retention};
 
@@ -69,9 +69,4 @@ impl StoreArgs {
         };
         Failure::new(format!("the data directory {} {state}", self.data_dir.display()))
     }
-}
-
-/// A database's messages may have several.
-pub fn one_line(error: &impl ToString) -> String {
-    error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -1,7 +1,7 @@
 //! Admission: bounds the requests in progress, and their memory.
 //!
 //! A request waits, for a bounded time, for a slot and an estimate of its memory. Later it may grow,
-//! but then it never waits: two half-read requests would otherwise wait on each other.
+//! but never waits for memory again: two half-read requests would otherwise wait on each other.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};

@@ -18,8 +18,9 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use super::body::{Compression, Framing};
 use super::refusal::{RETRY_AFTER, excerpt};
-use super::{Denial, Encoding, Ingest, Packaging, Receipt, Refusal, http};
+use super::{Encoding, Ingest, Packaging, Receipt, Refusal, http};
 use crate::model::Signal;
+use crate::net::Denial;
 
 const CONTENT_TYPE: &str = "application/grpc";
 
@@ -36,8 +37,13 @@ pub async fn handle(
 ) -> Response {
     if !is_grpc(request.headers()) {
         let message = "this port is for OTLP/gRPC; send OTLP/HTTP and queries to --http-addr";
-        return http::receive(ingest, Err(Refusal::WrongPath(message.into())), allowed, request)
-            .await;
+        return http::serve_signal(
+            ingest,
+            Err(Refusal::WrongPath(message.into())),
+            allowed,
+            request,
+        )
+        .await;
     }
     let (head, body) = request.into_parts();
     let signal = match head.uri.path().strip_prefix("/opentelemetry.proto.collector.") {

@@ -10,9 +10,10 @@ use prost::Message;
 use serde_json::json;
 
 use super::body::{Compression, Framing};
-use super::refusal::{CHALLENGE, RETRY_AFTER, excerpt};
-use super::{Denial, Encoding, Ingest, Packaging, Reason, Receipt, Refusal, grpc};
+use super::refusal::{RETRY_AFTER, excerpt};
+use super::{Encoding, Ingest, Packaging, Reason, Receipt, Refusal, grpc};
 use crate::model::Signal;
+use crate::net::{CHALLENGE, Denial};
 
 const PROTOBUF: &str = "application/x-protobuf";
 const JSON: &str = "application/json";
@@ -39,10 +40,10 @@ pub async fn handle(
             excerpt(path.as_bytes())
         ))
     });
-    receive(ingest, signal, allowed, request).await
+    serve_signal(ingest, signal, allowed, request).await
 }
 
-pub(super) async fn receive(
+pub(super) async fn serve_signal(
     ingest: &Arc<Ingest>,
     signal: Result<Signal, Refusal>,
     allowed: Result<(), Denial>,

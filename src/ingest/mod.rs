@@ -25,7 +25,7 @@ pub use self::gate::GateReport;
 use self::gate::{Gate, Permit};
 pub use self::rates::RateChart;
 pub use self::reason::Reason;
-pub use self::refusal::{CHALLENGE, Denial, Refusal, excerpt};
+pub use self::refusal::{Refusal, excerpt};
 use self::writer::{Job, Writer};
 use crate::model::{Nanos, PerSignal, Signal, TimeRange, time};
 use crate::otlp::{DecodeError, Decoded, Decoder, json};

@@ -6,23 +6,11 @@ use bytesize::ByteSize;
 use tonic::Code;
 
 use super::Reason;
+use crate::net::Denial;
 use crate::otlp::DecodeError;
 use crate::storage::WriteError;
 
 pub const RETRY_AFTER: Duration = Duration::from_secs(1);
-
-/// The `WWW-Authenticate` of a 401. It makes a browser ask for the token as a password.
-pub const CHALLENGE: &str = "Basic realm=\"Cliffless\"";
-
-/// Why a client may not do what it asks.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Denial {
-    /// It gave no token of this server's.
-    #[error("{0}")]
-    Unknown(String),
-    #[error("{0}")]
-    Forbidden(String),
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {

@@ -20,15 +20,16 @@ pub struct Aggregation {
     pub apart: Option<HashSet<Group>>,
 }
 
-/// Which of a [`Cell`]'s fields to fill, beside its count. Its times need only cover its rows', but
-/// for `last_time` in the first three and `first_time` of exceptions.
+/// Which of a [`Cell`]'s fields to fill, beside its count. A time that is not named need only bound
+/// those of its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
+    /// `last_time`.
     Count,
-    /// Of spans: `errors`, `sum` and `sketch`.
+    /// Of spans: `last_time`, `errors`, `sum` and `sketch`.
     Durations,
-    /// Of spans or logs: `exception`, but only without a step. It counts exceptions, not rows, and
-    /// groups by fingerprint.
+    /// Of spans or logs: `first_time`, `last_time`, and without a step `exception`. It counts
+    /// exceptions, not rows, and groups by fingerprint.
     Exceptions,
     /// Of points that have a recorded value: `sum`, `min`, `max`, and by series also `last`.
     Values,

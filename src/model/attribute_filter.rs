@@ -27,7 +27,7 @@ pub struct AttributeFilter {
     /// The operand, if it can be read as a number.
     number: Option<Number>,
     /// What the stored form of every matching value contains, if there is such a text.
-    trace_in_stored: Option<String>,
+    required_text: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,14 +46,14 @@ impl AttributeFilter {
             return None;
         }
         let literal = number.is_none() && !operand.starts_with(['[', '{']);
-        let trace_in_stored = (comparison == Comparison::Equal && literal).then(|| {
+        let required_text = (comparison == Comparison::Equal && literal).then(|| {
             let mut quoted = String::new();
             value::write_text(operand, &mut quoted);
             quoted[1..quoted.len() - 1].to_owned()
         });
         let stored_key = StoredKey::new(key);
         let (key, operand) = (key.to_owned(), operand.to_owned());
-        Some(Self { key, stored_key, comparison, operand, number, trace_in_stored })
+        Some(Self { key, stored_key, comparison, operand, number, required_text })
     }
 
     /// The answer for all of a stream's rows, or `None` if it depends on their own attributes.
@@ -69,7 +69,7 @@ impl AttributeFilter {
 
     /// The answer for a row of a stream that left it open.
     pub fn on_own(&self, own: &str) -> bool {
-        if self.trace_in_stored.as_ref().is_some_and(|trace| !own.contains(trace)) {
+        if self.required_text.as_ref().is_some_and(|trace| !own.contains(trace)) {
             return false;
         }
         // A point has no attributes of its own: there, the stream's `null` is the empty value.

@@ -94,8 +94,13 @@ sparse! {
     }
 }
 
+pub fn try_parse<T: DeserializeOwned + Default>(stored: &str) -> Option<T> {
+    if stored.is_empty() { Some(T::default()) } else { serde_json::from_str(stored).ok() }
+}
+
+/// For showing a row, whose text stays as it is stored whatever is made of it here.
 pub fn parse<T: DeserializeOwned + Default>(stored: &str) -> T {
-    if stored.is_empty() { T::default() } else { serde_json::from_str(stored).unwrap_or_default() }
+    try_parse(stored).unwrap_or_default()
 }
 
 /// A point's details up to its lists, which are dear to parse: for its `sum`, `min` and `max`.

@@ -31,6 +31,7 @@ pub use ids::{SpanId, TraceId};
 pub use increase::{Accumulation, Increase, LOOKBACK, Sample};
 pub use points::Points;
 pub use scan::{Direction, Page, Position, Scan};
+pub use sharing::StreamReader;
 pub use signal::{PerSignal, Signal};
 pub use sketch::Sketch;
 pub use stream::*;

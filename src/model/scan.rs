@@ -46,6 +46,13 @@ pub struct Scan {
     pub horizon: Option<RowId>,
 }
 
+impl Scan {
+    /// Of the first page.
+    pub fn new(selection: Selection, columns: Columns, direction: Direction, limit: usize) -> Self {
+        Self { selection, columns, direction, limit, after: None, floor: 0, horizon: None }
+    }
+}
+
 #[derive(Debug)]
 pub struct Page {
     /// In the scan's order.

@@ -1,11 +1,12 @@
 //! Sees that a stream is in memory once, however many decoders, heads and queries use it.
 
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock, Weak};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{PerSignal, Signal, Source, Stream};
+use super::{Attributes, Descriptor, PerSignal, Signal, Source, Stream, Template, details};
 
 const SWEEP_MIN: usize = 1024;
 
@@ -27,14 +28,56 @@ impl Stream {
         (source, descriptor, attributes): (&Source, &str, &str),
         make: impl FnOnce() -> Self,
     ) -> Arc<Self> {
-        let (known, identity) = (&KNOWN[signal], Self::identity_of(source, descriptor, attributes));
-        let in_use = known.lock().by_identity.get(&identity).and_then(Weak::upgrade);
-        in_use.unwrap_or_else(|| {
-            let stream = Arc::new(make());
-            known.lock().add(&stream);
-            stream
+        let identity = Self::identity_of(source, descriptor, attributes);
+        in_use(signal, identity).unwrap_or_else(|| share(signal, make()))
+    }
+}
+
+/// Makes one signal's streams of their stored texts.
+///
+/// A text that cannot be read gives `None`, as a merge would store any stand-in for good.
+pub struct StreamReader<'a> {
+    signal: Signal,
+    templates: HashMap<&'a str, Template>,
+}
+
+impl<'a> StreamReader<'a> {
+    pub fn new(signal: Signal) -> Self {
+        Self { signal, templates: HashMap::default() }
+    }
+
+    pub fn source(resource: &str, scope: &str) -> Option<Arc<Source>> {
+        Some(Arc::new(Source::new(Attributes(resource.into()), details::try_parse(scope)?)))
+    }
+
+    pub fn stream(
+        &mut self,
+        source: &Arc<Source>,
+        descriptor: &'a str,
+        attributes: &str,
+    ) -> Option<Arc<Stream>> {
+        let signal = self.signal;
+        in_use(signal, Stream::identity_of(source, descriptor, attributes)).or_else(|| {
+            let template = match self.templates.entry(descriptor) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    new.insert(details::try_parse::<Descriptor>(descriptor)?.into())
+                }
+            };
+            let attributes = Attributes(attributes.into());
+            Some(share(signal, Stream::new(signal, source.clone(), template, attributes)))
         })
     }
+}
+
+fn in_use(signal: Signal, identity: u128) -> Option<Arc<Stream>> {
+    KNOWN[signal].lock().by_identity.get(&identity).and_then(Weak::upgrade)
+}
+
+fn share(signal: Signal, stream: Stream) -> Arc<Stream> {
+    let stream = Arc::new(stream);
+    KNOWN[signal].lock().add(&stream);
+    stream
 }
 
 impl Known {
@@ -51,7 +94,6 @@ impl Known {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Attributes, Descriptor, Template};
 
     fn stream(signal: Signal, id: usize) -> Arc<Stream> {
         let source = Arc::new(Source::new(Attributes::default(), Default::default()));
@@ -68,6 +110,14 @@ mod tests {
         assert!(Arc::ptr_eq(&first, &stream(Signal::Logs, 0)));
         assert!(!Arc::ptr_eq(&first, &stream(Signal::Logs, 1)));
         assert!(!Arc::ptr_eq(&first, &stream(Signal::Metrics, 0)));
+    }
+
+    #[test]
+    fn a_descriptor_that_cannot_be_read_gives_no_stream() {
+        let source = StreamReader::source("", "").unwrap();
+        let read = |descriptor| StreamReader::new(Signal::Metrics).stream(&source, descriptor, "");
+        assert!(read(r#"{"metric":{"kind":"sum"}}"#).is_some());
+        assert!(read(r#"{"metric":{"kind":"unheard_of"}}"#).is_none());
     }
 
     #[test]

@@ -14,6 +14,8 @@ use super::details::{self, Double, sparse};
 use super::value::Pairs;
 use super::{Accumulation, Attributes, Signal, Value, is_default};
 
+pub const UNKNOWN_SERVICE: &str = "unknown_service";
+
 const ROUTE_KEY: &str = "http.route";
 /// Each by its current name, then its former one.
 const METHOD_KEYS: [&str; 2] = ["http.request.method", "http.method"];
@@ -161,7 +163,7 @@ impl Source {
     pub fn new(resource: Attributes, scope: Scope) -> Self {
         let resource_pairs = resource.parse();
         let service = resource_pairs.get("service.name").map(Value::to_text).unwrap_or_default();
-        let service = if service.is_empty() { "unknown_service".into() } else { service.into() };
+        let service = if service.is_empty() { UNKNOWN_SERVICE.into() } else { service.into() };
         let stored_scope = details::to_stored(&scope);
         let identity = hash(&[resource.0.as_bytes(), stored_scope.as_bytes()]);
         let stored_bytes = resource.0.len() + stored_scope.len();

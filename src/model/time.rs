@@ -33,7 +33,7 @@ pub fn now() -> Nanos {
 }
 
 /// How long to sleep for `duration` to pass on the clock.
-pub fn real(duration: Duration) -> Duration {
+pub fn real_duration(duration: Duration) -> Duration {
     FAST_CLOCK.map_or(duration, |(_, speed)| duration / speed)
 }
 

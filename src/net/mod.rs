@@ -1,5 +1,6 @@
 //! Accepts connections, and sees that no client can keep one by doing nothing.
 
+mod denial;
 mod tls;
 mod turns;
 
@@ -21,6 +22,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tower::Service;
 
+pub use self::denial::{CHALLENGE, Denial};
 pub use self::tls::Tls;
 use self::turns::Turns;
 

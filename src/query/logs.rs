@@ -63,8 +63,7 @@ impl Queries<'_> {
     pub fn logs(&self, subject: &Subject, direction: Direction, paging: &Paging) -> Result<Logs> {
         let Paging { limit, cursor } = *paging;
         let (selection, (after, horizon)) = (subject.of(Signal::Logs), cursor.after.unzip());
-        let scan =
-            Scan { selection, columns: Columns::ALL, direction, limit, after, floor: 0, horizon };
+        let scan = Scan { after, horizon, ..Scan::new(selection, Columns::ALL, direction, limit) };
         let page = self.engine.scan(&scan, self.deadline)?;
 
         let offset = cursor.offset.saturating_add(page.rows.len() as u64);

@@ -16,12 +16,11 @@ mod tail;
 pub mod traceql;
 mod traces;
 
-use std::ops::ControlFlow;
-
 pub use self::attributes::{AttributeKeys, AttributeValues};
 pub use self::chart::default_step;
 pub use self::endpoints::{EndpointChart, EndpointMetric, EndpointOrder, Endpoints};
 pub use self::exceptions::Exceptions;
+pub use self::languages::duration;
 pub use self::limits::{AnswerLimits, Excess};
 pub use self::logs::{LogVolume, Logs};
 pub use self::metrics::{Agg, MetricChart, Metrics};
@@ -95,12 +94,7 @@ impl Queries<'_> {
         columns: Columns,
         mut take: impl FnMut(&Batch) -> Result<()>,
     ) -> Result<()> {
-        let mut outcome = Ok(());
-        self.engine.dump(selection, columns, self.deadline, &mut |batch| {
-            outcome = take(&batch);
-            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
-        outcome
+        self.engine.try_dump(selection, columns, self.deadline, |batch| take(&batch))
     }
 
     /// For answers that have no way to say that they are partial.
@@ -111,18 +105,21 @@ impl Queries<'_> {
         direction: Direction,
         limit: usize,
     ) -> Result<Batch> {
-        let scan =
-            Scan { selection, columns, direction, limit, after: None, floor: 0, horizon: None };
+        let scan = Scan::new(selection, columns, direction, limit);
         let page = self.engine.scan(&scan, self.deadline)?;
         if page.partial { Err(Stopped::TimedOut.into()) } else { Ok(page.rows) }
     }
 
     /// Those that have selected spans or logs, from the summaries where they serve.
     fn service_names(&self, selection: Selection) -> Result<Vec<String>> {
-        let measure =
-            if selection.signal == Signal::Traces { Measure::Durations } else { Measure::Count };
-        let groups =
-            self.aggregate(&Aggregation::new(selection, measure).by([Dimension::Service]))?;
+        let groups = self.aggregate(&by_service(selection))?;
         Ok(groups.keys().map(|group| group.facets.service.to_string()).collect())
     }
+}
+
+/// Counts by service, in the form that the summaries have.
+fn by_service(selection: Selection) -> Aggregation {
+    let measure =
+        if selection.signal == Signal::Traces { Measure::Durations } else { Measure::Count };
+    Aggregation::new(selection, measure).by([Dimension::Service])
 }

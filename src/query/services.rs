@@ -10,9 +10,7 @@ use super::chart::{self, Buckets};
 use super::paging::{Listing, Paging};
 use super::{Queries, Result, Subject};
 use crate::model::time::{MILLISECOND, Rfc3339};
-use crate::model::{
-    Aggregation, Cell, Dimension, Filter, Measure, Nanos, PerSignal, Points, Signal,
-};
+use crate::model::{Aggregation, Cell, Filter, Measure, Nanos, PerSignal, Points, Signal};
 
 #[derive(Serialize, ToSchema)]
 pub struct Services {
@@ -59,11 +57,7 @@ impl Queries<'_> {
     pub fn services(&self, subject: &Subject, paging: &Paging) -> Result<Services> {
         let mut cells = BTreeMap::<Arc<str>, PerSignal<Cell>>::new();
         for signal in Signal::ALL {
-            let measure =
-                if signal == Signal::Traces { Measure::Durations } else { Measure::Count };
-            let aggregation =
-                Aggregation::new(subject.of(signal), measure).by([Dimension::Service]);
-            for (group, buckets) in self.aggregate(&aggregation)? {
+            for (group, buckets) in self.aggregate(&super::by_service(subject.of(signal)))? {
                 cells.entry(group.facets.service).or_default()[signal] = buckets.values().sum();
             }
         }

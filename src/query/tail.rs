@@ -49,15 +49,8 @@ impl Arrivals {
 impl Queries<'_> {
     /// The newest `limit` of them.
     pub fn arrivals(&self, subject: &Subject, since: TailCursor, limit: usize) -> Result<Arrivals> {
-        let scan = Scan {
-            selection: subject.of(Signal::Logs),
-            columns: Columns::ALL,
-            direction: Direction::Backward,
-            limit,
-            after: None,
-            floor: since.0,
-            horizon: None,
-        };
+        let all = Scan::new(subject.of(Signal::Logs), Columns::ALL, Direction::Backward, limit);
+        let scan = Scan { floor: since.0, ..all };
         let page = self.engine.scan(&scan, self.deadline)?;
         Ok(Arrivals {
             skipped: page.next.is_some(),

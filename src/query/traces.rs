@@ -18,9 +18,9 @@ use crate::storage::ReadError;
 /// The first scan bets on one matching span in each trace, as rare matches are dear to find. Each
 /// later one goes by the spans that a trace has taken so far, but grows by at most this factor.
 const SCAN_GROWTH_MAX: usize = 16;
-const SCAN_SPANS_MAX: usize = 1 << 16;
+pub const SCAN_SPANS_MAX: usize = 1 << 16;
 /// Bounds the spans in memory at once.
-const FETCH_TRACES_MAX: usize = 256;
+pub const FETCH_TRACES_MAX: usize = 256;
 
 #[derive(Serialize, ToSchema)]
 pub struct Traces {
@@ -56,15 +56,9 @@ struct Search {
 impl Queries<'_> {
     pub fn traces(&self, subject: &Subject, paging: &Paging) -> Result<Traces> {
         let (after, horizon) = paging.cursor.after.unzip();
-        let scan = Scan {
-            selection: subject.of(Signal::Traces),
-            columns: Columns::of(&[Column::TraceId]),
-            direction: Direction::Backward,
-            limit: paging.limit + paging.limit / 8,
-            after,
-            floor: 0,
-            horizon,
-        };
+        let (columns, limit) = (Columns::of(&[Column::TraceId]), paging.limit + paging.limit / 8);
+        let first = Scan::new(subject.of(Signal::Traces), columns, Direction::Backward, limit);
+        let scan = Scan { after, horizon, ..first };
         let (pending, found, scanned, exhausted) = Default::default();
         let mut search = Search { scan, limit: paging.limit, pending, found, scanned, exhausted };
         while !search.exhausted && search.found.len() < paging.limit {

@@ -1,11 +1,11 @@
 //! Where telemetry is kept: the [`StorageEngine`] contract, and the engines that meet it.
 
-mod attributes;
 pub mod checksummed;
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;
 #[cfg(feature = "duckdb")]
 mod duckdb;
+mod identity;
 mod options;
 mod original;
 mod partitioned;
@@ -14,17 +14,19 @@ mod share;
 mod sqlite;
 mod status;
 mod tally;
+mod traces;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
 
+pub use self::identity::{Identity, random_name};
 pub use self::options::{
     Durability, EngineKind, OpenError, Options, check, create, open, open_to_convert,
 };
-pub use self::original::{Contents, Frame, Identity, Original, Part, Shelf, random_name};
-pub use self::partitioned::{Conversion, Flaw, NewStore, Packing, Unpacked};
+pub use self::original::{Contents, Frame, Original, Part, SignalContents};
+pub use self::partitioned::{Conversion, Flaw, NewStore, Shipment, VerifiedFrame};
 pub use self::retention::Retention;
 pub use self::share::Share;
 pub use self::status::{Damage, Finding, History, Status, Verdict};
@@ -41,7 +43,7 @@ use crate::model::{
 /// matches nothing gives an empty answer, not an error. Rows that are found to be damaged are left
 /// out, and [`Self::status`] says so. An engine that is shared with other processes may show a read
 /// a write that has yet to return in some parts of its answer only.
-pub trait StorageEngine: Send + Sync {
+pub trait StorageEngine: Maintenance + Send + Sync {
     /// Stores all of `batches` or none. `Ok` means that they are visible, and as durable as the
     /// engine was opened to be. Rows get ascending ids, in the order given.
     fn write(&self, signal: Signal, batches: &[Batch]) -> Result<(), WriteError>;
@@ -69,14 +71,7 @@ pub trait StorageEngine: Send + Sync {
         columns: Columns,
         deadline: &Deadline,
         sink: &(dyn Fn(Batch) -> Result<(), ReadError> + Sync),
-    ) -> Result<(), ReadError> {
-        let mut outcome = Ok(());
-        self.dump(selection, columns, deadline, &mut |batch| {
-            outcome = sink(batch);
-            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
-        outcome
-    }
+    ) -> Result<(), ReadError>;
 
     /// Exact counts and mergeable measures. It is whole or it fails.
     fn aggregate(
@@ -94,28 +89,39 @@ pub trait StorageEngine: Send + Sync {
     ) -> Result<Batch, ReadError>;
 
     /// A stream for each series that has a selected point, or each source of selected spans or logs.
+    /// The filter may look only at what identifies those.
     fn series(
         &self,
         selection: &Selection,
         deadline: &Deadline,
     ) -> Result<Vec<Arc<Stream>>, ReadError>;
 
-    /// The attribute keys of the newest selected rows, or their values for `key`, commonest first
-    /// and each with its count.
-    fn attributes(
-        &self,
-        selection: &Selection,
-        key: Option<&str>,
-        deadline: &Deadline,
-    ) -> Result<Vec<(String, u64)>, ReadError> {
-        attributes::tally(|scan| self.scan(scan, deadline), selection, key)
-    }
-
     /// A part of the memory that running reads share, for what a caller builds of their answers.
     fn share(&self) -> Share;
 
     fn status(&self) -> Status;
+}
 
+impl dyn StorageEngine + '_ {
+    /// [`StorageEngine::dump`], up to the first error of `sink`.
+    pub fn try_dump<E: From<ReadError>>(
+        &self,
+        selection: &Selection,
+        columns: Columns,
+        deadline: &Deadline,
+        mut sink: impl FnMut(Batch) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut outcome = Ok(());
+        self.dump(selection, columns, deadline, &mut |batch| {
+            outcome = sink(batch);
+            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        outcome
+    }
+}
+
+/// What running a store takes, beside its reads and writes. An engine applies retention by itself.
+pub trait Maintenance {
     /// Why a write would fail now, if that is known. It is cheap.
     fn trouble(&self) -> Option<WriteError>;
 

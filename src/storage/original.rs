@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::{EngineKind, Fault, Packing};
+use super::{Fault, Identity, Shipment};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
 
 /// A store, here or across a network.
@@ -17,7 +17,7 @@ pub trait Original: Send + Sync {
     fn contents(&self) -> Result<Contents, Fault>;
 
     /// A sealed partition's manifest, once its files have been verified against that.
-    fn packing(&self, signal: Signal, ids: &Range<RowId>) -> Result<Option<Packing>, Fault>;
+    fn shipment(&self, signal: Signal, ids: &Range<RowId>) -> Result<Option<Shipment>, Fault>;
 
     /// Some of a file that the manifest lists.
     fn file(
@@ -39,24 +39,12 @@ pub trait Original: Send + Sync {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Contents {
     pub identity: Identity,
-    pub signals: PerSignal<Shelf>,
-}
-
-/// All that `format.json` says.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Identity {
-    pub format: u32,
-    pub engine: EngineKind,
-    /// Random, and never given to a second store.
-    pub id: String,
-    /// The stores that it was restored from, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ancestors: Vec<String>,
+    pub signals: PerSignal<SignalContents>,
 }
 
 /// One signal's partitions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shelf {
+pub struct SignalContents {
     /// Earlier rows have expired.
     pub start: RowId,
     /// It has just been restored, so nothing may expire by age.
@@ -105,16 +93,9 @@ impl Frame {
     }
 }
 
-impl Shelf {
+impl SignalContents {
     /// The id after its last row that can be read.
     pub fn end(&self) -> RowId {
         self.parts.last().map_or(self.start, |part| part.ids.end)
     }
-}
-
-/// Sixteen hexadecimal digits.
-pub fn random_name() -> Result<String, Fault> {
-    let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
-    let random = random.map_err(|_| Fault::new("the system gives no random numbers"))?;
-    Ok(hex::encode(random.expose()))
 }

@@ -84,7 +84,7 @@ pub enum Verdict {
     /// Its rows are damaged.
     Lost(Fault),
     /// What should come before it is gone.
-    Preceded {
+    GapBefore {
         missing_rows: u64,
     },
 }

@@ -23,8 +23,8 @@ pub struct Tally<'a> {
     /// The streams that `slots` is for.
     streams: Arc<Vec<Arc<Stream>>>,
     slots: Vec<Slot>,
-    /// The size when it was last measured, and the additions since.
-    measured: (usize, usize),
+    measured_bytes: usize,
+    added_since_measured: usize,
 }
 
 /// Where a stream's last row went, which is nearly always where its next one goes.
@@ -56,9 +56,27 @@ impl<'a> Tally<'a> {
     }
 
     fn of(aggregation: Cow<'a, Aggregation>) -> Self {
-        let (group_ids, stored_groups, cell_ids, cells, streams, slots, measured) =
-            Default::default();
-        Self { aggregation, group_ids, stored_groups, cell_ids, cells, streams, slots, measured }
+        let (
+            group_ids,
+            stored_groups,
+            cell_ids,
+            cells,
+            streams,
+            slots,
+            measured_bytes,
+            added_since_measured,
+        ) = Default::default();
+        Self {
+            aggregation,
+            group_ids,
+            stored_groups,
+            cell_ids,
+            cells,
+            streams,
+            slots,
+            measured_bytes,
+            added_since_measured,
+        }
     }
 
     /// The columns that `measure` reads.
@@ -112,7 +130,7 @@ impl<'a> Tally<'a> {
     #[inline]
     fn add_each(&mut self, batch: &Batch, measure: impl Fn(&mut Cell, Nature, usize)) {
         self.look_at(batch);
-        self.measured.1 += batch.len();
+        self.added_since_measured += batch.len();
         for (row, (&time, &stream)) in batch.time.iter().zip(&batch.stream).enumerate() {
             if self.slots[stream as usize].bucket.contains(time) || self.move_slot(stream, time) {
                 let slot = &self.slots[stream as usize];
@@ -215,7 +233,7 @@ impl<'a> Tally<'a> {
 
     /// The group's cell for `time`, which the caller must not leave empty.
     pub fn cell(&mut self, group: u32, time: Nanos) -> &mut Cell {
-        self.measured.1 += 1;
+        self.added_since_measured += 1;
         let id = self.cell_id(group, self.aggregation.bucket_of(time));
         &mut self.cells[id as usize]
     }
@@ -239,18 +257,18 @@ impl<'a> Tally<'a> {
     pub fn bytes(&mut self) -> usize {
         // In each of those two, a group's B-tree has room for 11 cells however few it holds.
         const GROUP_BYTES: usize = 4 * size_of::<Group>() + 2 * 11 * size_of::<Cell>();
-        if self.measured.1 >= self.cells.len() / 4 {
+        if self.added_since_measured >= self.cells.len() / 4 {
             let labels = |group: &Group| group.labels.iter().map(|l| l.len() + 32).sum::<usize>();
             let groups = self.group_ids.keys().map(|group| GROUP_BYTES + 3 * labels(group));
             let cells = self.cells.iter().map(|cell| cell.bytes() + 2 * size_of::<Cell>());
-            self.measured = (groups.chain(cells).sum(), 0);
+            (self.measured_bytes, self.added_since_measured) = (groups.chain(cells).sum(), 0);
         }
-        self.measured.0
+        self.measured_bytes
     }
 
     /// Brings a total that several tallies share up to date with this one, and gives it.
     pub fn add_growth_to(&mut self, total: &AtomicUsize) -> usize {
-        let before = self.measured.0;
+        let before = self.measured_bytes;
         let growth = self.bytes().wrapping_sub(before);
         total.fetch_add(growth, Ordering::Relaxed).wrapping_add(growth)
     }

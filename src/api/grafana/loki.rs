@@ -6,10 +6,9 @@ use axum::http::HeaderMap;
 use serde_json::json;
 
 use super::{
-    Dialect, JSON, Prepared, Result, grid, limit, millis, refuse_plainly, required, seconds,
-    success,
+    Dialect, JSON, Prepared, Result, grid, limit, millis, refuse_plainly, seconds, success,
 };
-use crate::api::pages::{Page, page, to_json};
+use crate::api::pages::{PageQuery, page, to_json};
 use crate::api::params::LIMIT_MAX;
 use crate::api::{ApiError, Params};
 use crate::model::time::{self, HOUR, MILLISECOND};
@@ -91,12 +90,12 @@ fn about_lines<T: serde::Serialize>(
     ask: impl FnOnce(&Queries, &Pipeline, TimeRange) -> std::result::Result<T, QueryError>
     + Send
     + 'static,
-) -> Result<Page> {
+) -> Result<PageQuery> {
     let (query, range) = (params.parsed::<String>("query")?, range(params, 6 * HOUR)?);
     page(move |queries| ask(queries, &pipeline(query.as_deref())?, range))
 }
 
-fn series(params: &mut Params) -> Result<Page> {
+fn series(params: &mut Params) -> Result<PageQuery> {
     let (mut selectors, range) = (params.all("match[]"), range(params, HOUR)?);
     selectors.extend(params.all("match"));
     selectors.extend(selectors.is_empty().then(|| "{}".into()));
@@ -109,8 +108,8 @@ fn series(params: &mut Params) -> Result<Page> {
     })
 }
 
-fn instant(params: &mut Params) -> Result<Page> {
-    let query: String = required("query", params.parsed("query")?)?;
+fn instant(params: &mut Params) -> Result<PageQuery> {
+    let query: String = params.required("query")?;
     let time = params.with("time", nanos)?.unwrap_or_else(time::now);
     let request = Request { grid: Grid::at(time / MILLISECOND), is_range: false, lookback: None };
     page(move |queries| match logql::parse(&query)? {
@@ -123,9 +122,8 @@ fn instant(params: &mut Params) -> Result<Page> {
     })
 }
 
-fn over_range(params: &mut Params, headers: &HeaderMap) -> Result<Page> {
-    let (query, range): (String, _) =
-        (required("query", params.parsed("query")?)?, range(params, HOUR)?);
+fn over_range(params: &mut Params, headers: &HeaderMap) -> Result<PageQuery> {
+    let (query, range): (String, _) = (params.required("query")?, range(params, HOUR)?);
     if params.parsed::<String>("interval")?.is_some() {
         return Err(ApiError::bad("interval", "is not supported"));
     }

@@ -16,12 +16,13 @@ use axum::{Router, body};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
-use super::pages::Page;
+use super::pages::PageQuery;
 use super::params::BUCKETS_MAX;
 use super::{Api, ApiError, Params, syntax};
 use crate::model::time::{self, MILLISECOND};
 use crate::model::{Nanos, TimeRange};
-use crate::query::promql::{self, Grid, Millis};
+use crate::query;
+use crate::query::promql::{Grid, Millis};
 
 /// A dashboard's variables can make a query list thousands of values.
 const FORM_BYTES_MAX: usize = 256 << 10;
@@ -30,7 +31,7 @@ const JSON: &str = "application/json";
 type Result<T> = std::result::Result<T, ApiError>;
 
 /// An answer's type and its query, or `None` if there is no such route.
-type Prepared = Result<Option<(&'static str, Page)>>;
+type Prepared = Result<Option<(&'static str, PageQuery)>>;
 
 /// One of the three APIs.
 #[derive(Clone, Copy)]
@@ -107,7 +108,7 @@ fn listing<T>(all: impl IntoIterator<Item = T>, limit: usize) -> Success<Vec<T>>
 }
 
 fn required<T>(name: &str, value: Option<T>) -> Result<T> {
-    value.ok_or_else(|| ApiError::bad(name, "is missing"))
+    value.ok_or_else(|| ApiError::missing(name))
 }
 
 /// Zero is none.
@@ -149,7 +150,7 @@ fn range_back(params: &mut Params, reach: Nanos) -> Result<TimeRange> {
 fn millis(params: &mut Params, name: &'static str) -> Result<Option<Millis>> {
     params.with(name, |text| {
         let seconds = text.parse::<f64>().ok().map(|seconds| (seconds * 1e9).round() as Nanos);
-        let millis = seconds.or_else(|| promql::duration(text)).map(|nanos| nanos / MILLISECOND);
+        let millis = seconds.or_else(|| query::duration(text)).map(|nanos| nanos / MILLISECOND);
         millis
             .filter(|millis| *millis > 0)
             .ok_or("expected seconds, or a duration such as 30s, of at least 1ms")

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{
     Dialect, JSON, Prepared, Result, grid, limit, listing, millis, required, seconds, success,
 };
-use crate::api::pages::{Page, page};
+use crate::api::pages::{PageQuery, page};
 use crate::api::{ApiError, Params};
 use crate::model::time::{self, DAY, MILLISECOND};
 use crate::model::{Nanos, TimeRange};
@@ -53,7 +53,7 @@ fn prepare(route: &[&str], params: &mut Params, _: &HeaderMap) -> Prepared {
         ["metadata"] => metadata(params),
         ["query_exemplars"] => {
             let (query, range): (String, _) =
-                (required("query", params.parsed("query")?)?, range(params, Nanos::MAX)?);
+                (params.required("query")?, range(params, Nanos::MAX)?);
             page(move |queries| queries.exemplars(&promql::parse(&query)?, range).map(success))
         }
         ["status", "buildinfo"] => fixed(json!({
@@ -88,8 +88,8 @@ fn range(params: &mut Params, reach: Nanos) -> Result<TimeRange> {
     Ok(TimeRange { from, to: time::floor(to, MILLISECOND).saturating_add(MILLISECOND) })
 }
 
-fn query(params: &mut Params, grid: Grid, is_range: bool) -> Result<Page> {
-    let (query, limit): (String, _) = (required("query", params.parsed("query")?)?, limit(params)?);
+fn query(params: &mut Params, grid: Grid, is_range: bool) -> Result<PageQuery> {
+    let (query, limit): (String, _) = (params.required("query")?, limit(params)?);
     let request = Request { grid, is_range, lookback: millis(params, "lookback_delta")? };
     let timeout =
         millis(params, "timeout")?.map_or(Duration::MAX, |it| Duration::from_millis(it as u64));
@@ -100,7 +100,7 @@ fn query(params: &mut Params, grid: Grid, is_range: bool) -> Result<Page> {
     })
 }
 
-fn labels(params: &mut Params, name: Option<String>) -> Result<Page> {
+fn labels(params: &mut Params, name: Option<String>) -> Result<PageQuery> {
     let (selectors, range, limit) =
         (params.all("match[]"), range(params, Nanos::MAX)?, limit(params)?);
     page(move |queries| {
@@ -109,7 +109,7 @@ fn labels(params: &mut Params, name: Option<String>) -> Result<Page> {
 }
 
 /// Of the last day's metrics, as Grafana gives no range.
-fn metadata(params: &mut Params) -> Result<Page> {
+fn metadata(params: &mut Params) -> Result<PageQuery> {
     let metric = params.parsed::<String>("metric")?;
     let limit =
         params.parsed::<i64>("limit")?.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX);

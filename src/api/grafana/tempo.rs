@@ -6,12 +6,12 @@ use opentelemetry_proto::tonic::trace::v1::TracesData;
 use prost::Message;
 use serde_json::json;
 
-use super::{Dialect, JSON, Prepared, Result, limit, refuse_plainly, seconds};
-use crate::api::pages::{Page, page};
+use super::{Dialect, JSON, Prepared, Result, limit, refuse_plainly};
+use crate::api::pages::{PageQuery, of_trace, page};
 use crate::api::params::LIMIT_MAX;
 use crate::api::{ApiError, Params};
-use crate::model::time::{self, DAY, SECOND};
-use crate::model::{Batch, Signal, TimeRange, TraceId};
+use crate::model::time::{DAY, SECOND};
+use crate::model::{Batch, Signal, TimeRange, UNKNOWN_SERVICE};
 use crate::otlp;
 use crate::query::QueryError;
 use crate::query::traceql::{self, Condition, Field};
@@ -56,23 +56,19 @@ fn range(params: &mut Params) -> Result<TimeRange> {
     Ok(TimeRange { from, to: to.saturating_add(SECOND) })
 }
 
-fn trace(text: &str, kind: &'static str, is_wrapped: bool) -> Result<Page> {
-    let id = format!("{text:0>32}").parse::<TraceId>();
-    let id = id.map_err(|cause| ApiError::bad("id", format!("is malformed: {cause}")))?;
-    let unknown = ApiError::NotFound(format!("no span of the trace {text} is stored"));
-    Ok(Box::new(move |queries| {
-        let spans = Some(queries.trace(id)?).filter(|spans| !spans.is_empty()).ok_or(unknown)?;
-        let json = || otlp::encode_json(Signal::Traces, &spans).map_err(|_| ApiError::Bug);
+fn trace(text: &str, kind: &'static str, is_wrapped: bool) -> Result<PageQuery> {
+    of_trace(&format!("{text:0>32}"), move |spans| {
+        let json = || otlp::encode_json(Signal::Traces, spans).map_err(|_| ApiError::Bug);
         Ok(match (kind, is_wrapped) {
-            (PROTOBUF, true) => Wrapped { trace: for_grafana(&spans)? }.encode_to_vec(),
-            (PROTOBUF, false) => for_grafana(&spans)?,
+            (PROTOBUF, true) => Wrapped { trace: for_grafana(spans)? }.encode_to_vec(),
+            (PROTOBUF, false) => for_grafana(spans)?,
             (_, true) => [&b"{\"trace\":"[..], &json()?, b"}"].concat(),
             (_, false) => json()?,
         })
-    }))
+    })
 }
 
-/// Grafana fails on a span that has no status, and drops those of a resource with no attributes.
+/// Grafana drops the spans of a resource with no attributes.
 fn for_grafana(spans: &Batch) -> Result<Vec<u8>> {
     let mut trace =
         TracesData::decode(&otlp::encode(Signal::Traces, spans)[..]).map_err(|_| ApiError::Bug)?;
@@ -80,21 +76,18 @@ fn for_grafana(spans: &Batch) -> Result<Vec<u8>> {
         let attributes = &mut of_resource.resource.get_or_insert_default().attributes;
         if attributes.iter().all(|pair| pair.key != "service.name") {
             let value =
-                AnyValue { value: Some(any_value::Value::StringValue("unknown_service".into())) };
+                AnyValue { value: Some(any_value::Value::StringValue(UNKNOWN_SERVICE.into())) };
             attributes.push(KeyValue {
                 key: "service.name".into(),
                 value: Some(value),
                 ..<_>::default()
             });
         }
-        for span in of_resource.scope_spans.iter_mut().flat_map(|of_scope| &mut of_scope.spans) {
-            span.status.get_or_insert_default();
-        }
     }
     Ok(trace.encode_to_vec())
 }
 
-fn search(params: &mut Params) -> Result<Page> {
+fn search(params: &mut Params) -> Result<PageQuery> {
     for name in ["tags", "minDuration", "maxDuration"] {
         if !params.all(name).is_empty() {
             return Err(ApiError::bad(name, "is not supported; write it as TraceQL, in `q`"));
@@ -118,7 +111,7 @@ fn narrowing(query: Option<String>) -> Condition {
     query.and_then(|query| traceql::parse(&query).ok()).unwrap_or(Condition::ANYTHING)
 }
 
-fn tags(params: &mut Params) -> Result<Page> {
+fn tags(params: &mut Params) -> Result<PageQuery> {
     let scope =
         params.parsed::<String>("scope")?.filter(|scope| !["all", "none"].contains(&&**scope));
     let (query, range, limit) = (params.parsed("q")?, range(params)?, limit(params)?);
@@ -132,7 +125,7 @@ fn tags(params: &mut Params) -> Result<Page> {
     })
 }
 
-fn tag_values(name: &str, params: &mut Params) -> Result<Page> {
+fn tag_values(name: &str, params: &mut Params) -> Result<PageQuery> {
     let unknown = || {
         ApiError::bad("tag", "is no field; an attribute starts with `span.`, `resource.` or `.`")
     };

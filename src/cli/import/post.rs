@@ -116,7 +116,7 @@ impl Poster {
         let partial = response.partial_success.unwrap_or_default();
         Ok(Answer::Stored {
             rejected: partial.rejected_log_records.try_into().unwrap_or(0),
-            message: client::one_line(&partial.error_message),
+            message: crate::cli::one_line(&partial.error_message),
         })
     }
 

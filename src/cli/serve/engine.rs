@@ -8,7 +8,7 @@ use clap::parser::ValueSource;
 
 use crate::cli::store::StoreArgs;
 use crate::cli::{Failure, clickhouse, memory};
-use crate::storage::{self, Options, StorageEngine};
+use crate::storage::{self, EngineKind, Options, StorageEngine};
 
 const OWN_DISKS: &str = "ClickHouse manages its disks; limit what it keeps with --retention";
 const OWN_REPLICAS: &str = "ClickHouse has its own replication and backups";
@@ -58,7 +58,9 @@ fn embedded(
     options: &Options,
 ) -> Result<(Arc<dyn StorageEngine>, String), Failure> {
     let engine = storage::open(options).map_err(|error| store.failure(&error))?;
-    if engine.status().engine == "duckdb" && store.budget().limit < memory::LIMIT_FOR_DUCKDB {
+    if engine.status().engine == EngineKind::Duckdb.name()
+        && store.budget().limit < memory::LIMIT_FOR_DUCKDB
+    {
         tracing::warn!(
             "DuckDB may exceed a --memory-limit under {}, and refuse queries; raise it, or use \
              --engine sqlite",

@@ -39,18 +39,18 @@ pub struct Decoded {
 
 /// Why a record was not decoded.
 #[derive(Debug)]
-enum Fault {
+enum Rejection {
     Request(DecodeError),
     Record(&'static str),
 }
 
-impl From<DecodeError> for Fault {
+impl From<DecodeError> for Rejection {
     fn from(error: DecodeError) -> Self {
         Self::Request(error)
     }
 }
 
-type Result<T> = std::result::Result<T, Fault>;
+type Result<T> = std::result::Result<T, Rejection>;
 
 /// Decodes one signal's requests, and remembers their streams for the next.
 pub struct Decoder {
@@ -185,13 +185,13 @@ impl Request<'_> {
         }
         let origin = match self.source(resource, scope) {
             Ok(source) => Ok(source),
-            Err(Fault::Record(reason)) => {
+            Err(Rejection::Record(reason)) => {
                 // Nothing is kept, but charging for the work stops a request that repeats it.
                 self.stream_bytes += 16 * resource.header_bytes();
                 self.account()?;
                 Err(reason)
             }
-            Err(Fault::Request(error)) => return Err(error),
+            Err(Rejection::Request(error)) => return Err(error),
         };
         records.try_for_each(|record| match self.decoder.signal {
             Signal::Traces => self.record(&origin, record?, Self::span),
@@ -236,12 +236,14 @@ impl Request<'_> {
         self.values.start_record();
         let outcome = match origin {
             Ok(source) => self.check_size(record.len()).and_then(|()| decode(self, source, record)),
-            Err(reason) => Err(Fault::Record(reason)),
+            Err(reason) => Err(Rejection::Record(reason)),
         };
         match outcome {
             Ok(()) => {}
-            Err(Fault::Record(reason)) => *self.decoded.rejected.entry(reason).or_default() += 1,
-            Err(Fault::Request(error)) => return Err(error),
+            Err(Rejection::Record(reason)) => {
+                *self.decoded.rejected.entry(reason).or_default() += 1
+            }
+            Err(Rejection::Request(error)) => return Err(error),
         }
         self.unaccounted_bytes += record.len() + 64;
         if self.unaccounted_bytes > ACCOUNTING_BYTES { self.account() } else { Ok(()) }
@@ -251,7 +253,11 @@ impl Request<'_> {
     #[inline]
     fn check_size(&self, bytes: usize) -> Result<()> {
         const TOO_LARGE: &str = "it takes over 1/32 of --memory-limit; shorten it, or raise that";
-        if bytes > self.decoder.record_bytes_max { Err(Fault::Record(TOO_LARGE)) } else { Ok(()) }
+        if bytes > self.decoder.record_bytes_max {
+            Err(Rejection::Record(TOO_LARGE))
+        } else {
+            Ok(())
+        }
     }
 
     fn account(&mut self) -> std::result::Result<(), DecodeError> {
@@ -364,6 +370,6 @@ impl Request<'_> {
 fn row_time(time: u64) -> Result<Nanos> {
     match Nanos::try_from(time) {
         Ok(time) if time < Nanos::MAX => Ok(time),
-        _ => Err(Fault::Record("the time is after the year 2262; send nanoseconds since 1970")),
+        _ => Err(Rejection::Record("the time is after the year 2262; send nanoseconds since 1970")),
     }
 }

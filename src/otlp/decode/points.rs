@@ -3,7 +3,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::values::Values;
-use super::{Fault, Origin, Request, Result, row_time};
+use super::{Origin, Rejection, Request, Result, row_time};
 use crate::model::details::{self, Buckets, Double, Exemplar, Hex, PointDetails};
 use crate::model::{Descriptor, MetricKind, NO_RECORDED_VALUE, NumberKind, Source};
 use crate::otlp::DecodeError;
@@ -46,8 +46,8 @@ impl Request<'_> {
         let mut metric = self.metric_header(message)?;
         match self.values.attributes(Fields(message).each(metric::METADATA)) {
             Ok(metadata) => metric.descriptor.metric.metadata = metadata,
-            Err(Fault::Record(reason)) => origin = Err(reason),
-            Err(Fault::Request(error)) => return Err(error),
+            Err(Rejection::Record(reason)) => origin = Err(reason),
+            Err(Rejection::Request(error)) => return Err(error),
         }
         metric.hash = xxh3_128(details::to_stored(&metric.descriptor).as_bytes());
         // The five kinds number their points, and those that have one their temporality, alike.
@@ -286,7 +286,7 @@ impl Point {
         } else {
             return Ok(());
         };
-        Err(Fault::Record(reason))
+        Err(Rejection::Record(reason))
     }
 }
 

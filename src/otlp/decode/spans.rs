@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::values::{Values, split_pair};
-use super::{Fault, Request, Result, row_time};
+use super::{Rejection, Request, Result, row_time};
 use crate::model::details::{self, Event, Hex, Link, SpanDetails};
 use crate::model::{Descriptor, Exception, Source, SpanDescriptor, SpanId, TraceId};
 use crate::otlp::schema::{span, span_event, span_link, status};
@@ -45,11 +45,11 @@ impl Request<'_> {
 
         let (trace_id, span_id) = (TraceId::from_bytes(trace_id), SpanId::from_bytes(span_id));
         if trace_id.is_none() {
-            return Err(Fault::Record("the trace id must be 16 bytes, and not all zeros"));
+            return Err(Rejection::Record("the trace id must be 16 bytes, and not all zeros"));
         } else if span_id.is_none() {
-            return Err(Fault::Record("the span id must be 8 bytes, and not all zeros"));
+            return Err(Rejection::Record("the span id must be 8 bytes, and not all zeros"));
         } else if start == 0 {
-            return Err(Fault::Record("the span has no start time"));
+            return Err(Rejection::Record("the span has no start time"));
         }
         let time = row_time(start)?;
         let parent = SpanId::from_bytes(parent_id);

@@ -1,7 +1,8 @@
 //! Learns which attributes of spans and logs belong in the stream and which in the row.
 //!
 //! Every attribute starts in the stream. When one operation shows too many combinations, its most
-//! varied key moves to the rows for good. The choice affects size and speed, never an answer.
+//! varied key moves to the rows, for as long as the decoder remembers. The choice affects size and
+//! speed, never an answer.
 
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;

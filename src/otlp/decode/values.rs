@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Fault, Result};
+use super::{Rejection, Result};
 use crate::model::{Attributes, value};
 use crate::otlp::schema::{any_value, array_value, key_value, key_value_list};
 use crate::otlp::wire::Fields;
@@ -77,7 +77,7 @@ impl Values {
     #[inline]
     pub fn count_item(&mut self) -> Result<()> {
         self.items += 1;
-        if self.items > RECORD_ITEMS_MAX { Err(Fault::Record(TOO_MANY_ITEMS)) } else { Ok(()) }
+        if self.items > RECORD_ITEMS_MAX { Err(Rejection::Record(TOO_MANY_ITEMS)) } else { Ok(()) }
     }
 
     #[inline]

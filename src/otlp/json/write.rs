@@ -5,6 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 
 use super::MESSAGE_DEPTH_MAX;
+use crate::model::value::non_finite_name;
 use crate::otlp::DecodeError;
 use crate::otlp::schema::{FIELDS_MAX, Field, Kind, Message};
 use crate::otlp::wire::Fields;
@@ -96,12 +97,13 @@ fn value(kind: Kind, fields: &mut Fields, depth: usize, json: &mut Vec<u8>) -> R
         Kind::Uint64 => quoted(digits.format(fields.varint()?), json),
         Kind::Fixed64 => quoted(digits.format(fields.fixed64()?), json),
         Kind::Sfixed64 => quoted(digits.format(fields.fixed64()?.cast_signed()), json),
-        Kind::Double => match fields.double()? {
-            f64::INFINITY => quoted("Infinity", json),
-            f64::NEG_INFINITY => quoted("-Infinity", json),
-            double if double.is_nan() => quoted("NaN", json),
-            double => plain(&double, json),
-        },
+        Kind::Double => {
+            let double = fields.double()?;
+            match non_finite_name(double) {
+                Some(name) => quoted(name, json),
+                None => plain(&double, json),
+            }
+        }
     }
     Ok(())
 }

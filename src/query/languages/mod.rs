@@ -1,8 +1,9 @@
-//! What PromQL, LogQL and TraceQL share: tokens, labels, and tests of text.
+//! What PromQL, LogQL and TraceQL share: tokens, labels, operators, and tests of text.
 
 mod labels;
 mod lexer;
 mod matcher;
+mod operator;
 mod pattern;
 
 use std::fmt::Display;
@@ -10,6 +11,7 @@ use std::fmt::Display;
 pub use self::labels::{Labels, METRIC_NAME, label_name};
 pub use self::lexer::{PATTERNS_MAX, Token, Tokens, duration, too_many};
 pub use self::matcher::{Matcher, Test};
+pub use self::operator::Operator;
 pub use self::pattern::{Anchor, compile, literal};
 use super::QueryError;
 

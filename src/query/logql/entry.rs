@@ -14,7 +14,7 @@ pub const ERROR: &str = "__error__";
 pub const ERROR_DETAILS: &str = "__error_details__";
 
 /// The attributes of a resource that are labels of its stream.
-pub const STREAM_KEYS: [&str; 17] = [
+pub const LABEL_KEYS: [&str; 17] = [
     "cloud.availability_zone",
     "cloud.region",
     "container.name",
@@ -96,7 +96,7 @@ impl Entry {
     fn of(stream: &Stream, attributes: &Pairs) -> Self {
         let Stream { source, descriptor, facets, .. } = stream;
         let of_resource =
-            source.resource_pairs.0.iter().filter(|(key, _)| !STREAM_KEYS.contains(&&**key));
+            source.resource_pairs.0.iter().filter(|(key, _)| !LABEL_KEYS.contains(&&**key));
         let mut flat = Vec::new();
         of_resource
             .chain(&attributes.0)
@@ -153,15 +153,14 @@ impl Entry {
 }
 
 pub fn stream_labels(source: &Source) -> Labels {
-    let values = STREAM_KEYS
-        .iter()
-        .filter_map(|key| Some((*key, source.resource_pairs.get(key)?.to_text())));
+    let values =
+        LABEL_KEYS.iter().filter_map(|key| Some((*key, source.resource_pairs.get(key)?.to_text())));
     Labels::of_attributes(values).with(SERVICE, &source.service)
 }
 
 /// The attribute that a stream's label comes from.
 pub fn stream_key(name: &str) -> Option<&'static str> {
-    STREAM_KEYS.into_iter().find(|key| label_name(key) == name)
+    LABEL_KEYS.into_iter().find(|key| label_name(key) == name)
 }
 
 pub fn level(severity: u8) -> &'static str {

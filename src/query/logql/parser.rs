@@ -6,8 +6,8 @@ use crate::model::text::Needle;
 use crate::model::time::MILLISECOND;
 use crate::query::Result;
 use crate::query::languages::{
-    Anchor, Matcher, Test, Token, Tokens, compile, duration, literal, malformed, too_many,
-    unsupported,
+    Anchor, Matcher, Operator, Test, Token, Tokens, compile, duration, literal, malformed,
+    too_many, unsupported,
 };
 use crate::query::promql::expression::{self, *};
 use crate::query::promql::functions::Function;

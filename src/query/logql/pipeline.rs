@@ -8,8 +8,7 @@ use super::entry::{ERROR, ERROR_DETAILS, Entry};
 use super::formats;
 use crate::model::Batch;
 use crate::model::text::Needle;
-use crate::query::languages::{Matcher, duration};
-use crate::query::promql::expression::Operator;
+use crate::query::languages::{Matcher, Operator, duration};
 
 #[derive(Debug, Default)]
 pub struct Pipeline {

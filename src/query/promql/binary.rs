@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 
 use super::evaluator::Evaluator;
-use super::expression::{Binary, Operator, Side};
+use super::expression::{Binary, Side};
 use super::series::{Grid, Sample, Series, distinct, grouped};
-use crate::query::languages::{Labels, METRIC_NAME};
+use crate::query::languages::{Labels, METRIC_NAME, Operator};
 use crate::query::{QueryError, Result};
 
 /// A vector's series, by the labels that they are matched on.

@@ -25,4 +25,3 @@ pub(super) use self::evaluator::Evaluator;
 pub use self::evaluator::Request;
 pub use self::parser::parse;
 pub use self::series::{Grid, Millis};
-pub use super::languages::duration;

@@ -13,8 +13,8 @@ use super::series::Millis;
 use super::windows::WindowFunction;
 use crate::query::Result;
 use crate::query::languages::{
-    Labels, METRIC_NAME, Matcher, PATTERNS_MAX, Test, Token, Tokens, duration, malformed, too_many,
-    unsupported,
+    Labels, METRIC_NAME, Matcher, Operator, PATTERNS_MAX, Test, Token, Tokens, duration, malformed,
+    too_many, unsupported,
 };
 
 const SUBQUERY_STEP: Millis = 60_000;

@@ -4,8 +4,7 @@ use super::field::{Field, Intrinsic, SERVICE_KEY, Scope, Span};
 use crate::model::{
     Batch, Columns, Filter, Nanos, Predicate, Selection, Signal, Stream, TimeRange, Value,
 };
-use crate::query::languages::Test;
-use crate::query::promql::expression::Operator;
+use crate::query::languages::{Operator, Test};
 
 #[derive(Clone, Debug)]
 pub enum Condition {

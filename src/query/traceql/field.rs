@@ -68,7 +68,7 @@ pub enum Intrinsic {
     ScopeVersion,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     Span,
     Resource,

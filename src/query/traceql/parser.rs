@@ -3,8 +3,7 @@
 use super::condition::{Check, Condition};
 use super::field::{Field, Intrinsic};
 use crate::model::Value;
-use crate::query::languages::{Test, Token, Tokens, duration, malformed, unsupported};
-use crate::query::promql::expression::Operator;
+use crate::query::languages::{Operator, Test, Token, Tokens, duration, malformed, unsupported};
 use crate::query::{QueryError, Result};
 
 struct Parser<'a>(Tokens<'a>);

@@ -1,4 +1,6 @@
 //! Finds the traces with the newest matching spans.
+//!
+//! Unlike the route `traces` it has no cursor to keep stable, and a trace may fail as a whole.
 
 use std::sync::Arc;
 
@@ -12,12 +14,8 @@ use crate::model::time::MILLISECOND;
 use crate::model::{
     Batch, Column, Columns, Direction, Predicate, Scan, SpanId, Stopped, TimeRange, TraceId, Value,
 };
-use crate::query::traces::Outline;
+use crate::query::traces::{FETCH_TRACES_MAX, Outline, SCAN_SPANS_MAX};
 use crate::query::{Queries, Result};
-
-const SCAN_SPANS_MAX: usize = 1 << 16;
-/// Bounds the spans in memory at once.
-const FETCH_TRACES_MAX: usize = 256;
 
 /// Grafana fails on any key that Tempo does not have.
 #[derive(Serialize)]
@@ -58,15 +56,8 @@ impl Queries<'_> {
         limit: usize,
         spans_max: usize,
     ) -> Result<Vec<Found>> {
-        let mut scan = Scan {
-            selection: condition.selection(range),
-            columns: Columns::of(&[Column::TraceId]),
-            direction: Direction::Backward,
-            limit: 2 * limit,
-            after: None,
-            floor: 0,
-            horizon: None,
-        };
+        let (selection, ids) = (condition.selection(range), Columns::of(&[Column::TraceId]));
+        let mut scan = Scan::new(selection, ids, Direction::Backward, 2 * limit);
         let columns =
             condition.columns() | Columns::of(&[Column::TraceId, Column::SpanId, Column::Duration]);
         let (mut found, mut seen, share) = (Vec::new(), HashSet::default(), self.engine.share());

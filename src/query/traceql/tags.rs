@@ -1,12 +1,12 @@
 //! The fields that spans have, and their values, for completion.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 use serde::Serialize;
 
 use super::condition::Condition;
-use super::field::{Field, INTRINSICS, Intrinsic, SCOPES, SERVICE_KEY, Span};
+use super::field::{Field, INTRINSICS, Intrinsic, SCOPES, SERVICE_KEY, Scope, Span};
 use crate::model::{Attributes, Batch, Column, Columns, Direction, TimeRange, Value};
 use crate::query::{Queries, Result};
 
@@ -32,27 +32,34 @@ impl Queries<'_> {
 
     pub fn tags(&self, condition: &Condition, range: TimeRange) -> Result<Vec<ScopeTags>> {
         let spans = self.sample(condition, range, Columns::of(&[Column::Details]))?;
-        // In the order of the scopes.
-        let mut keys: [BTreeSet<String>; 5] = Default::default();
-        let mut add = |scope: usize, attributes: &Attributes| {
-            keys[scope].extend(attributes.parse().0.into_iter().map(|(key, _)| key));
+        let mut keys =
+            BTreeMap::from([(Scope::Resource, BTreeSet::from([SERVICE_KEY.to_owned()]))]);
+        let mut add = |scope: Scope, attributes: &Attributes| {
+            keys.entry(scope)
+                .or_default()
+                .extend(attributes.parse().0.into_iter().map(|(key, _)| key));
         };
         let mut streams = HashSet::default();
         for row in 0..spans.len() {
             let (stream, details) = (spans.stream_of(row), Span::of_row(&spans, row).details());
             if streams.insert(spans.stream[row]) {
-                add(0, &stream.attributes);
-                add(1, &stream.source.resource);
-                add(4, &stream.source.scope.attributes);
+                add(Scope::Span, &stream.attributes);
+                add(Scope::Resource, &stream.source.resource);
+                add(Scope::Instrumentation, &stream.source.scope.attributes);
             }
-            details.iter().flat_map(|it| &it.events).for_each(|event| add(2, &event.attributes));
-            details.iter().flat_map(|it| &it.links).for_each(|link| add(3, &link.attributes));
+            details
+                .iter()
+                .flat_map(|it| &it.events)
+                .for_each(|event| add(Scope::Event, &event.attributes));
+            details
+                .iter()
+                .flat_map(|it| &it.links)
+                .for_each(|link| add(Scope::Link, &link.attributes));
         }
-        keys[1].insert(SERVICE_KEY.into());
-        let scopes = SCOPES
-            .iter()
-            .zip(keys)
-            .map(|((name, _), keys)| ScopeTags { name, tags: Vec::from_iter(keys) });
+        let scopes =
+            SCOPES.into_iter().filter(|(name, _)| !name.is_empty()).map(|(name, scope)| {
+                ScopeTags { name, tags: keys.remove(&scope).into_iter().flatten().collect() }
+            });
         let tags = INTRINSICS.iter().map(|(names, _)| names[0].into()).collect();
         Ok(scopes.chain([ScopeTags { name: "intrinsic", tags }]).collect())
     }

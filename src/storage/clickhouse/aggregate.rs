@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::condition::{Plan, within};
 use super::read::Query;
 use super::rows::KINDS;
-use super::schema::{self, Derived, LEVELS, NO_SKETCH, POSITION};
+use super::schema::{self, Expressions, LEVELS, NO_SKETCH, POSITION};
 use crate::model::{
     Aggregate, Aggregation, Cell, Dimension, Exception, Facets, Filter, Group, LOOKBACK, Measure,
     Nanos, Sample, Selection, TimeRange,
@@ -90,7 +90,7 @@ impl Query<'_> {
         let (slices, edges) =
             split(*range, LEVELS.into_iter().filter(|level| serves && fits(level)));
 
-        let derived = Derived::of(*signal);
+        let derived = Expressions::of(*signal);
         let sketches = if measure == Measure::Durations {
             ["sumMap([b], [n])", "sumMap(sketch)"]
         } else {
@@ -232,7 +232,7 @@ fn is_by_stream(aggregation: &Aggregation) -> bool {
 
 /// The first six columns of a part. Those that are not grouped by are constant.
 fn keys(aggregation: &Aggregation, plan: &mut Plan) -> String {
-    let Derived { name, endpoint, severity, kind, .. } = Derived::of(plan.selection.signal);
+    let Expressions { name, endpoint, severity, kind, .. } = Expressions::of(plan.selection.signal);
     let apart =
         aggregation.apart.iter().flatten().map(|it| vec![&*it.facets.service, &*it.facets.name]);
     let apart = Vec::from_iter(apart);

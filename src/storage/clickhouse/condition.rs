@@ -9,7 +9,7 @@ use super::connection::Bindings;
 use super::dictionary::IDS_MAX;
 use super::read::Query;
 use super::rows::{key, term};
-use super::schema::{Derived, FOLDED_BODY};
+use super::schema::{Expressions, FOLDED_BODY};
 use crate::model::time::{HOUR, SECOND};
 use crate::model::{Filter, Selection, Signal, Stream, TimeRange};
 use crate::storage::ReadError;
@@ -66,7 +66,8 @@ impl Plan {
 
     /// Exactly, by the columns that stand for a stream's facets.
     fn of_facets(&mut self, filter: &Filter, candidates: &Candidates) -> Option<String> {
-        let Derived { name, endpoint, severity, recorded, .. } = Derived::of(self.selection.signal);
+        let Expressions { name, endpoint, severity, recorded, .. } =
+            Expressions::of(self.selection.signal);
         Some(match filter {
             Filter::All(all) => {
                 let all = all.iter().map(|filter| self.of_facets(filter, candidates));
@@ -101,8 +102,10 @@ impl Plan {
     fn of_row(&mut self, filter: &Filter, query: &Query) -> Option<String> {
         let signal = self.selection.signal;
         Some(match (filter, signal) {
-            (Filter::Error, _) => Derived::of(signal).error.into(),
-            (Filter::HasException, _) => format!("notEmpty({})", Derived::of(signal).exceptions),
+            (Filter::Error, _) => Expressions::of(signal).error.into(),
+            (Filter::HasException, _) => {
+                format!("notEmpty({})", Expressions::of(signal).exceptions)
+            }
             (Filter::Duration(range), Signal::Traces) => {
                 format!("greatest(duration, 0) BETWEEN {} AND {}", range.start(), range.end())
             }

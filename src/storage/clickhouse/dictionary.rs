@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::connection::Bindings;
 use super::read::Query;
-use crate::model::{Attributes, Descriptor, Signal, Source, Stream, Template, details};
+use crate::model::{Signal, Stream, StreamReader};
 use crate::storage::{Fault, ReadError};
 
 /// Their text stays within what ClickHouse allows one value by default.
@@ -71,22 +71,15 @@ impl Dictionary {
         let (sql, bindings) = select("resource, scope", "sources", Vec::from_iter(sources));
         let sources =
             connection.all::<(u64, String, String)>(&sql, &bindings, &query.deadline)?.into_iter();
-        let sources: HashMap<_, _> = sources
-            .map(|(id, resource, scope)| {
-                (id, Arc::new(Source::new(Attributes(resource), details::parse(&scope))))
-            })
-            .collect();
+        let sources = sources
+            .map(|(id, resource, scope)| Some((id, StreamReader::source(&resource, &scope)?)));
+        let sources: HashMap<_, _> = sources.collect::<Option<_>>().ok_or_else(unreadable)?;
 
-        let (mut templates, mut all) = (HashMap::<&str, Template>::default(), HashMap::default());
+        let (mut reader, mut all) = (StreamReader::new(signal), HashMap::default());
         for (id, source, descriptor, attributes) in &streams {
-            let source = sources.get(source).ok_or_else(gone)?;
-            let stream = Stream::shared(signal, (source, descriptor, attributes), || {
-                let template = templates
-                    .entry(descriptor)
-                    .or_insert_with(|| details::parse::<Descriptor>(descriptor).into());
-                Stream::new(signal, source.clone(), template, Attributes(attributes.clone()))
-            });
-            all.insert(*id, stream);
+            let stream =
+                reader.stream(sources.get(source).ok_or_else(gone)?, descriptor, attributes);
+            all.insert(*id, stream.ok_or_else(unreadable)?);
         }
         let bytes = all
             .values()
@@ -101,4 +94,8 @@ fn gone() -> ReadError {
     ReadError::Unavailable(Fault::new(
         "a row's stream has just expired, or has yet to reach this replica",
     ))
+}
+
+fn unreadable() -> Fault {
+    Fault::new("a row of `streams` or `sources` is not as Cliffless wrote it")
 }

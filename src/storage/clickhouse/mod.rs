@@ -26,10 +26,13 @@ use self::connection::Connection;
 use self::dictionary::Dictionary;
 use self::read::Query;
 pub use self::schema::{Name, statements};
-use self::upkeep::{Keeper, Upkeep};
+use self::upkeep::{Health, Upkeep};
 use self::write::Writer;
 use super::share::{Commons, Share};
-use super::{Fault, Options, Original, ReadError, Retention, Status, StorageEngine, WriteError};
+use super::{
+    Fault, Maintenance, Options, Original, ReadError, Retention, Status, StorageEngine, WriteError,
+    traces,
+};
 use crate::model::{
     Aggregate, Aggregation, Batch, Columns, Deadline, Nanos, Page, PerSignal, Scan, Selection,
     Signal, Stream, TraceId, time,
@@ -47,7 +50,7 @@ struct Store {
     queries: Arc<Commons>,
     dictionaries: PerSignal<Dictionary>,
     writers: PerSignal<Mutex<Writer>>,
-    keeper: Keeper,
+    health: Health,
 }
 
 impl ClickHouse {
@@ -62,7 +65,7 @@ impl ClickHouse {
             queries: Commons::new(options.query_bytes),
             dictionaries: PerSignal::from_fn(|signal| Dictionary::new(signal, options.cache_bytes)),
             writers: PerSignal::default(),
-            keeper: Keeper::default(),
+            health: Health::default(),
         });
         Ok(Self { upkeep: Mutex::new(Some(Upkeep::start(store.clone())?)), store })
     }
@@ -71,7 +74,7 @@ impl ClickHouse {
     fn write_as_of(&self, signal: Signal, batches: &[Batch], arrival: Nanos) -> Result<(), Fault> {
         let outcome =
             self.store.writers[signal].lock().write(&self.store, signal, batches, arrival);
-        self.store.keeper.note_write(outcome.clone().err());
+        self.store.health.note_write(outcome.clone().err());
         outcome
     }
 
@@ -100,6 +103,16 @@ impl StorageEngine for ClickHouse {
         query.each_batch(&query.plan(selection)?, columns, "", &mut |batch| Ok(sink(batch)))
     }
 
+    fn gather(
+        &self,
+        selection: &Selection,
+        columns: Columns,
+        deadline: &Deadline,
+        sink: &(dyn Fn(Batch) -> Result<(), ReadError> + Sync),
+    ) -> Result<(), ReadError> {
+        <dyn StorageEngine>::try_dump(self, selection, columns, deadline, sink)
+    }
+
     fn aggregate(
         &self,
         aggregation: &Aggregation,
@@ -114,7 +127,9 @@ impl StorageEngine for ClickHouse {
         columns: Columns,
         deadline: &Deadline,
     ) -> Result<Batch, ReadError> {
-        self.query(deadline).traces(ids, columns)
+        traces::collect(ids, &self.share(), |spans, sink| {
+            self.gather(spans, columns, deadline, sink)
+        })
     }
 
     fn series(
@@ -132,9 +147,11 @@ impl StorageEngine for ClickHouse {
     fn status(&self) -> Status {
         self.store.status()
     }
+}
 
+impl Maintenance for ClickHouse {
     fn trouble(&self) -> Option<WriteError> {
-        self.store.keeper.trouble().map(WriteError::Unavailable)
+        self.store.health.trouble().map(WriteError::Unavailable)
     }
 
     fn original(&self) -> Option<Arc<dyn Original>> {

@@ -7,12 +7,12 @@ use foldhash::HashMap;
 
 use super::condition::{Plan, within};
 use super::connection::Bindings;
-use super::rows::{Fetched, present};
+use super::rows::{Fetched, columns_of};
 use super::{Store, ids};
 use crate::model::time::{self, HOUR, SECOND};
 use crate::model::{
     Batch, Columns, Deadline, Direction, Filter, Nanos, Page, Position, RowId, Scan, Selection,
-    Signal, Stopped, Stream, TimeRange, TraceId,
+    Stopped, Stream, TimeRange,
 };
 use crate::storage::{ReadError, Share};
 
@@ -68,7 +68,7 @@ impl Query<'_> {
         let (connection, Selection { signal, filter, .. }) =
             (&self.store.connection, &plan.selection);
         let columns =
-            present(*signal, if plan.is_exact { columns } else { columns | filter.columns() });
+            columns_of(*signal, if plan.is_exact { columns } else { columns | filter.columns() });
         let (list, table) = (Fetched::select_list(columns), connection.table(signal.rows_name()));
         let sql = format!("SELECT {list} FROM {table} WHERE {} {rest}", plan.sql());
         let mut cursor = connection.select::<Fetched>(&sql, &plan.bindings, &self.deadline)?;
@@ -105,21 +105,6 @@ impl Query<'_> {
             self.share.hold(ids.len() * size_of::<Stream>())?;
         }
         Ok(ids)
-    }
-
-    pub fn traces(&self, ids: &[TraceId], columns: Columns) -> Result<Batch> {
-        let selection = Selection {
-            signal: Signal::Traces,
-            range: TimeRange::ALL,
-            filter: Filter::trace_ids(ids),
-        };
-        let (mut found, mut bytes) = (Vec::new(), 0);
-        self.each_batch(&self.plan(&selection)?, columns, "", &mut |batch| {
-            bytes += batch.expanded_bytes();
-            found.push(batch);
-            self.share.hold(bytes).map(Continue)
-        })?;
-        Ok(Batch::concat(&found))
     }
 
     /// Whole hours tell their streams, and the range's edges are read.

@@ -154,7 +154,7 @@ fn extreme(batch: &Batch, row: usize, of: fn(PointDetails) -> Option<details::Do
 }
 
 /// Those of `columns` that a signal has.
-pub fn present(signal: Signal, columns: Columns) -> Columns {
+pub fn columns_of(signal: Signal, columns: Columns) -> Columns {
     Columns::of(&Vec::from_iter(
         signal.columns().iter().copied().filter(|it| columns.contains(*it)),
     ))

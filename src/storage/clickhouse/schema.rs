@@ -30,7 +30,7 @@ const SETTINGS: &str = "fsync_after_insert = 1, fsync_part_directory = 1";
 pub struct Name(String);
 
 /// What a signal's rows have in place of each column that filters and summaries use.
-pub struct Derived {
+pub struct Expressions {
     pub name: &'static str,
     pub endpoint: &'static str,
     pub severity: &'static str,
@@ -84,7 +84,7 @@ impl Display for Name {
     }
 }
 
-impl Derived {
+impl Expressions {
     pub fn of(signal: Signal) -> Self {
         let none = Self {
             name: "''",
@@ -253,7 +253,8 @@ fn shared_table(name: &'static str) -> Table {
 
 /// Each with its name, the table that it fills, and its query. `rows` is the table that it reads.
 fn views(signal: Signal, rows: &str) -> Vec<(&'static str, &'static str, String)> {
-    let derived @ Derived { name, endpoint, severity, kind, recorded, .. } = Derived::of(signal);
+    let derived @ Expressions { name, endpoint, severity, kind, recorded, .. } =
+        Expressions::of(signal);
     let select = |columns: &str, from: &str| {
         format!(
             "SELECT '{}' AS signal, period, {columns}\nFROM {from}\nGROUP BY ALL",

@@ -27,7 +27,7 @@ pub struct Upkeep {
 }
 
 #[derive(Default)]
-pub struct Keeper {
+pub struct Health {
     /// Why it did not answer when last asked.
     away: Mutex<Option<Fault>>,
     /// Why the last write failed, and when.
@@ -53,7 +53,7 @@ impl Upkeep {
         let mut failure = None;
         let mut round = move || {
             let periods = store.periods();
-            store.keeper.note_answer(periods.clone().err());
+            store.health.note_answer(periods.clone().err());
             let outcome = periods.map_or(Ok(()), |periods| store.expire(&periods)).err();
             if let Some(fault) = outcome.as_ref().filter(|_| outcome != failure) {
                 tracing::warn!("cannot drop expired rows, and will try again: {fault}");
@@ -71,7 +71,7 @@ impl Upkeep {
     }
 }
 
-impl Keeper {
+impl Health {
     pub fn trouble(&self) -> Option<Fault> {
         let refusal = self.refusal.lock().clone().filter(|(_, at)| at.elapsed() < REFUSAL_STANDS);
         self.away.lock().clone().or(refusal.map(|(fault, _)| fault))
@@ -170,12 +170,12 @@ impl Store {
     }
 
     pub(super) fn status(&self) -> Status {
-        if self.keeper.away.lock().is_none()
+        if self.health.away.lock().is_none()
             && let Ok(census) = self.census()
         {
-            *self.keeper.census.lock() = census;
+            *self.health.census.lock() = census;
         }
-        let Census { periods, bytes, is_merging } = self.keeper.census.lock().clone();
+        let Census { periods, bytes, is_merging } = self.health.census.lock().clone();
         let periods_of =
             |signal: Signal| periods.iter().filter(move |(own, ..)| own == signal.rows_name());
         let history = PerSignal::from_fn(|signal| {
@@ -188,7 +188,7 @@ impl Store {
             }
         });
         Status {
-            engine: "clickhouse",
+            engine: crate::storage::EngineKind::Clickhouse.name(),
             engine_version: self.connection.version.clone(),
             durability: Durability::Full,
             rows: PerSignal::from_fn(|signal| periods_of(signal).map(|(_, _, rows, _)| rows).sum()),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::dictionaries::Dictionaries;
+use super::dictionary_cache::DictionaryCache;
 use crate::storage::Fault;
 
 /// A partition's serial number, and which part of it.
@@ -15,7 +15,7 @@ pub type Key = (u64, &'static str);
 pub struct Cache {
     bytes_max: usize,
     state: Mutex<State>,
-    pub dictionaries: Dictionaries,
+    pub dictionaries: DictionaryCache,
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Entry {
 
 impl Cache {
     pub fn new(bytes_max: usize) -> Self {
-        let dictionaries = Dictionaries::new(bytes_max / 4 * 3);
+        let dictionaries = DictionaryCache::new(bytes_max / 4 * 3);
         Self { bytes_max: bytes_max / 4, state: Mutex::default(), dictionaries }
     }
 

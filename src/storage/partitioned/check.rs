@@ -6,7 +6,7 @@ use super::derived::{SIDECAR_FILE, sieve};
 use super::dictionary::Dictionary;
 use super::files::{self, At};
 use super::head::Head;
-use super::listing::{Entry, HEAD_IDS, Listing};
+use super::listing::{self, Entry, HEAD_IDS, Listing};
 use super::manifest::{self, Depth, Inventory, Manifest};
 use super::partition::Partition;
 use super::snapshot::Snapshot;
@@ -27,10 +27,10 @@ pub fn check(
         let Listing { start, entries, .. } = Listing::read(context, signal)?;
         let (mut expected, mut earlier) = (start, Snapshot::starting_at(start));
         for entry in entries {
-            let name = entry.path.file_name().unwrap_or_default().to_string_lossy();
-            let partition = format!("{}/{name}", signal.name());
+            let partition = listing::label(signal, &entry.path);
+            // Ids jump to such a multiple after a head that could not be read.
             if entry.ids.start > expected && !entry.ids.start.is_multiple_of(HEAD_IDS) {
-                let verdict = Verdict::Preceded { missing_rows: entry.ids.start - expected };
+                let verdict = Verdict::GapBefore { missing_rows: entry.ids.start - expected };
                 report(Finding { partition: partition.clone(), verdict });
             }
             let verdict = match entry.is_head {
@@ -97,15 +97,9 @@ fn check_sealed(
 /// Writes the derived data and the manifest anew. Cut short, it leaves a partition to repair again.
 fn rebuild(context: &Context, mut partition: Partition, earlier: &Snapshot) -> Result<(), Fault> {
     let (dir, streams) = (partition.dir.path.clone(), partition.streams()?);
-    let commits = tables::read_commits(&*partition.reader)?;
     let stream_bytes = Dictionary::of(&streams, &mut Entries::default()).bytes;
-    let mut manifest = Manifest {
-        bytes: stream_bytes,
-        stream_bytes,
-        first_arrival: commits.first().map_or(0, |commit| commit.arrival),
-        last_arrival: commits.iter().map(|commit| commit.arrival).max().unwrap_or(0),
-        ..partition.manifest.clone()
-    };
+    let mut manifest = Manifest { bytes: stream_bytes, stream_bytes, ..partition.manifest.clone() };
+    manifest.set_arrivals(&tables::read_commits(&*partition.reader)?);
     for piece in partition.pieces(&streams) {
         let piece = piece?;
         manifest.times.add_times(&piece.time);

@@ -68,8 +68,7 @@ pub fn marked(dir: &Path) -> Option<Fault> {
 }
 
 fn report(signal: Signal, path: &Path, times: TimeRange, cause: &Fault) -> Damage {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let partition = format!("{}/{name}", signal.name());
+    let partition = super::listing::label(signal, path);
     tracing::error!(
         "{partition} is set aside, and its rows are not served: {cause}; \
          `cliffless check --repair` may mend it"

@@ -4,37 +4,14 @@ use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
 use super::files::{self, At};
 use crate::model::Signal;
-use crate::storage::{EngineKind, Fault, Identity, OpenError, random_name};
+use crate::storage::{Fault, Identity, OpenError};
 
-const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format.json";
 /// There while a restore or a conversion writes.
 const FILLING_FILE: &str = "filling";
 const LOCK_FILE: &str = "lock";
-
-impl Identity {
-    pub fn new(engine: EngineKind, ancestors: Vec<String>) -> Result<Self, Fault> {
-        Ok(Self { format: FORMAT, engine, id: random_name()?, ancestors })
-    }
-
-    /// Fails if `json` is of a newer format, whose other fields may be anything.
-    pub fn check_format(json: &[u8]) -> Result<(), OpenError> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        match serde_json::from_slice(json) {
-            Ok(Versioned { format }) if format > FORMAT => {
-                Err(OpenError::NewerFormat { stored: format, known: FORMAT })
-            }
-            _ => Ok(()),
-        }
-    }
-}
 
 /// A data directory that this process alone may use, until it is dropped.
 pub struct DataDir {

@@ -202,6 +202,15 @@ impl Read<'_> {
     }
 }
 
+impl Rows {
+    /// No statement asks for an order, as that could cost a sort. So a database's next version must
+    /// not get away with another.
+    pub fn in_order(self) -> Result<Self, Fault> {
+        let is_sorted = self.positions.is_sorted();
+        is_sorted.then_some(self).ok_or_else(|| Fault::new("the database gave rows out of order"))
+    }
+}
+
 impl Values {
     pub fn none_of(kind: Kind) -> Self {
         match kind {

@@ -112,9 +112,7 @@ impl Head {
         let mut streams = Vec::new();
         if rows > 0 {
             streams = tables::read_streams(&**reader, *signal)?;
-            let commits = tables::read_commits(&**reader)?;
-            empty.first_arrival = commits.first().map_or(0, |commit| commit.arrival);
-            empty.last_arrival = commits.iter().map(|commit| commit.arrival).max().unwrap_or(0);
+            empty.set_arrivals(&tables::read_commits(&**reader)?);
         }
         let dictionary = Dictionary::of(&streams, &mut Entries::default());
         let (zones, segments) = Default::default();

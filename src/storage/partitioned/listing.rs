@@ -46,6 +46,11 @@ pub fn start_path(context: &Context, signal: Signal, start: RowId) -> PathBuf {
     context.dir.of(signal).join(format!("{START}{start:020}"))
 }
 
+/// A partition's path within the data directory.
+pub fn label(signal: Signal, path: &Path) -> String {
+    format!("{}/{}", signal.name(), name_of(path))
+}
+
 fn id(digits: &str) -> Option<RowId> {
     digits.parse().ok().filter(|id| digits.len() == 20 && *id < RowId::MAX / 2)
 }

@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::derived::sieve::Sieve;
 use super::files::{self, At};
 use super::intervals::Intervals;
+use super::tables::Commit;
 use crate::model::{Nanos, RowId};
 use crate::storage::{Fault, checksummed};
 
@@ -79,6 +80,11 @@ impl Manifest {
 
     pub fn positions_of(&self, blocks: Range<u32>) -> Range<u32> {
         blocks.start * self.block_rows..self.rows.min(blocks.end * self.block_rows)
+    }
+
+    pub fn set_arrivals(&mut self, commits: &[Commit]) {
+        self.first_arrival = commits.first().map_or(0, |commit| commit.arrival);
+        self.last_arrival = commits.iter().map(|commit| commit.arrival).max().unwrap_or(0);
     }
 
     pub fn write(&self, files: Inventory, dir: &Path) -> Result<(), Fault> {

@@ -14,8 +14,8 @@ mod damage;
 mod data_dir;
 pub mod database;
 mod derived;
-mod dictionaries;
 mod dictionary;
+mod dictionary_cache;
 mod directory;
 mod files;
 mod head;
@@ -27,11 +27,11 @@ mod manifest;
 mod merge;
 mod new_store;
 mod original;
-mod packing;
 mod partition;
 mod read;
 mod room;
 mod seal;
+mod shipment;
 mod sieves;
 mod snapshot;
 mod status;
@@ -55,14 +55,15 @@ pub use self::database::Database;
 use self::hold::Hold;
 use self::lane::Lane;
 pub use self::manifest::Flaw;
-pub use self::new_store::{NewStore, Unpacked};
-pub use self::packing::Packing;
+pub use self::new_store::{NewStore, VerifiedFrame};
 use self::read::Query;
 use self::room::Claims;
+pub use self::shipment::Shipment;
 use self::worker::Worker;
 use super::share::{Commons, Share};
 use super::{
-    Fault, Identity, OpenError, Options, Original, ReadError, Status, StorageEngine, WriteError,
+    Fault, Identity, Maintenance, OpenError, Options, Original, ReadError, Status, StorageEngine,
+    WriteError, traces,
 };
 use crate::model::{
     Aggregate, Aggregation, Batch, Columns, Deadline, Page, PerSignal, Scan, Selection, Signal,
@@ -257,7 +258,9 @@ impl StorageEngine for Partitioned {
         columns: Columns,
         deadline: &Deadline,
     ) -> Result<Batch, ReadError> {
-        self.read(Signal::Traces, deadline, |query| query.traces(ids, columns))
+        self.read(Signal::Traces, deadline, |query| {
+            traces::collect(ids, &query.share, |spans, sink| query.gather(spans, columns, sink))
+        })
     }
 
     fn series(
@@ -275,7 +278,9 @@ impl StorageEngine for Partitioned {
     fn status(&self) -> Status {
         self.store.status()
     }
+}
 
+impl Maintenance for Partitioned {
     fn trouble(&self) -> Option<WriteError> {
         self.store.trouble()
     }

@@ -10,7 +10,7 @@ use super::commits::Commits;
 use super::files::{self, At};
 use super::head::Head;
 use super::manifest::Flaw;
-use super::packing::Packing;
+use super::shipment::Shipment;
 use super::{Context, hold, listing, seal};
 use crate::failpoint::failpoint;
 use crate::model::{PerSignal, RowId, Signal};
@@ -24,10 +24,9 @@ pub struct NewStore {
     pub(super) context: Context,
 }
 
-/// A frame that has been verified.
-pub struct Unpacked(Commits);
+pub struct VerifiedFrame(Commits);
 
-impl Unpacked {
+impl VerifiedFrame {
     pub fn new(signal: Signal, frame: &Frame) -> Result<Self, Fault> {
         Commits::of_frame(signal, frame).map(Self)
     }
@@ -53,28 +52,28 @@ impl NewStore {
     pub fn add_partition<E: From<Fault> + From<Flaw>>(
         &self,
         signal: Signal,
-        packing: &Packing,
+        shipment: &Shipment,
         fetch: impl Fn(&str, Range<u64>) -> Result<Bytes, E>,
     ) -> Result<(), E> {
         let dir = self.context.dir.scratch().join("arriving");
         files::create_empty(&dir)?;
-        for file in packing.files() {
+        for file in shipment.files() {
             let path = dir.join(file.name);
             let mut copy = File::create(&path).at(&path)?;
             for chunk in file.chunks(&fetch) {
                 copy.write_all(&chunk?).at(&path)?;
             }
         }
-        fs::write(dir.join(Packing::FILE_NAME), packing.text()).at(&dir)?;
+        fs::write(dir.join(Shipment::FILE_NAME), shipment.text()).at(&dir)?;
         files::sync_all_in(&dir)?;
-        let path = listing::sealed_path(&self.context, signal, packing.ids());
+        let path = listing::sealed_path(&self.context, signal, shipment.ids());
         fs::rename(&dir, &path).at(&path)?;
         failpoint("restore-partition-added");
         Ok(())
     }
 
     /// Adds the rows `ids` of a frame.
-    pub fn add_commits(&mut self, frame: &Unpacked, ids: &Range<RowId>) -> Result<(), Fault> {
+    pub fn add_commits(&mut self, frame: &VerifiedFrame, ids: &Range<RowId>) -> Result<(), Fault> {
         let Commits { signal, list, rows } = frame.0.slice(ids);
         let takes_more = |head: &Head| {
             let manifest = &head.partition.manifest;

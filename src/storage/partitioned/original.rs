@@ -9,11 +9,11 @@ use bytes::Bytes;
 
 use super::commits::Commits;
 use super::files::At;
-use super::packing::{CHUNK_BYTES, Packing};
 use super::partition::{Partition, State};
+use super::shipment::{CHUNK_BYTES, Shipment};
 use super::{Store, tables};
 use crate::model::{Nanos, PerSignal, RowId, Signal, time};
-use crate::storage::{Contents, Fault, Frame, Original, Part, Shelf};
+use crate::storage::{Contents, Fault, Frame, Original, Part, SignalContents};
 
 impl Store {
     fn find(&self, signal: Signal, wanted: impl Fn(&Range<RowId>) -> bool) -> Option<Partition> {
@@ -25,7 +25,7 @@ impl Store {
         self.find(signal, |own| own == ids).filter(Partition::is_sealed)
     }
 
-    fn shelf(&self, signal: Signal) -> Shelf {
+    fn stored(&self, signal: Signal) -> SignalContents {
         let snapshot = self.lanes[signal].catalog.snapshot();
         let part = |partition: &Partition| Part {
             ids: partition.manifest.row_ids(),
@@ -34,7 +34,7 @@ impl Store {
             last_arrival: partition.manifest.last_arrival,
             bytes: partition.dir.bytes(),
         };
-        Shelf {
+        SignalContents {
             start: snapshot.start(),
             held: self.hold.until(signal, time::now()).is_some(),
             parts: snapshot.iter().map(part).collect(),
@@ -45,11 +45,11 @@ impl Store {
 
 impl Original for Store {
     fn contents(&self) -> Result<Contents, Fault> {
-        let signals = PerSignal::from_fn(|signal| self.shelf(signal));
+        let signals = PerSignal::from_fn(|signal| self.stored(signal));
         Ok(Contents { identity: self.context.identity.clone(), signals })
     }
 
-    fn packing(&self, signal: Signal, ids: &Range<RowId>) -> Result<Option<Packing>, Fault> {
+    fn shipment(&self, signal: Signal, ids: &Range<RowId>) -> Result<Option<Shipment>, Fault> {
         let Some(partition) = self.sealed(signal, ids) else { return Ok(None) };
         // Damage is set aside here, or it would stop every later copy.
         let catalog = &self.lanes[signal].catalog;
@@ -57,13 +57,13 @@ impl Original for Store {
         if catalog.set_aside_suspects(&catalog.snapshot()) {
             return Ok(None);
         }
-        let path = partition.dir.path.join(Packing::FILE_NAME);
+        let path = partition.dir.path.join(Shipment::FILE_NAME);
         let text = match fs::read(&path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
             text => text.at(&path)?,
         };
-        let packing = Packing::new(text.into(), ids);
-        Ok(packing.inspect_err(|cause| catalog.set_aside(&partition, cause)).ok())
+        let shipment = Shipment::new(text.into(), ids);
+        Ok(shipment.inspect_err(|cause| catalog.set_aside(&partition, cause)).ok())
     }
 
     fn file(

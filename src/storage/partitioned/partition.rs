@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::cache::Cache;
-use super::database::{Condition, Read, Reader};
+use super::database::{Condition, Read, Reader, Rows};
 use super::derived::{Segment, Sidecar};
 use super::directory::Directory;
 use super::files::At;
@@ -167,7 +167,7 @@ impl Partition {
         let columns: Vec<_> = columns.filter(|column| wanted.contains(*column)).collect();
         let fields = columns.iter().copied().map(tables::field_of).collect();
         let read = Read { table: tables::rows(self.signal), fields, positions, conditions };
-        let rows = self.blame(self.reader.read(&read))?;
+        let rows = self.blame(self.reader.read(&read).and_then(Rows::in_order))?;
         self.blame(tables::batch(rows, &columns, self.manifest.first_row, streams))
     }
 

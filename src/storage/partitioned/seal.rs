@@ -109,7 +109,7 @@ fn renumber(mut rows: Batch, ids: &[u32]) -> Batch {
 /// A partition that is written anew, but for its rows.
 ///
 /// Points compress, and are read, by series. They keep their order within a series and a time, but
-/// not their ids: storing those would add to each point's size, and nothing reads them.
+/// get new ids: storing the old ones would add to each point's size.
 struct Rewrite {
     signal: Signal,
     manifest: Manifest,

@@ -2,13 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use foldhash::HashMap;
-
 use super::BLOCK_ROWS_MAX;
 use super::database::{Append, Field, Kind, Read, Reader, Rows, Slice, Table, Values};
 use crate::model::{
-    Attributes, Batch, Column, Descriptor, Nanos, PerSignal, RowId, Signal, Source, Stream,
-    Template, Texts, details,
+    Batch, Column, Nanos, PerSignal, RowId, Signal, Source, Stream, StreamReader, Texts, details,
 };
 use crate::storage::Fault;
 
@@ -213,7 +210,7 @@ pub fn damaged(table: &Table) -> Fault {
 pub fn read_all(reader: &dyn Reader, table: &Table) -> Result<Vec<Values>, Fault> {
     let (fields, positions) =
         (table.fields.to_vec(), Vec::from_iter(std::iter::once(0..u32::MAX - 1)));
-    Ok(reader.read(&Read { table, fields, positions, conditions: Vec::new() })?.columns)
+    Ok(reader.read(&Read { table, fields, positions, conditions: Vec::new() })?.in_order()?.columns)
 }
 
 pub fn read_streams(reader: &dyn Reader, signal: Signal) -> Result<Vec<Arc<Stream>>, Fault> {
@@ -221,25 +218,21 @@ pub fn read_streams(reader: &dyn Reader, signal: Signal) -> Result<Vec<Arc<Strea
     else {
         return Err(damaged(&SOURCES));
     };
-    let source = |(resource, scope): (&str, &str)| {
-        Arc::new(Source::new(Attributes(resource.into()), details::parse(scope)))
-    };
-    let sources: Vec<_> = resources.iter().zip(scopes.iter()).map(source).collect();
+    let source = |(resource, scope)| StreamReader::source(resource, scope);
+    let sources: Option<Vec<_>> = resources.iter().zip(scopes.iter()).map(source).collect();
+    let sources = sources.ok_or_else(|| damaged(&SOURCES))?;
 
     let [_, Values::Indexes(source_of), Values::Texts(descriptors), Values::Texts(attributes)] =
         &read_all(reader, &STREAMS)?[..]
     else {
         return Err(damaged(&STREAMS));
     };
-    let mut templates = HashMap::<&str, Template>::default();
+    let mut reader = StreamReader::new(signal);
     let stream = |(row, source): (usize, &u32)| {
         let source = sources.get(*source as usize).ok_or_else(|| damaged(&SOURCES))?;
-        let (descriptor, attributes) = (descriptors.get(row), attributes.get(row));
-        Ok(Stream::shared(signal, (source, descriptor, attributes), || {
-            let parse = || details::parse::<Descriptor>(descriptor).into();
-            let template = templates.entry(descriptor).or_insert_with(parse);
-            Stream::new(signal, source.clone(), template, Attributes(attributes.into()))
-        }))
+        reader
+            .stream(source, descriptors.get(row), attributes.get(row))
+            .ok_or_else(|| damaged(&STREAMS))
     };
     source_of.iter().enumerate().map(stream).collect()
 }

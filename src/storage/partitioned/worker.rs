@@ -62,7 +62,7 @@ fn run(store: &Store, woken: &Receiver<()>) {
             tracing::error!("cannot seal, merge or expire partitions, and will retry: {fault}");
         }
         logged = faults;
-        let pause = if more { Duration::ZERO } else { time::real(PATROL).max(PATROL_MIN) };
+        let pause = if more { Duration::ZERO } else { time::real_duration(PATROL).max(PATROL_MIN) };
         match woken.recv_timeout(pause) {
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) if !more => allocator::release_free_memory(),

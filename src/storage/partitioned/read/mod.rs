@@ -16,13 +16,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use parking_lot::Mutex;
-
 use self::reading::{Plan, Reading};
 use super::partition::Partition;
 use super::sieves::Sifter;
 use super::snapshot::Snapshot;
-use crate::model::{Batch, Columns, Deadline, Filter, Selection, Signal, TimeRange, TraceId};
+use crate::model::{Batch, Columns, Deadline, Selection, TimeRange};
 use crate::storage::{Options, ReadError, Share};
 
 /// Reading fewer takes less time than starting a thread and a statement.
@@ -97,21 +95,6 @@ impl Query<'_> {
             )?;
         }
         Ok(())
-    }
-
-    pub fn traces(&self, ids: &[TraceId], columns: Columns) -> Result<Batch> {
-        let (signal, filter) = (Signal::Traces, Filter::trace_ids(ids));
-        let (found, bytes) = (Mutex::new(Vec::new()), AtomicUsize::new(0));
-        self.gather(&Selection { signal, range: TimeRange::ALL, filter }, columns, &|batch| {
-            // Without the rest of its partition's streams.
-            let batch = Batch::concat([&batch]);
-            let more = batch.expanded_bytes();
-            found.lock().push(batch);
-            self.share.hold(bytes.fetch_add(more, Ordering::Relaxed) + more)
-        })?;
-        let mut found = found.into_inner();
-        found.sort_by_key(|batch| batch.id.first().copied());
-        Ok(Batch::concat(&found))
     }
 
     fn plan(&self, selection: Selection) -> Plan {

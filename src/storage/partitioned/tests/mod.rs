@@ -20,7 +20,7 @@ use crate::model::{
     Signal, Source, Stream, TimeRange, TraceId,
 };
 use crate::storage::{
-    Durability, EngineKind, Identity, Options, Retention, StorageEngine, options,
+    Durability, EngineKind, Identity, Maintenance, Options, Retention, StorageEngine, options,
 };
 
 const ENGINES: &[EngineKind] = &[
@@ -100,15 +100,7 @@ fn logs(name: &str, times: impl IntoIterator<Item = Nanos>) -> [Batch; 1] {
 fn all_logs(direction: Direction, limit: usize) -> Scan {
     let selection =
         Selection { signal: Signal::Logs, range: TimeRange::ALL, filter: Filter::ANYTHING };
-    Scan {
-        selection,
-        columns: Columns::ALL,
-        direction,
-        limit,
-        after: None,
-        floor: 0,
-        horizon: None,
-    }
+    Scan::new(selection, Columns::ALL, direction, limit)
 }
 
 /// Each log as its stream's name and its time, oldest first.

@@ -13,18 +13,18 @@ use crate::storage::Fault;
 pub const CHUNK_BYTES: u64 = 8 << 20;
 
 /// A manifest as it was written.
-pub struct Packing {
+pub struct Shipment {
     text: Bytes,
     ids: Range<RowId>,
     files: Inventory,
 }
 
-pub struct PackedFile<'a> {
+pub struct ShippedFile<'a> {
     pub name: &'a str,
     fingerprint: &'a Fingerprint,
 }
 
-impl Packing {
+impl Shipment {
     pub const FILE_NAME: &str = manifest::FILE_NAME;
 
     /// Fails unless it matches its checksum, and describes the rows `ids`.
@@ -52,12 +52,12 @@ impl Packing {
     }
 
     /// But for the manifest.
-    pub fn files(&self) -> impl Iterator<Item = PackedFile<'_>> {
-        self.files.0.iter().map(|(name, fingerprint)| PackedFile { name, fingerprint })
+    pub fn files(&self) -> impl Iterator<Item = ShippedFile<'_>> {
+        self.files.0.iter().map(|(name, fingerprint)| ShippedFile { name, fingerprint })
     }
 }
 
-impl PackedFile<'_> {
+impl ShippedFile<'_> {
     pub fn bytes(&self) -> u64 {
         self.fingerprint.bytes
     }

@@ -14,7 +14,7 @@ use super::tables;
 use crate::model::{Signal, Stream};
 use crate::storage::Fault;
 
-pub struct Dictionaries {
+pub struct DictionaryCache {
     bytes_max: usize,
     state: Mutex<State>,
 }
@@ -27,7 +27,7 @@ struct State {
     bytes: usize,
 }
 
-impl Dictionaries {
+impl DictionaryCache {
     pub fn new(bytes_max: usize) -> Self {
         Self { bytes_max, state: Mutex::default() }
     }

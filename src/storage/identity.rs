@@ -1,0 +1,47 @@
+//! Which store some data belongs to, and in which format it is.
+
+use serde::{Deserialize, Serialize};
+
+use super::{EngineKind, Fault, OpenError};
+
+/// Of all that the embedded engines store. `docs/format.md` says when it rises.
+pub const FORMAT: u32 = 1;
+
+/// All that `format.json` says.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub format: u32,
+    pub engine: EngineKind,
+    /// Random, and never given to a second store.
+    pub id: String,
+    /// The stores that it was restored from, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ancestors: Vec<String>,
+}
+
+impl Identity {
+    pub fn new(engine: EngineKind, ancestors: Vec<String>) -> Result<Self, Fault> {
+        Ok(Self { format: FORMAT, engine, id: random_name()?, ancestors })
+    }
+
+    /// Fails if `json` is of a newer format, whose other fields may be anything.
+    pub fn check_format(json: &[u8]) -> Result<(), OpenError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        match serde_json::from_slice(json) {
+            Ok(Versioned { format }) if format > FORMAT => {
+                Err(OpenError::NewerFormat { stored: format, known: FORMAT })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Sixteen hexadecimal digits.
+pub fn random_name() -> Result<String, Fault> {
+    let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
+    let random = random.map_err(|_| Fault::new("the system gives no random numbers"))?;
+    Ok(hex::encode(random.expose()))
+}
