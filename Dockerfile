@@ -5,13 +5,13 @@ FROM node:22-bookworm-slim AS node
 FROM rust:1.95-slim-bookworm AS build
 # The build script fetches the DuckDB library and builds the dashboard with npm.
 COPY --from=node /usr/local /opt/node
-ENV PATH=/opt/node/bin:$PATH
+ENV PATH=/opt/node/bin:$PATH XDG_DATA_HOME=/cache
 RUN apt-get update && apt-get install -y --no-install-recommends patchelf python3
 WORKDIR /src
 COPY . .
 # Cache mounts are not part of the layer, so the results are copied out in the same step.
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
-    --mount=type=cache,target=/root/.local/share/cliffless,sharing=locked \
+    --mount=type=cache,target=/cache,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
     packaging/stage /out
 
