@@ -29,7 +29,7 @@ struct Partition {
 }
 
 pub async fn answer(State(api): State<Arc<Api>>, request: Request) -> Answer {
-    let (route, params) = take_apart(&request, "/admin/store/")?;
+    let (route, params) = take_apart(&request, "/admin/v1/")?;
     let handler = match route {
         "contents" => contents,
         "partition" => partition,
@@ -49,7 +49,12 @@ pub async fn answer(State(api): State<Arc<Api>>, request: Request) -> Answer {
 }
 
 /// The store's identity and partitions
-#[utoipa::path(get, path = "/admin/store/contents", responses((status = OK, body = Object)))]
+#[utoipa::path(
+    get,
+    path = "/admin/v1/contents",
+    operation_id = "store_contents",
+    responses((status = OK, body = Object))
+)]
 pub fn contents(original: &dyn Original, params: Params) -> Answer {
     params.finish()?;
     reply(original.contents().map(|contents| Some(Json(contents))))
@@ -58,7 +63,8 @@ pub fn contents(original: &dyn Original, params: Params) -> Answer {
 /// A sealed partition's manifest, once its files have been verified
 #[utoipa::path(
     get,
-    path = "/admin/store/partition",
+    path = "/admin/v1/partition",
+    operation_id = "store_partition",
     params(Partition),
     responses((status = OK), (status = NO_CONTENT, description = "It is gone"))
 )]
@@ -71,7 +77,8 @@ pub fn partition(original: &dyn Original, mut params: Params) -> Answer {
 /// Up to 8 MiB of a file that the manifest lists
 #[utoipa::path(
     get,
-    path = "/admin/store/file",
+    path = "/admin/v1/file",
+    operation_id = "store_file",
     params(Partition, ("name" = String, Query), ("offset" = u64, Query), ("length" = u64, Query)),
     responses((status = OK), (status = NO_CONTENT, description = "It is gone"))
 )]
@@ -87,7 +94,8 @@ pub fn file(original: &dyn Original, mut params: Params) -> Answer {
 /// A frame of the commits from the row `start` on
 #[utoipa::path(
     get,
-    path = "/admin/store/commits",
+    path = "/admin/v1/commits",
+    operation_id = "store_commits",
     params(("signal" = inline(Signal), Query), ("start" = u64, Query)),
     responses((status = OK), (status = NO_CONTENT, description = "They are sealed, or are none"))
 )]
@@ -104,7 +112,8 @@ pub fn commits(original: &dyn Original, mut params: Params) -> Answer {
 /// Whether the partition of the row before `end` has a commit that arrived at `arrival`
 #[utoipa::path(
     get,
-    path = "/admin/store/holds",
+    path = "/admin/v1/holds",
+    operation_id = "store_holds",
     params(("signal" = inline(Signal), Query), ("end" = u64, Query), ("arrival" = i64, Query)),
     responses((status = OK, body = bool), (status = NO_CONTENT, description = "It is gone"))
 )]

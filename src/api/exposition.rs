@@ -90,9 +90,9 @@ fn requests(page: &mut Exposition, Status { gate, queries, activity, .. }: &Stat
     // Zeros too, or a first burst would be no increase.
     let count = |reason| (reason, ingest.refused.get(reason).unwrap_or(&0));
     page.family(refused, "reason", Reason::OF_REQUESTS.map(Reason::name).map(count));
-    let states = [("running", gate.in_flight), ("waiting", gate.waiting)];
+    let states = [("running", gate.running), ("waiting", gate.waiting)];
     page.family(("cliffless_ingest_requests", "Requests in progress"), "state", states);
-    page.one("cliffless_ingest_bytes", "The memory that those hold", Some(gate.bytes_in_flight));
+    page.one("cliffless_ingest_bytes", "The memory that those hold", Some(gate.bytes));
 
     let states = [("running", queries.running), ("waiting", queries.waiting)];
     page.family(("cliffless_queries", "Queries in progress"), "state", states);

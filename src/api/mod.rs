@@ -65,7 +65,7 @@ impl Api {
         let reads = Router::new()
             .route("/api/{*route}", any(query))
             .merge(grafana::routes())
-            .route("/metrics", get(status::own_metrics));
+            .route("/metrics", get(status::server_metrics));
         let admin = Router::new().route("/admin/{*route}", any(admin::answer));
         let nosniff = HeaderValue::from_static("nosniff");
         let server = base.clone();
@@ -73,7 +73,7 @@ impl Api {
             .route("/", get(dashboard::file).fallback(receive::http))
             .route("/assets/{name}", get(dashboard::file))
             .route("/openapi.json", get(async move || openapi::document(&server)))
-            .route("/healthz", get(status::alive))
+            .route("/healthz", get(status::healthy))
             .route("/readyz", get(status::ready))
             .merge(reads.route_layer(only(Role::Read)))
             .merge(admin.route_layer(only(Role::Admin)))
@@ -122,7 +122,7 @@ async fn query(State(api): State<Arc<Api>>, request: Request) -> Result<Response
     match route {
         "status" => return Ok(status::status(&api, params).await?.into_response()),
         "status/ingest" => return Ok(status::ingest_rates(&api, params)?.into_response()),
-        "logs/tail" => return tail::tail(api, params, request.headers().clone()).await,
+        "logs/tail" => return tail::log_tail(api, params, request.headers().clone()).await,
         _ => {}
     }
     if let Some(Ok(signal)) = route.strip_prefix("export/").map(str::parse) {

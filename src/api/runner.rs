@@ -48,23 +48,23 @@ pub struct Runner {
     line: Semaphore,
     /// In KiB.
     unsent: Arc<Semaphore>,
-    ended: Mutex<Ended>,
+    ended: Mutex<QueryTotals>,
 }
 
 #[derive(Clone, Default, Serialize, ToSchema)]
-pub struct Ended {
+pub struct QueryTotals {
     /// By `ok`, or the error's code.
     pub outcomes: BTreeMap<&'static str, u64>,
     pub seconds: f64,
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct QueryReport {
+pub struct QueryStatus {
     pub concurrency: usize,
     pub running: usize,
     pub waiting: usize,
     #[serde(flatten)]
-    pub ended: Ended,
+    pub ended: QueryTotals,
 }
 
 /// Cancels a query when its request is dropped, which is how a client's leaving shows.
@@ -101,8 +101,8 @@ impl Runner {
         }
     }
 
-    pub fn report(&self) -> QueryReport {
-        QueryReport {
+    pub fn report(&self) -> QueryStatus {
+        QueryStatus {
             concurrency: self.limits.concurrency,
             running: self.limits.concurrency - self.turns.available_permits(),
             waiting: WAITING_MAX - self.line.available_permits(),

@@ -11,10 +11,10 @@ use utoipa::ToSchema;
 
 use super::openapi::{Step, Times};
 use super::params::Fallback::LastHour;
-use super::runner::QueryReport;
+use super::runner::QueryStatus;
 use super::{Api, ApiError, Params, exposition};
 use crate::archive::ReplicaStatus;
-use crate::ingest::{ActivityReport, GateReport, RateChart, Refusal};
+use crate::ingest::{GateStatus, IngestActivity, IngestRates, Refusal};
 use crate::storage;
 
 #[derive(Serialize, ToSchema)]
@@ -26,10 +26,10 @@ pub struct Status {
     pub storage: storage::Status,
     /// With `--replicate-to`.
     pub replica: Option<ReplicaStatus>,
-    pub gate: GateReport,
-    pub queries: QueryReport,
+    pub gate: GateStatus,
+    pub queries: QueryStatus,
     #[serde(flatten)]
-    pub activity: ActivityReport,
+    pub activity: IngestActivity,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -79,9 +79,9 @@ pub async fn status(api: &Api, params: Params) -> Result<Json<Status>, ApiError>
     get,
     path = "/status/ingest",
     params(Times, Step),
-    responses((status = OK, body = RateChart))
+    responses((status = OK, body = IngestRates))
 )]
-pub fn ingest_rates(api: &Api, mut params: Params) -> Result<Json<RateChart>, ApiError> {
+pub fn ingest_rates(api: &Api, mut params: Params) -> Result<Json<IngestRates>, ApiError> {
     let range = params.range(LastHour)?;
     let step = params.step(range)?;
     params.finish()?;
@@ -90,14 +90,14 @@ pub fn ingest_rates(api: &Api, mut params: Params) -> Result<Json<RateChart>, Ap
 
 /// The server's own metrics, in Prometheus's text format
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String)))]
-pub async fn own_metrics(State(api): State<Arc<Api>>) -> Result<impl IntoResponse, ApiError> {
+pub async fn server_metrics(State(api): State<Arc<Api>>) -> Result<impl IntoResponse, ApiError> {
     let page = exposition::render(&Status::of(&api).await?);
     Ok(([(header::CONTENT_TYPE, exposition::CONTENT_TYPE)], page))
 }
 
 /// Whether the process answers
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = String)))]
-pub async fn alive() -> &'static str {
+pub async fn healthy() -> &'static str {
     "ok\n"
 }
 

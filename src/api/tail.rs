@@ -49,7 +49,7 @@ struct Tail {
     ),
     responses((status = OK, description = "An event for each `Log`", content_type = CONTENT_TYPE))
 )]
-pub async fn tail(
+pub async fn log_tail(
     api: Arc<Api>,
     mut params: Params,
     headers: HeaderMap,

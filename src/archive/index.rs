@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bundle::{self, Bundle, Run};
 use super::ids::{self, Ids};
-use super::term::Term;
+use super::lifetime::Lifetime;
 use super::{Error, Place};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
 use crate::storage::{Fault, Identity, SignalContents, checksummed, random_name};
@@ -51,12 +51,14 @@ pub struct Holdings {
     /// In order. None overlaps another.
     pub partitions: Vec<Entry>,
     /// A replica's.
-    pub term: Option<Term>,
+    #[serde(rename = "retention")]
+    pub lifetime: Option<Lifetime>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub writer: String,
+    #[serde(flatten)]
     pub run: Run,
     /// Of all its files.
     pub bytes: u64,
@@ -185,7 +187,7 @@ impl Entry {
     /// With a slash at its end.
     pub fn prefix(&self, signal: Signal) -> String {
         let Range { start, end } = self.run.ids;
-        format!("{}/{}/{start:015}-{end:015}/", self.writer, signal.name())
+        format!("{}/{}/{start:020}-{end:020}/", self.writer, signal.name())
     }
 }
 

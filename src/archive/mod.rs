@@ -7,11 +7,11 @@ mod backup;
 mod bundle;
 mod ids;
 mod index;
+mod lifetime;
 mod place;
 mod reader;
 mod replicator;
 mod shipper;
-mod term;
 
 pub use self::backup::{Backup, back_up};
 pub use self::index::Kind;

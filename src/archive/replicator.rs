@@ -14,8 +14,8 @@ use utoipa::ToSchema;
 use super::bundle::Run;
 use super::ids::{self, Ids};
 use super::index::{self, Index, Kind};
+use super::lifetime::Lifetime;
 use super::shipper::Shipper;
-use super::term::Term;
 use super::{Error, Location, Place};
 use crate::model::time::{self, Rfc3339, SECOND};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
@@ -59,7 +59,7 @@ struct Known {
 
 #[derive(Serialize, ToSchema)]
 pub struct ReplicaStatus {
-    pub url: String,
+    pub place: String,
     /// How long the oldest row that is not known to be there has waited, at most.
     pub lag_seconds: f64,
     /// What would be lost with the disk.
@@ -104,7 +104,7 @@ impl Replica {
             }
         }
         let lag_seconds = (now - oldest) as f64 / SECOND as f64;
-        ReplicaStatus { url: self.location.to_string(), lag_seconds, lag_rows, bytes, error }
+        ReplicaStatus { place: self.location.to_string(), lag_seconds, lag_rows, bytes, error }
     }
 
     fn run(&self, replication: &Replication, stopping: &Receiver<()>) {
@@ -147,10 +147,10 @@ impl Replica {
             None => Shipper::open(&replication.place, Kind::Replica, &*self.original, &contents)?,
         };
         for signal in Signal::ALL {
-            let (stored, old) = (&contents.signals[signal], shipper.index.signals[signal].term);
-            let term = Term::after(old, replication.retention[signal], now);
-            if (shipper.set_term(signal, term) || is_first)
-                && let Some(until) = term.until
+            let (stored, old) = (&contents.signals[signal], shipper.index.signals[signal].lifetime);
+            let lifetime = Lifetime::after(old, replication.retention[signal], now);
+            if (shipper.set_lifetime(signal, lifetime) || is_first)
+                && let Some(until) = lifetime.until
             {
                 tracing::warn!(
                     "{} keeps {} for longer than --replica-retention now says, and will until {}; \
@@ -160,7 +160,7 @@ impl Replica {
                     Rfc3339(until)
                 );
             }
-            let age = term.age.filter(|_| !stored.held);
+            let age = lifetime.age.filter(|_| !stored.held);
             let start = age.map_or(0, |age| expired(shipper.index.runs(signal), stored, age, now));
             if is_first {
                 shipper.recall(signal, start.max(stored.start));

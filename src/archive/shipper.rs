@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::bundle::{Bundle, Draft, Run};
 use super::ids::{self, Ids};
 use super::index::{self, Entry, Found, Index, Kind};
-use super::term::Term;
+use super::lifetime::Lifetime;
 use super::{Error, Place};
 use crate::failpoint::failpoint;
 use crate::model::{PerSignal, RowId, Signal};
@@ -122,8 +122,8 @@ impl<'a> Shipper<'a> {
     }
 
     /// Says whether that is a change.
-    pub fn set_term(&mut self, signal: Signal, term: Term) -> bool {
-        let differs = self.index.signals[signal].term.replace(term) != Some(term);
+    pub fn set_lifetime(&mut self, signal: Signal, lifetime: Lifetime) -> bool {
+        let differs = self.index.signals[signal].lifetime.replace(lifetime) != Some(lifetime);
         self.changed |= differs;
         differs
     }

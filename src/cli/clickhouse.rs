@@ -1,4 +1,4 @@
-//! `--clickhouse-url`, and `cliffless schema`.
+//! `--clickhouse-url`, and `cliffless clickhouse-schema`.
 
 use super::Failure;
 use crate::storage::EngineKind;
@@ -53,10 +53,11 @@ pub fn left_out() -> Failure {
 #[group(id = "schema")]
 pub struct SchemaArgs {
     /// Make replicated tables on this cluster, with Distributed ones over them
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, env = "CLIFFLESS_CLUSTER", value_name = "NAME")]
     cluster: Option<Name>,
 
-    #[arg(long, value_name = "NAME", default_value = "cliffless")]
+    /// The database that the servers' --clickhouse-url names
+    #[arg(long, env = "CLIFFLESS_DATABASE", value_name = "NAME", default_value = "cliffless")]
     database: Name,
 }
 

@@ -65,11 +65,14 @@ enum Command {
     ///
     /// A server makes those of a single ClickHouse by itself. A cluster's must be run beforehand.
     #[cfg(feature = "clickhouse")]
-    Schema(clickhouse::SchemaArgs),
+    ClickhouseSchema(clickhouse::SchemaArgs),
     /// Write a shell's completions to standard output
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages to a directory
-    Man { dir: PathBuf },
+    Man {
+        /// It is made if it is not there
+        dir: PathBuf,
+    },
 }
 
 /// Why a command failed: one line that gives the cause and, where there is one, the remedy.
@@ -112,7 +115,7 @@ pub fn main() -> ExitCode {
         Command::Convert(args) => convert::run(&args),
         Command::Check(args) => check::run(&args),
         #[cfg(feature = "clickhouse")]
-        Command::Schema(args) => clickhouse::schema(&args),
+        Command::ClickhouseSchema(args) => clickhouse::schema(&args),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { dir } => manual::pages(&dir),
     };

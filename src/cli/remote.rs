@@ -22,7 +22,7 @@ pub struct Remote(pub Client);
 impl Remote {
     fn ask(&self, route: &str) -> Result<Option<Bytes>, Fault> {
         let Self(client) = self;
-        let request = client.get(&format!("/admin/store/{route}")).config();
+        let request = client.get(&format!("/admin/v1/{route}")).config();
         let response = request.timeout_global(Some(ANSWER_TIMEOUT)).build().call();
         let response = response.map_err(|error| Fault::new(client.unanswered(&error)))?;
         match response.status() {

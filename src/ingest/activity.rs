@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::rates::{RateChart, Rates};
+use super::rates::{IngestRates, Rates};
 use super::{Reason, Refusal};
 use crate::model::time::{self, DAY, MINUTE, Rfc3339, SECOND};
 use crate::model::{Batch, Nanos, PerSignal, Signal, TimeRange};
@@ -30,13 +30,13 @@ pub struct Activity(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    report: ActivityReport,
+    report: IngestActivity,
     rates: Rates,
     last_logged: Nanos,
 }
 
 #[derive(Clone, Default, Serialize, ToSchema)]
-pub struct ActivityReport {
+pub struct IngestActivity {
     pub ingest: Counts,
     /// Newest first.
     #[schema(value_type = Vec<Note>)]
@@ -79,11 +79,11 @@ struct Skew {
 }
 
 impl Activity {
-    pub fn report(&self) -> ActivityReport {
+    pub fn report(&self) -> IngestActivity {
         self.0.lock().report.clone()
     }
 
-    pub fn rates(&self, range: TimeRange, step: Nanos) -> RateChart {
+    pub fn rates(&self, range: TimeRange, step: Nanos) -> IngestRates {
         self.0.lock().rates.chart(range, step)
     }
 

@@ -27,11 +27,11 @@ pub struct Gate {
     concurrency: usize,
     wait: Duration,
     slots: Arc<Semaphore>,
-    /// In KiB, and a part of `bytes_limit`, so that those who are in have room to grow.
+    /// In KiB, and a part of `max_bytes`, so that those who are in have room to grow.
     estimates: Arc<Semaphore>,
     /// Those whose bodies are slow hold connections too.
     aside: Arc<Semaphore>,
-    bytes_limit: usize,
+    max_bytes: usize,
     bytes: AtomicUsize,
     waiting: AtomicUsize,
     admitted: AtomicU64,
@@ -39,12 +39,12 @@ pub struct Gate {
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-pub struct GateReport {
+pub struct GateStatus {
     concurrency: usize,
-    pub in_flight: usize,
+    pub running: usize,
     pub waiting: usize,
-    bytes_limit: usize,
-    pub bytes_in_flight: usize,
+    max_bytes: usize,
+    pub bytes: usize,
     admitted: u64,
     refused: u64,
 }
@@ -66,7 +66,7 @@ impl Gate {
             slots: Arc::new(Semaphore::new(limits.concurrency)),
             estimates: Arc::new(Semaphore::new(limits.gate_bytes / ESTIMATED_PART / KIB)),
             aside: Arc::new(Semaphore::new(limits.gate_bytes / GATE_BYTES_PER_WAITER / 2)),
-            bytes_limit: limits.gate_bytes,
+            max_bytes: limits.gate_bytes,
             bytes: AtomicUsize::new(0),
             waiting: AtomicUsize::new(0),
             admitted: AtomicU64::new(0),
@@ -75,7 +75,7 @@ impl Gate {
     }
 
     pub async fn enter(self: &Arc<Self>, estimate: usize) -> Result<Permit, Refusal> {
-        let most = (self.bytes_limit / ESTIMATED_PART).min(u32::MAX as usize);
+        let most = (self.max_bytes / ESTIMATED_PART).min(u32::MAX as usize);
         let estimate = estimate.min(most);
         let mut permit =
             Permit { gate: self.clone(), slot: None, estimate: None, aside: None, bytes: 0 };
@@ -104,7 +104,7 @@ impl Gate {
         let ahead = self.waiting.fetch_add(1, Relaxed);
         let _in_line = InLine(&self.waiting);
         // Even with no time to wait, it gets one look.
-        let has_room = ahead < self.bytes_limit / GATE_BYTES_PER_WAITER;
+        let has_room = ahead < self.max_bytes / GATE_BYTES_PER_WAITER;
         let wait = if has_room { self.wait } else { Duration::ZERO };
         match tokio::time::timeout(wait, tokio::task::unconstrained(shares)).await {
             Ok(shares) => shares.map_err(|_closed| Refusal::Stopping),
@@ -127,13 +127,13 @@ impl Gate {
         self.estimates.close();
     }
 
-    pub fn report(&self) -> GateReport {
-        GateReport {
+    pub fn report(&self) -> GateStatus {
+        GateStatus {
             concurrency: self.concurrency,
-            in_flight: self.concurrency - self.slots.available_permits(),
+            running: self.concurrency - self.slots.available_permits(),
             waiting: self.waiting.load(Relaxed),
-            bytes_limit: self.bytes_limit,
-            bytes_in_flight: self.bytes.load(Relaxed),
+            max_bytes: self.max_bytes,
+            bytes: self.bytes.load(Relaxed),
             admitted: self.admitted.load(Relaxed),
             refused: self.refused.load(Relaxed),
         }
@@ -148,10 +148,10 @@ impl Permit {
     /// Makes sure of `bytes`, at once or not at all.
     pub fn grow_to(&mut self, bytes: usize) -> Result<(), Refusal> {
         let (gate, more) = (&self.gate, bytes.saturating_sub(self.bytes));
-        if bytes > gate.bytes_limit {
-            return Err(Refusal::TooLargeForMemory(ByteSize(gate.bytes_limit as u64)));
+        if bytes > gate.max_bytes {
+            return Err(Refusal::TooLargeForMemory(ByteSize(gate.max_bytes as u64)));
         }
-        let add = |used: usize| Some(used + more).filter(|used| *used <= gate.bytes_limit);
+        let add = |used: usize| Some(used + more).filter(|used| *used <= gate.max_bytes);
         if more > 0 && gate.bytes.fetch_update(Relaxed, Relaxed, add).is_err() {
             return Err(gate.refuse("ingest's share of --memory-limit is in use"));
         }

@@ -19,11 +19,11 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTracePartialSuccess;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 
-pub use self::activity::{Activity, ActivityReport};
+pub use self::activity::{Activity, IngestActivity};
 use self::body::{Compression, Framing};
-pub use self::gate::GateReport;
+pub use self::gate::GateStatus;
 use self::gate::{Gate, Permit};
-pub use self::rates::RateChart;
+pub use self::rates::IngestRates;
 pub use self::reason::Reason;
 pub use self::refusal::{Refusal, excerpt};
 use self::writer::{Job, Writer};
@@ -97,15 +97,15 @@ impl Ingest {
         })
     }
 
-    pub fn gate(&self) -> GateReport {
+    pub fn gate(&self) -> GateStatus {
         self.gate.report()
     }
 
-    pub fn activity(&self) -> ActivityReport {
+    pub fn activity(&self) -> IngestActivity {
         self.activity.report()
     }
 
-    pub fn rates(&self, range: TimeRange, step: Nanos) -> RateChart {
+    pub fn rates(&self, range: TimeRange, step: Nanos) -> IngestRates {
         self.activity.rates(range, step)
     }
 

@@ -16,7 +16,7 @@ const SLOTS_MAX: usize = (DAY / SLOT) as usize;
 pub struct Rates(BTreeMap<Nanos, PerSignal<u64>>);
 
 #[derive(Serialize, ToSchema)]
-pub struct RateChart {
+pub struct IngestRates {
     step_ms: i64,
     /// Rows a second.
     #[schema(inline)]
@@ -32,7 +32,7 @@ impl Rates {
     }
 
     /// Rounds `step` up to whole slots.
-    pub fn chart(&self, range: TimeRange, step: Nanos) -> RateChart {
+    pub fn chart(&self, range: TimeRange, step: Nanos) -> IngestRates {
         let step = time::floor(step.saturating_add(SLOT - 1), SLOT);
         let series = PerSignal::from_fn(|signal| {
             let mut buckets = BTreeMap::<Nanos, u64>::new();
@@ -43,7 +43,7 @@ impl Rates {
             let rate = |(start, rows)| (start, rows as f64 / (step / SECOND) as f64);
             buckets.into_iter().map(rate).collect()
         });
-        RateChart { step_ms: step / MILLISECOND, series }
+        IngestRates { step_ms: step / MILLISECOND, series }
     }
 }
 

@@ -1,5 +1,5 @@
 //! The fields that most records lack or that few queries read. A row stores them as one JSON text,
-//! which is empty if they all have their defaults.
+//! which is empty if they all have their defaults. Their names are part of the format.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -59,6 +59,7 @@ sparse! {
         pub invalid_span_id: Hex,
     }
 
+    /// Its lists come after `sum`, `min` and `max`, for [`totals`].
     pub struct PointDetails {
         /// An integer value that the `value` column had to round.
         pub exact_int: Option<i64>,

@@ -88,6 +88,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_fingerprint_is_pinned() {
+        let [kind, message, stacktrace] = ["Oops", "ignored", "at a.rs:7"].map(String::from);
+        let exception = Exception { kind, message, stacktrace, trace_id: TraceId([0; 16]) };
+        assert_eq!(exception.fingerprint("shop"), 16007764763981038533);
+    }
+
+    #[test]
     fn numbers_and_addresses_are_masked() {
         let masked = mask("at worker12.run(Cafe.java:41) 0xdeadbeef Foo@1b6d3586 10.0.0.7 é");
         assert_eq!(masked, "at worker#.run(Cafe.java:#) # Foo@# #.#.#.# é".as_bytes());

@@ -12,6 +12,7 @@ use super::{MetricDescriptor, MetricKind};
 const EXPONENTIAL_BUCKETS_MAX: usize = 8192;
 
 /// Observations by bucket. A sum of both kinds of histogram keeps each kind's buckets.
+/// Summaries store its fields in this order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {
     /// By upper bound, as [`ordered`] maps it. Empty buckets stay, as they bound their neighbours.

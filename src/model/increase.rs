@@ -1,4 +1,6 @@
 //! How much a point adds to its series. `docs/api.md` states the rules.
+//!
+//! Summaries store these types in postcard, so the order of their members is part of the format.
 
 use serde::{Deserialize, Serialize};
 

@@ -5,14 +5,15 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// A kind of telemetry.
+// Its number is part of the format.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Signal {
-    Traces,
-    Logs,
-    Metrics,
+    Traces = 0,
+    Logs = 1,
+    Metrics = 2,
 }
 
 impl Signal {

@@ -3,6 +3,9 @@
 //! A row is its own few columns plus a stream: its resource and scope, its operation, severity or
 //! metric, and the attributes that repeat. Most filters and groupings look at the stream alone, so
 //! they are worked out once per stream, not once per row.
+//!
+//! The JSON of these structs is stored. So are facets, errors and series, in summaries and the index:
+//! the rules that derive them are part of the format, and to change one means deriving those again.
 
 use std::sync::Arc;
 
@@ -105,6 +108,7 @@ pub enum BodyKind {
     Absent,
 }
 
+// Its number is in the ids of series and in summaries, and a descriptor leaves the default out.
 #[derive(
     Clone,
     Copy,
@@ -121,12 +125,12 @@ pub enum BodyKind {
 )]
 #[serde(rename_all = "snake_case")]
 pub enum MetricKind {
-    ExponentialHistogram,
+    ExponentialHistogram = 0,
     #[default]
-    Gauge,
-    Histogram,
-    Sum,
-    Summary,
+    Gauge = 1,
+    Histogram = 2,
+    Sum = 3,
+    Summary = 4,
 }
 
 impl MetricKind {
@@ -182,7 +186,7 @@ impl Source {
     }
 }
 
-/// The derived values that pages filter and group by.
+/// The derived values that pages filter and group by. Summaries store them in this order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Facets {
     pub service: Arc<str>,

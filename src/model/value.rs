@@ -302,3 +302,21 @@ impl<'de> Visitor<'de> for StoredForm {
         pairs.collect::<Result<_, _>>().map(|pairs| Value::Map(Pairs(pairs)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The index holds hashes of these spellings, which are a library's.
+    #[test]
+    fn the_stored_spelling_of_values_is_pinned() {
+        let mut stored = String::new();
+        for double in [1e21, 1e16, 1e15, 1e-7, 1e-5, -0.0, 0.1, 5e-324] {
+            write_double(double, &mut stored);
+            stored.push(' ');
+        }
+        write_text("\"\\/\n\t\u{8}\u{1f}é", &mut stored);
+        let doubles = "1e+21 1e+16 1000000000000000.0 1e-7 0.00001 -0.0 0.1 5e-324";
+        assert_eq!(stored, format!(r#"{doubles} "\"\\/\n\t\b\u001fé""#));
+    }
+}

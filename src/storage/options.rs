@@ -56,6 +56,7 @@ pub struct Options {
     /// How long a write waits for sealing and merging to catch up.
     pub sealing_wait: Duration,
     /// For the database's own buffers, which hold the open partitions.
+    #[cfg_attr(not(feature = "duckdb"), expect(dead_code))]
     pub database_bytes: usize,
     /// For what is kept of sealed partitions between queries.
     pub cache_bytes: usize,

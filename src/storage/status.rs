@@ -8,7 +8,7 @@ use crate::model::time::{self, DAY, Rfc3339};
 use crate::model::{Nanos, PerSignal, Signal};
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
-#[schema(as = Store)]
+#[schema(as = StoreStatus)]
 pub struct Status {
     pub engine: &'static str,
     pub engine_version: String,

@@ -14,13 +14,13 @@ use crate::model::Signal;
 use crate::otlp;
 
 #[derive(OpenApi)]
-#[openapi(paths(tail::tail, export::export, status::status, status::ingest_rates))]
+#[openapi(paths(tail::log_tail, export::export, status::status, status::ingest_rates))]
 struct Others;
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Cliffless"),
-    paths(status::own_metrics, status::alive, status::ready, admin::contents, admin::partition, admin::file, admin::commits, admin::holds),
+    paths(status::server_metrics, status::healthy, status::ready, admin::contents, admin::partition, admin::file, admin::commits, admin::holds),
     nest((path = "/api/v1", api = Pages), (path = "/api/v1", api = Others)),
     components(schemas(ErrorBody))
 )]

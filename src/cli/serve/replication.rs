@@ -63,7 +63,7 @@ pub fn start(replication: Replication, engine: &dyn StorageEngine) -> Result<Rep
 }
 
 pub fn finish(replicator: Replicator) {
-    if let ReplicaStatus { lag_rows: rows @ 1.., url, .. } = replicator.finish(FINISH_MAX) {
-        tracing::warn!("{url} lacks {rows} rows; the next start will send them");
+    if let ReplicaStatus { lag_rows: rows @ 1.., place, .. } = replicator.finish(FINISH_MAX) {
+        tracing::warn!("{place} lacks {rows} rows; the next start will send them");
     }
 }

@@ -204,3 +204,17 @@ impl Fetched<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::StreamReader;
+
+    #[test]
+    fn hashes_are_pinned() {
+        let source = StreamReader::source(r#"{"service.name":"a"}"#, r#"{"name":"b"}"#).unwrap();
+        let stream = StreamReader::new(Signal::Logs).stream(&source, "", r#"{"c":1}"#).unwrap();
+        let hashes = (term(r#""a":1"#), key(source.identity), key(stream.identity));
+        assert_eq!(hashes, (1584596404, 5188405137346179073, 14132971025467470889));
+    }
+}

@@ -383,7 +383,7 @@ pub fn ensure(connection: &Connection) -> Result<(), Fault> {
     if engine_of("format").is_none() {
         if is_of_cluster {
             return Err(Fault::new(
-                "it has a part of a cluster's schema; run all that `cliffless schema` prints",
+                "it has a part of a cluster's schema; run all that `cliffless clickhouse-schema` prints",
             ));
         }
         // A user may have the right to make tables, and not databases.
@@ -397,8 +397,9 @@ pub fn ensure(connection: &Connection) -> Result<(), Fault> {
         .ask::<u32>(&format!("SELECT version FROM {database}.format"), &Bindings::default())?[..]
     {
         [FORMAT] => Ok(()),
-        ref stored => Err(Fault(format!(
-            "it has format {stored:?}, and this version reads format {FORMAT}; upgrade Cliffless"
+        [stored] if stored > FORMAT => Err(Fault(format!(
+            "it has format {stored}, and this version reads format {FORMAT}; upgrade Cliffless"
         ))),
+        _ => Err(Fault::new("its view `format` is not as Cliffless made it")),
     }
 }

@@ -14,6 +14,7 @@ use super::dictionary::Dictionary;
 use super::partition::Partition;
 use super::tables::{self, Commit, Entries};
 use crate::model::{Batch, Columns, RowId, Signal, Texts, TimeRange, TraceId};
+use crate::storage::identity::FORMAT;
 use crate::storage::{Fault, Frame};
 
 /// A frame ends with the commit that takes its columns past this.
@@ -30,6 +31,7 @@ pub struct Commits {
     pub rows: Batch,
 }
 
+/// The order of its variants is part of the format.
 #[derive(Serialize, Deserialize)]
 enum Column<'a> {
     Indexes(Cow<'a, [u32]>),
@@ -39,8 +41,9 @@ enum Column<'a> {
     Texts(#[serde(borrow)] Vec<&'a str>),
 }
 
+/// Columns by their table's name and their own. In a frame, the format's number comes before them.
 #[derive(Serialize, Deserialize)]
-struct Tables<'a>(#[serde(borrow)] BTreeMap<&'a str, Vec<Column<'a>>>);
+struct Tables<'a>(#[serde(borrow)] BTreeMap<&'a str, BTreeMap<&'a str, Column<'a>>>);
 
 impl Commits {
     /// A frame's worth, from the row `from` or the head's first, which must be before its end.
@@ -80,9 +83,10 @@ impl Commits {
         self.list.iter().for_each(|commit| entries.push_commit(*commit));
         let appends = entries.with_rows(self.signal, &self.rows);
         let tables = appends.iter().map(|Append { table, columns, .. }| {
-            (table.name, columns.iter().copied().map(Column::from).collect())
+            let names = table.fields.iter().map(|field| field.name);
+            (table.name, names.zip(columns.iter().copied().map(Column::from)).collect())
         });
-        let plain = postcard::to_stdvec(&Tables(tables.collect())).map_err(Fault::new)?;
+        let plain = postcard::to_stdvec(&(FORMAT, Tables(tables.collect()))).map_err(Fault::new)?;
         let compress = || {
             let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
             encoder.include_checksum(true)?;
@@ -99,7 +103,11 @@ impl Commits {
         let mut plain = Vec::new();
         let decoder = zstd::Decoder::new(&frame.bytes[..]).map_err(Fault::new)?;
         decoder.take(INFLATED_BYTES_MAX).read_to_end(&mut plain).map_err(Fault::new)?;
-        let tables: Tables = postcard::from_bytes(&plain).map_err(Fault::new)?;
+        let (format, plain): (u32, _) = postcard::take_from_bytes(&plain).map_err(Fault::new)?;
+        if format != FORMAT {
+            return Err(Fault(format!("it has format {format}, which this version does not read")));
+        }
+        let tables: Tables = postcard::from_bytes(plain).map_err(Fault::new)?;
         let streams = tables::read_streams(&tables, signal)?.into();
         let columns = tables::read_all(&tables, tables::rows(signal))?;
         let rows = Rows { positions: Vec::new(), columns };
@@ -158,7 +166,8 @@ impl Column<'_> {
 impl Reader for Tables<'_> {
     /// Gives the whole table, without positions.
     fn read(&self, Read { table, .. }: &Read) -> Result<Rows, Fault> {
-        let stored = self.0.get(table.name).into_iter().flatten();
+        let stored =
+            table.fields.iter().filter_map(|field| self.0.get(table.name)?.get(field.name));
         let (columns, lengths): (Vec<_>, Vec<_>) = stored.map(Column::values).unzip();
         match columns.len() == table.fields.len() && lengths.is_sorted_by(|a, b| a == b) {
             true => Ok(Rows { positions: Vec::new(), columns }),

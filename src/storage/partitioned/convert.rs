@@ -33,6 +33,7 @@ impl Conversion {
     }
 
     /// Holds every partition against its checksums, and counts those that differ as damaged.
+    #[cfg_attr(not(feature = "clickhouse"), expect(dead_code))]
     pub fn verify(&self) {
         for catalog in self.0.lanes.iter().map(|lane| &lane.catalog) {
             catalog.snapshot().iter().for_each(|partition| partition.dir.suspect());
@@ -41,6 +42,7 @@ impl Conversion {
     }
 
     /// Shows `take` all of a signal's sound rows, oldest first, with their partition's last arrival.
+    #[cfg_attr(not(feature = "clickhouse"), expect(dead_code))]
     pub fn for_each_batch(
         &self,
         signal: Signal,

@@ -66,6 +66,7 @@ pub struct Table {
     pub name: &'static str,
     pub fields: &'static [Field],
     /// How many rows tend to be read together, and so are best compressed together.
+    #[cfg_attr(not(feature = "duckdb"), expect(dead_code))]
     pub group_rows: u32,
 }
 

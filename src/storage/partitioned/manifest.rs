@@ -14,7 +14,8 @@ use super::files::{self, At};
 use super::intervals::Intervals;
 use super::tables::Commit;
 use crate::model::{Nanos, RowId};
-use crate::storage::{Fault, checksummed};
+use crate::storage::identity::FORMAT;
+use crate::storage::{Fault, Identity, checksummed};
 
 pub const FILE_NAME: &str = "partition.json";
 pub const WRONG_SIZE: &str = "has the wrong size";
@@ -26,7 +27,7 @@ pub struct Manifest {
     pub rows: u32,
     /// Rows are read, and derived data points at them, in blocks of this many.
     pub block_rows: u32,
-    /// The size of its columns and streams in memory.
+    /// About the size of its columns and streams in memory. It only guides merges and budgets.
     pub bytes: usize,
     /// The streams' share of that.
     pub stream_bytes: usize,
@@ -45,7 +46,7 @@ pub struct Inventory(pub BTreeMap<String, Fingerprint>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub bytes: u64,
-    xxh3: String,
+    pub xxh3: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,6 +65,8 @@ pub struct Flaw {
 
 #[derive(Serialize, Deserialize)]
 struct Description {
+    /// Its own, as partitions are copied between stores, and outlast upgrades.
+    format: u32,
     #[serde(flatten)]
     manifest: Manifest,
     files: Inventory,
@@ -89,7 +92,8 @@ impl Manifest {
 
     pub fn write(&self, files: Inventory, dir: &Path) -> Result<(), Fault> {
         let path = dir.join(FILE_NAME);
-        let text = checksummed::encode(&Description { manifest: self.clone(), files });
+        let text =
+            checksummed::encode(&Description { format: FORMAT, manifest: self.clone(), files });
         fs::write(&path, text.at(&path)?).at(&path)
     }
 
@@ -100,7 +104,8 @@ impl Manifest {
     pub fn parse(text: &[u8]) -> Result<(Self, Inventory), Fault> {
         let name = Path::new(FILE_NAME);
         let json = checksummed::decode(text).at(name)?;
-        let Description { manifest, files } = serde_json::from_str(json).at(name)?;
+        Identity::check_format(json.as_bytes()).map_err(|newer| Fault(format!("it {newer}")))?;
+        let Description { manifest, files, .. } = serde_json::from_str(json).at(name)?;
         Ok((manifest, files))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::cache::Cache;
 use super::database::{Condition, Read, Reader, Rows};
-use super::derived::{Segment, Sidecar};
+use super::derived::{SIDECAR_FILE, Segment, Sidecar};
 use super::directory::Directory;
 use super::files::At;
 use super::manifest::{Depth, Flaw, Inventory, Manifest};
@@ -141,6 +141,12 @@ impl Partition {
             let bytes = sidecar.bytes();
             Ok((sidecar, bytes))
         })
+    }
+
+    /// As its manifest has it.
+    pub fn sidecar_checksum(&self) -> Option<&str> {
+        let State::Sealed { files, .. } = &self.state else { return None };
+        files.0.get(SIDECAR_FILE).map(|file| file.xxh3.as_str())
     }
 
     /// In order, from the first block. A head's last blocks are in none.

@@ -36,8 +36,8 @@ pub fn write(context: &Context, dir: &Path, members: &[Partition]) -> Option<Sie
     let write = || {
         let sidecars = members.iter().map(Partition::sidecar).collect::<Result<Vec<_>, _>>()?;
         let indexes = sidecars.iter().map(|one| one.open()).collect::<Result<Vec<_>, _>>()?;
-        let rows = members.iter().map(|one| one.manifest.row_ids()).collect();
-        Sieve::write(dir, rows, &indexes, bytes_max)
+        let names = members.iter().map(|one| one.sidecar_checksum().unwrap_or_default().into());
+        Sieve::write(dir, names.collect(), &indexes, bytes_max)
     };
     let warn = |fault: &Fault| tracing::warn!("cannot write a sieve, and will retry: {fault}");
     write().inspect_err(warn).ok()
@@ -57,10 +57,10 @@ impl Sifter {
 
     /// What is left of `lookup` to ask `partition`, unless it can have no match.
     pub fn narrow(&self, lookup: &Lookup, partition: &Partition) -> Option<Lookup> {
-        let rows = partition.manifest.row_ids();
-        let found = self.snapshot.since(rows.end).take(MEMBERS).find_map(|holder| {
+        let (end, name) = (partition.manifest.row_ids().end, partition.sidecar_checksum());
+        let found = self.snapshot.since(end).take(MEMBERS).find_map(|holder| {
             let sieve = holder.manifest.sieve.as_ref()?;
-            Some((holder, sieve, sieve.members.iter().take(MEMBERS).position(|m| *m == rows)?))
+            Some((holder, sieve, sieve.members.iter().take(MEMBERS).position(|m| name == Some(m))?))
         });
         let Some((holder, sieve, member)) = found else { return Some(lookup.clone()) };
         lookup.narrow(&|term| {

@@ -38,7 +38,7 @@ fn two_hundred_senders_see_only_success_or_overload(engine: Engine) {
     let count = |wanted| statuses.iter().filter(|&&status| status == wanted).count();
     let (stored, refused) = (count(200), count(503));
     assert!(stored > 0 && stored + refused == SENDERS, "{statuses:?}");
-    fields!(concurrency: 2, in_flight: 0, waiting: 0, bytes_in_flight: 0, refused: refused)
+    fields!(concurrency: 2, running: 0, waiting: 0, bytes: 0, refused: refused)
         .assert(&server.get("status")["gate"]);
     assert_eq!(server.rows(Signal::Logs), stored * LOGS);
     server.crash_and_restart();
@@ -133,7 +133,7 @@ fn a_stalled_sender_does_not_hold_the_gate_shut(engine: Engine) {
     });
 
     drop(stalled);
-    eventually("its bytes are released", || (gate("bytes_in_flight") == 0).then_some(()));
+    eventually("its bytes are released", || (gate("bytes") == 0).then_some(()));
     assert_same_records(&server.export_all(), &records);
 }
 

@@ -246,5 +246,5 @@ fn a_body_of_ten_gigabytes_is_refused_at_the_limit(engine: Engine) {
             assert!(reply.status == 413 && reply.message.contains("32.0 MiB"), "{reply:?}");
         }
     }
-    assert_eq!(server.get("status")["gate"]["bytes_in_flight"], 0);
+    assert_eq!(server.get("status")["gate"]["bytes"], 0);
 }

@@ -34,8 +34,10 @@ impl Database {
         let server = Client::new(server_url.into(), String::new());
         let database = Self { url: format!("{server_url}/{name}"), name, server, cluster };
         if let Some(cluster) = &database.cluster {
-            let schema =
-                succeeds(&format!("schema --cluster {cluster} --database {}", database.name));
+            let schema = succeeds(&format!(
+                "clickhouse-schema --cluster {cluster} --database {}",
+                database.name
+            ));
             schema.split_terminator(";\n").for_each(|statement| drop(database.run(statement)));
         }
         Arc::new(database)

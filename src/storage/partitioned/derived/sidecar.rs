@@ -2,6 +2,9 @@
 //!
 //! Pieces come first, then a table of contents, then that table's length as four little-endian
 //! bytes. Each piece has a checksum, and most are in zstd.
+//!
+//! The table and the sections are postcard, which knows no names. So in every type that is stored
+//! here, the order of the members is part of the format.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -17,7 +17,6 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::postings::{Postings, Term};
 use super::sidecar::{Opened, checksum, damaged};
-use crate::model::RowId;
 use crate::storage::Fault;
 use crate::storage::partitioned::files::At;
 
@@ -37,8 +36,8 @@ const SLICE_BUCKETS: u32 = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sieve {
-    /// The rows of each member.
-    pub members: Vec<Range<RowId>>,
+    /// The checksum of each member's derived data, which a repair may write anew with other terms.
+    pub members: Vec<String>,
     buckets: u32,
 }
 
@@ -61,7 +60,7 @@ impl Sieve {
     /// Writes into `dir` the sieve of `members`, which have those `indexes`.
     pub fn write(
         dir: &Path,
-        members: Vec<Range<RowId>>,
+        members: Vec<String>,
         indexes: &[Opened],
         bytes_max: usize,
     ) -> Result<Self, Fault> {

@@ -23,15 +23,15 @@ const GRADE_MAX: Term = 63;
 
 #[derive(Clone, Copy)]
 enum Kind {
-    TraceId,
-    Attribute,
-    Service,
-    Metric,
-    Severity,
-    AnySpan,
-    NamedSpan,
-    AnyFailedSpan,
-    NamedFailedSpan,
+    TraceId = 0,
+    Attribute = 1,
+    Service = 2,
+    Metric = 3,
+    Severity = 4,
+    AnySpan = 5,
+    NamedSpan = 6,
+    AnyFailedSpan = 7,
+    NamedFailedSpan = 8,
 }
 
 #[inline]

@@ -104,3 +104,24 @@ fn a_damaged_member_holds_up_no_sealing() {
     write_partitions(&engine, MEMBERS..MEMBERS + 2);
     assert_eq!(holders(&engine), [MEMBERS + 1]);
 }
+
+/// Members were once known by their rows. A repair at another block size indexes text that was too
+/// much for a small block, and the old sieve then ruled its words out.
+#[test]
+fn a_member_whose_index_is_rebuilt_leaves_its_sieve() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    let [batch] = logs("a", [0; 12]);
+    let wordy =
+        |row: usize| Vec::from_iter((0..50).map(|n| word(n * 12 + row))).concat() + " " + &word(0);
+    engine.write(Signal::Logs, &[Batch { body: (0..12).map(wordy).collect(), ..batch }]).unwrap();
+    engine.close().unwrap();
+    write_partitions(&engine, 1..=MEMBERS);
+    assert!(finds(&engine, 0) && holders(&engine) == [MEMBERS]);
+
+    std::fs::remove_file(&files(&engine, "derived.bin")[0]).unwrap();
+    let options = Options { partition_bytes: 64 << 20, ..engine.store.context.options.clone() };
+    drop(engine);
+    options::check(&options, true, &mut drop).unwrap();
+    assert!(finds(&open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES), 0));
+}

@@ -204,7 +204,7 @@ fn a_clusters_schema_is_not_mixed_with_one_servers() {
     let name = &database.name;
     database.run(&format!("DROP DATABASE IF EXISTS {name} SYNC"));
     drop(Server::on(&database, ""));
-    let schema = succeeds(&format!("schema --cluster local --database {name}"));
+    let schema = succeeds(&format!("clickhouse-schema --cluster local --database {name}"));
     let guard = schema.split(";\n").nth(1).unwrap();
     assert_says(&database.try_run(guard).unwrap_err(), "not of a cluster");
     database.run(&format!("CREATE TABLE {name}.spans_local (id UInt64) ENGINE = Memory"));

@@ -17,7 +17,7 @@ const POLL = { poll: 5 * SECOND };
 const SIGNALS = ["spans", "logs", "points"] as const;
 const TITLES = { spans: "Spans", logs: "Logs", points: "Metric points" };
 
-const rates = ({ series }: Schema<"RateChart">) =>
+const rates = ({ series }: Schema<"IngestRates">) =>
   SIGNALS.map((signal, index) => ({
     label: TITLES[signal],
     color: colorAt(index),
@@ -127,8 +127,8 @@ function Load({ status: { gate, queries } }: { status: Status }): VNode {
     <div class="columns">
       <section class="card padded" aria-label="Gate">
         <h2>The ingest gate</h2>
-        {gauge("Requests", gate.in_flight, gate.concurrency)}
-        {gauge("Memory", gate.bytes_in_flight, gate.bytes_limit, bytes)}
+        {gauge("Requests", gate.running, gate.concurrency)}
+        {gauge("Memory", gate.bytes, gate.max_bytes, bytes)}
         <p class="muted">
           {count(gate.waiting)} waiting. Since the start: {count(gate.admitted)} admitted,{" "}
           {count(gate.refused)} refused.

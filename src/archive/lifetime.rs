@@ -9,15 +9,15 @@ use crate::model::time::DAY;
 const NOTICE: Nanos = 7 * DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Term {
+pub struct Lifetime {
     /// `None` is for ever.
     pub age: Option<Nanos>,
     /// When it gives way to the shorter one that has been asked for.
     pub until: Option<Nanos>,
 }
 
-impl Term {
-    /// A longer term holds at once, and a shorter one after notice.
+impl Lifetime {
+    /// A longer lifetime holds at once, and a shorter one after notice.
     pub fn after(old: Option<Self>, asked: Option<Nanos>, now: Nanos) -> Self {
         let length = |age: Option<Nanos>| age.unwrap_or(Nanos::MAX);
         match old.filter(|old| length(asked) < length(old.age)) {
