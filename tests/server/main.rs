@@ -2,15 +2,7 @@
 //!
 //! Nothing here uses the `cliffless` library, so a mistake in the server cannot also be a mistake
 //! in what the tests expect of it. Every case runs once on each engine.
-//!
-//! | Variable | Effect |
-//! |---|---|
-//! | `CLIFFLESS_TEST_SEED` | The first seed of the generated cases. A failure prints its own. |
-//! | `CLIFFLESS_TEST_ROUNDS` | How many seeds each of them tries, counting up from the first. |
-//! | `CLIFFLESS_TEST_FLAGS` | More flags for the servers that are checked against the model. |
-//! | `CLIFFLESS_TEST_CORPUS` | A folder of OTLP/JSON files that must survive import and export, and of PromQL test scripts. |
-//! | `CLIFFLESS_TEST_CLICKHOUSE` | The URL of a ClickHouse, in which each server gets a database. |
-//! | `CLIFFLESS_TEST_CLUSTER` | A cluster of that, on which to make Distributed tables. |
+//! `CONTRIBUTING.md` lists the variables that steer it.
 
 #![cfg(unix)]
 
@@ -40,6 +32,7 @@ macro_rules! conformance {
 }
 
 mod cases;
+mod format;
 mod harness;
 mod model;
 #[macro_use]

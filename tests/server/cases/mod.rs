@@ -20,6 +20,7 @@ mod retention;
 mod round_trip;
 mod self_report;
 mod stock_tools;
+mod surface;
 mod survival;
 mod tail;
 mod tls;

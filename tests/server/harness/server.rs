@@ -75,6 +75,13 @@ impl Server {
         Self::within(directory, "", flags)
     }
 
+    /// On a store that it moves from there.
+    pub fn on_directory(store: &Path, flags: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::rename(store, directory.path().join("data")).unwrap();
+        Self::within(directory, "", flags)
+    }
+
     fn within(directory: TempDir, first_flags: &str, flags: &str) -> Self {
         let process =
             spawn(&directory.path().join("data"), None, &format!("{flags} {first_flags}"));

@@ -4,8 +4,8 @@
 //! server with other settings, and `CLIFFLESS_TEST_ROUNDS` runs them for longer.
 
 mod checks;
-mod meters;
-mod workload;
+pub mod meters;
+pub mod workload;
 mod world;
 
 use std::path::Path;
