@@ -10,6 +10,7 @@ services:
       CLIFFLESS_ENGINE: sqlite
       CLIFFLESS_INGEST_TOKEN: ${CLIFFLESS_INGEST_TOKEN:?set it in .env, such as to the output of openssl rand -hex 32}
       CLIFFLESS_READ_TOKEN: ${CLIFFLESS_READ_TOKEN:?set it in .env, such as to the output of openssl rand -hex 32}
+      CLIFFLESS_ADMIN_TOKEN: # For backups, if .env has it.
     # Loopback only, as tokens travel in the clear. Set up TLS before you publish them further.
     ports:
       - "127.0.0.1:4317:4317" # OTLP/gRPC

@@ -188,7 +188,6 @@ fn a_document_too_large_to_hold_is_passed_over() {
     );
 }
 
-/// One was trimmed from a document but not skipped before it, so the reader never moved on.
 #[test]
 fn a_form_feed_between_documents_is_space() {
     assert_eq!(documents(format!("{SPAN}\n\x0c\n{POINT}\n")).take(3).count(), 2);

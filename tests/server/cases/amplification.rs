@@ -18,7 +18,7 @@ conformance!(
 /// The budgets alone decide, and not what this build happens to have resident.
 const SMALL: &str = "--memory-limit 128MiB CLIFFLESS_TEST_FAILPOINT=memory-ample,0";
 
-/// Escaping makes six bytes of each of these. Such rows once left DuckDB unable to seal.
+/// Escaping makes six bytes of each of these, which could leave DuckDB unable to seal.
 fn a_record_that_grows_too_large_is_rejected_alone(engine: Engine) {
     let mut server = Server::with_flags(engine, SMALL);
     let controls = |bytes| vec![attr("junk", "\u{1}".repeat(bytes))];
@@ -93,7 +93,6 @@ fn a_flood_of_names_gets_right_answers_or_a_stated_limit(engine: Engine) {
     assert!(all["total"] == 70_000 || status == 422 && message.contains("32.0 MiB"), "{message}");
 }
 
-/// A line of one point was once counted at a tenth of its size.
 fn a_flood_of_series_counts_what_each_line_takes(engine: Engine) {
     let server = Server::with_flags(engine, SMALL);
     let point = |id: i64| NumberDataPoint { attributes: vec![attr("id", id)], ..number(0, 2.0) };
@@ -104,7 +103,6 @@ fn a_flood_of_series_counts_what_each_line_takes(engine: Engine) {
     assert_eq!((status, &answer["error"]["code"]), (422, &"query_too_large".into()));
 }
 
-/// Each metric once had the whole budget to itself.
 fn the_increases_of_several_metrics_share_one_budget(engine: Engine) {
     let server = Server::with_flags(engine, SMALL);
     let names = Vec::from_iter((0..10).map(|index| format!("load{index}")));

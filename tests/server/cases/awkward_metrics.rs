@@ -162,7 +162,7 @@ fn an_absent_sum_is_not_zero(engine: Engine) {
     assert_chart(&server, "name=sizes&agg=avg", &[(0, GAP)]);
 }
 
-/// Sealed partitions share their streams, and once did so across signals.
+/// Sealed partitions share their streams, but only within a signal.
 fn a_span_that_is_stored_like_a_point_is_not_taken_for_it(engine: Engine) {
     let mut server = Server::start(engine);
     let child = Span { name: "x".into(), kind: 0, flags: 1, parent_span_id: vec![1; 8], ..span(1) };

@@ -155,7 +155,7 @@ fn a_directory_keeps_its_engine_and_format(engine: Engine) {
     assert_same_records(&server.export_all(), &records);
 }
 
-/// A sum of 2^64 seconds made the library that reads them panic.
+/// A sum of 2^64 seconds makes the library that reads them panic.
 #[test]
 fn a_duration_that_overflows_is_named() {
     for flag in ["retention", "ingest-wait", "query-timeout", "client-timeout"] {

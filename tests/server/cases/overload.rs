@@ -170,7 +170,7 @@ fn short_of_memory_senders_wait_their_turn(engine: Engine) {
     });
 }
 
-/// With the default backlog of 128, the rest of a burst was dropped while the server was busy.
+/// The default backlog of 128 drops the rest of a burst while the server is busy.
 #[cfg(target_os = "linux")]
 #[test]
 fn a_burst_of_connections_waits_to_be_accepted() {

@@ -72,7 +72,6 @@ fn the_ingest_rate_adds_up_to_what_was_stored(engine: Engine) {
     assert_eq!((chart["step_ms"].as_u64(), rows), (Some(20_000), [3.0, 6.0, 0.0]));
 }
 
-/// They were once counted by the request, which ends with its connection.
 fn rows_count_though_their_sender_has_left(engine: Engine) {
     let (server, body) = (Server::start(engine), bulk_logs("left", 3000).to_protobuf());
     let head = format!(

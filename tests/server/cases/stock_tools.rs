@@ -4,8 +4,7 @@ use crate::harness::*;
 use crate::otlp::build::*;
 use crate::otlp::*;
 
-/// The server once lost its locks on a new head, so a visitor took itself for the last user of the
-/// file and deleted the log that later commits went to.
+/// Without the server's locks, a visitor takes itself for the file's last user and deletes its log.
 #[test]
 fn a_visitor_to_a_sqlite_head_costs_no_rows() {
     let mut server = Server::start(Engine("sqlite"));

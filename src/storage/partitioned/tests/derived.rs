@@ -185,7 +185,6 @@ fn partitions_of_short_series_merge_and_keep_their_answers() {
     }
 }
 
-/// They once had to fit the budget all together.
 #[test]
 fn increases_from_rows_take_a_large_partition_in_slices() {
     let dir = tempfile::tempdir().unwrap();

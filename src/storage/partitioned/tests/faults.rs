@@ -123,7 +123,6 @@ fn a_doubt_that_cannot_be_settled_at_once_is_settled_before_the_next_write() {
     check(&mishaps, |b| matches!(b, Err(WriteError::Unavailable(_))), &["a1", "b2", "c3"]);
 }
 
-/// The next was once acknowledged on top of a log whose sync had failed.
 #[test]
 fn no_commit_follows_one_in_doubt_until_that_is_synced() {
     let dir = tempfile::tempdir().unwrap();
@@ -142,7 +141,6 @@ fn a_failed_seal_loses_nothing() {
     check(&[Mishap::CannotSeal], Result::is_ok, &["a1", "b2", "c3"]);
 }
 
-/// They once waited for it, and were then told to send less.
 #[test]
 fn writes_behind_a_failed_seal_are_told_its_cause() {
     let (dir, plan) = (tempfile::tempdir().unwrap(), Plan::default());

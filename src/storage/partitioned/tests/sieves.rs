@@ -105,8 +105,7 @@ fn a_damaged_member_holds_up_no_sealing() {
     assert_eq!(holders(&engine), [MEMBERS + 1]);
 }
 
-/// Members were once known by their rows. A repair at another block size indexes text that was too
-/// much for a small block, and the old sieve then ruled its words out.
+/// A repair at another block size can index words that the old sieve rules out.
 #[test]
 fn a_member_whose_index_is_rebuilt_leaves_its_sieve() {
     let dir = tempfile::tempdir().unwrap();
