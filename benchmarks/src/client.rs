@@ -23,6 +23,8 @@ use crate::profile::{Request, Signal};
 
 /// As long as OpenTelemetry's exporters wait.
 pub const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+/// After a 503 that names no time of its own.
+pub const RETRY_WAIT: Duration = Duration::from_secs(1);
 const CONNECTIONS_MAX: usize = 16;
 /// For each connection, each way. Hundreds are open at once, so the default would cost much memory.
 const BUFFER_BYTES: usize = 32 << 10;
@@ -118,7 +120,7 @@ impl Client {
             let body = response.body_mut().read_to_vec()?;
             let wait = response.headers().get("retry-after");
             let wait = wait.and_then(|wait| wait.to_str().ok()?.parse().ok());
-            Ok((response.status().as_u16(), Duration::from_secs(wait.unwrap_or(1)), body))
+            Ok((response.status().as_u16(), wait.map_or(RETRY_WAIT, Duration::from_secs), body))
         });
         match reply {
             Ok((200, _, body)) if is_whole(&body) => Outcome::Acknowledged,

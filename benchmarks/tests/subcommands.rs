@@ -312,6 +312,16 @@ fn writers_meet_no_error_and_read_their_own_writes() {
 }
 
 #[test]
+fn readers_past_the_servers_line_count_as_503s() {
+    let (_, runs) = measure(
+        "writers --engine sqlite --durability process --no-postgres --senders 1 --batch-sizes 1 \
+         --mixed-senders 128 --step-time 300ms -- --memory-limit 128MiB --query-concurrency 1",
+    );
+    let [overloaded, timed_out, failed] = errors(&runs[0]["steps"][1]["reads"]["counts"]);
+    assert!(overloaded > 0 && timed_out + failed == 0, "{}", runs[0]);
+}
+
+#[test]
 fn a_quick_run_becomes_tables_and_charts() {
     let dir = TempDir::new().unwrap();
     let run =

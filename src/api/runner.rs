@@ -21,7 +21,6 @@ use crate::storage::StorageEngine;
 const EXPORTS_MAX: usize = 4;
 /// Each keeps a connection, and asks storage a few times a second.
 const TAILS_MAX: usize = 32;
-const WAITING_MAX: usize = 64;
 /// Smaller answers are within their connection's share, and so are never refused for others' sake.
 const UNCOUNTED_BYTES: usize = 16 << 10;
 const KIB: usize = 1024;
@@ -29,6 +28,8 @@ const KIB: usize = 1024;
 #[derive(Clone, Debug)]
 pub struct QueryLimits {
     pub concurrency: usize,
+    /// How many may wait for a turn.
+    pub waiting: usize,
     pub timeout: Duration,
     pub answer: AnswerLimits,
     /// For answers that their clients have yet to take.
@@ -94,7 +95,7 @@ impl Runner {
             export_turns: Arc::new(Semaphore::new(EXPORTS_MAX)),
             copy_turn: Arc::new(Semaphore::new(1)),
             tails: Arc::new(Semaphore::new(TAILS_MAX)),
-            line: Semaphore::new(WAITING_MAX),
+            line: Semaphore::new(limits.waiting),
             unsent: Arc::new(Semaphore::new(limits.unsent_bytes / KIB)),
             ended: Mutex::default(),
             limits,
@@ -105,7 +106,7 @@ impl Runner {
         QueryStatus {
             concurrency: self.limits.concurrency,
             running: self.limits.concurrency - self.turns.available_permits(),
-            waiting: WAITING_MAX - self.line.available_permits(),
+            waiting: self.limits.waiting - self.line.available_permits(),
             ended: self.ended.lock().clone(),
         }
     }
@@ -199,19 +200,39 @@ impl Runner {
 mod tests {
     use super::*;
 
-    #[tokio::test]
-    async fn a_query_that_gets_no_turn_is_told_which_limit_it_met() {
-        let runner = Runner::new(QueryLimits {
+    fn runner(waiting: usize, timeout: Duration) -> Runner {
+        Runner::new(QueryLimits {
             concurrency: 1,
-            timeout: Duration::ZERO,
+            waiting,
+            timeout,
             answer: AnswerLimits { series: 1, points: 1 },
             unsent_bytes: 1 << 20,
             client_timeout: Duration::ZERO,
-        });
+        })
+    }
+
+    #[tokio::test]
+    async fn a_query_that_gets_no_turn_is_told_which_limit_it_met() {
+        let runner = runner(1, Duration::ZERO);
         let only = runner.turn().await.unwrap();
         let refusal = runner.turn().await.unwrap_err();
         assert!(refusal.code() == "busy" && refusal.to_string().contains("--query-concurrency"));
         drop(only);
         assert!(runner.turn().await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_burst_as_long_as_the_line_is_served_whole() {
+        let runner = Arc::new(runner(300, Duration::from_secs(600)));
+        let only = runner.turn().await.unwrap();
+        let mut burst = tokio::task::JoinSet::new();
+        for _ in 0..301 {
+            let runner = runner.clone();
+            burst.spawn(async move { runner.turn().await.is_ok() });
+        }
+        assert!(!burst.join_next().await.unwrap().unwrap(), "the one too many is refused at once");
+        assert_eq!(runner.report().waiting, 300);
+        drop(only);
+        assert_eq!(burst.join_all().await, [true; 300]);
     }
 }

@@ -24,6 +24,8 @@ pub struct Budget {
     pub query: usize,
     /// How many may run, as each also reads and writes more than it counts.
     pub queries: usize,
+    /// How many may wait to run, each with its connection and its parameters.
+    pub waiting_queries: usize,
     /// Those that wait for their clients.
     pub answers: usize,
     /// How many may be open.
@@ -43,6 +45,7 @@ impl Budget {
             cache: limit / 16,
             query: limit / 4,
             queries: (limit / (128 << 20)).max(2),
+            waiting_queries: limit / (4 << 20),
             answers: limit / 16,
             connections: limit / (512 << 10),
             decoders: limit / 32,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::client::{Client, Outcome, Payload, SEND_TIMEOUT};
+use crate::client::{Client, Outcome, Payload, RETRY_WAIT, SEND_TIMEOUT, Status};
 use crate::probe::Question;
 use crate::profile::Request;
 use crate::target::{ServerInfo, Target};
@@ -59,8 +59,9 @@ impl Store for Target {
         match client.fetch(&Question::new(format!("traces/{id}")), SEND_TIMEOUT) {
             Ok(answer) if String::from_utf8_lossy(&answer).contains(&id) => Outcome::Acknowledged,
             Ok(_) => missing(trace),
-            Err(error) => match error.downcast_ref() {
-                Some(ureq::Error::Timeout(_)) => Outcome::TimedOut,
+            Err(error) => match (error.downcast_ref(), error.downcast_ref()) {
+                (Some(ureq::Error::Timeout(_)), _) => Outcome::TimedOut,
+                (_, Some(Status(503))) => Outcome::Overloaded(RETRY_WAIT),
                 _ => Outcome::Failed(format!("{error:#}")),
             },
         }

@@ -94,6 +94,7 @@ impl LimitArgs {
         let concurrency = budget.queries.min(QUERIES_PER_CORE * options.threads);
         QueryLimits {
             concurrency: self.query_concurrency.unwrap_or(concurrency),
+            waiting: budget.waiting_queries,
             timeout: self.query_timeout,
             answer: AnswerLimits { series: self.query_max_series, points: self.query_max_points },
             unsent_bytes: budget.answers,
