@@ -57,8 +57,22 @@ impl Sketch {
         self.counts.resize(self.counts.len().max(length), 0);
     }
 
+    #[inline]
     pub fn merge(&mut self, other: &Self) {
-        other.buckets().for_each(|(bucket, count)| self.add(bucket, count));
+        let Some(last) = other.counts.len().checked_sub(1) else { return };
+        self.add(other.first, 0);
+        self.add(other.first + last as u16, 0);
+        let own = &mut self.counts[usize::from(other.first - self.first)..];
+        // No branch in the loop, so that it is vectorised. A sum below its addend has wrapped.
+        let mut wrapped = false;
+        for (sum, count) in own.iter_mut().zip(&other.counts) {
+            *sum = sum.wrapping_add(*count);
+            wrapped |= *sum < *count;
+        }
+        if wrapped {
+            let buckets = (other.first..).zip(own.iter().zip(&other.counts));
+            self.carries.extend(buckets.filter(|(_, (sum, count))| sum < count).map(|it| it.0));
+        }
         self.carries.extend(&other.carries);
     }
 
@@ -170,5 +184,14 @@ mod tests {
         sketch.add(5, 1);
         sketch.merge(&sketch.clone());
         assert_eq!((sketch.percentile(99), sketch.percentile(100)), (5.0, 100.0));
+    }
+
+    #[test]
+    fn a_merge_carries_the_counts_that_it_wraps() {
+        let mut sketch = Sketch::default();
+        sketch.add(5, 1 << 31);
+        sketch.add(100, 1 << 30);
+        sketch.merge(&sketch.clone());
+        assert_eq!((sketch.percentile(66), sketch.percentile(67)), (5.0, 100.0));
     }
 }

@@ -20,6 +20,8 @@ pub struct Tally<'a> {
     /// By group and bucket.
     cell_ids: HashMap<(u32, Nanos), u32>,
     cells: Vec<Cell>,
+    /// The latest of those, as a summary's groups that are pooled come in runs.
+    last_cell: Option<((u32, Nanos), u32)>,
     /// The streams that `slots` is for.
     streams: Arc<Vec<Arc<Stream>>>,
     slots: Vec<Slot>,
@@ -61,6 +63,7 @@ impl<'a> Tally<'a> {
             stored_groups,
             cell_ids,
             cells,
+            last_cell,
             streams,
             slots,
             measured_bytes,
@@ -72,6 +75,7 @@ impl<'a> Tally<'a> {
             stored_groups,
             cell_ids,
             cells,
+            last_cell,
             streams,
             slots,
             measured_bytes,
@@ -225,10 +229,16 @@ impl<'a> Tally<'a> {
     }
 
     fn cell_id(&mut self, group: u32, bucket: Nanos) -> u32 {
-        *self.cell_ids.entry((group, bucket)).or_insert_with(|| {
+        let key = (group, bucket);
+        if let Some((_, id)) = self.last_cell.filter(|last| last.0 == key) {
+            return id;
+        }
+        let id = *self.cell_ids.entry(key).or_insert_with(|| {
             self.cells.push(Cell::default());
             self.cells.len() as u32 - 1
-        })
+        });
+        self.last_cell = Some((key, id));
+        id
     }
 
     /// The group's cell for `time`, which the caller must not leave empty.
@@ -282,6 +292,7 @@ impl<'a> Tally<'a> {
     /// Moves the cells out.
     pub fn merge_into(&mut self, aggregate: &mut Aggregate) {
         self.slots.iter_mut().for_each(|slot| slot.bucket = NO_BUCKET);
+        self.last_cell = None;
         let mut by_group = vec![Vec::new(); self.group_ids.len()];
         let mut cells = std::mem::take(&mut self.cells);
         for ((group, bucket), id) in std::mem::take(&mut self.cell_ids) {
