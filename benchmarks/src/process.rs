@@ -138,7 +138,9 @@ impl Process {
 /// Fails with what the command said, if that fails.
 pub fn run(command: &mut Command) -> Result<()> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    let said = String::from_utf8_lossy(&output.stderr);
+    // Some programs log their errors to stdout.
+    let said = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
+    let said = String::from_utf8_lossy(said);
     ensure!(output.status.success(), "{command:?} failed: {}", said.trim());
     Ok(())
 }
@@ -172,4 +174,15 @@ fn spawn(
     let urls = url("HTTP:").zip(url("gRPC:")).map(|(http, grpc)| Urls { http, grpc });
     drop(banner);
     Ok((child, urls.context("the server did not start")?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_quotes_stdout_if_stderr_is_empty() {
+        let error = run(Command::new("sh").args(["-c", "echo $((6 * 7)); exit 1"])).unwrap_err();
+        assert!(error.to_string().ends_with("failed: 42"), "{error}");
+    }
 }
