@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
 use ureq::http::Request;
 
-use crate::client::{Outcome, Payload, is_whole};
+use crate::client::{Outcome, Payload, RETRY_WAIT, is_whole};
 use crate::profile::Signal;
 
 const UNAVAILABLE: &str = "14";
@@ -86,7 +86,7 @@ impl Channel {
         Ok(match text("grpc-status") {
             "0" if frame.get(PREFIX_BYTES..).is_some_and(is_whole) => Outcome::Acknowledged,
             "0" => Outcome::Failed("a partial success".to_owned()),
-            UNAVAILABLE => Outcome::Overloaded(Duration::from_secs(1)),
+            UNAVAILABLE => Outcome::Overloaded(RETRY_WAIT),
             status => {
                 Outcome::Failed(format!("gRPC status {status}: {:.300}", text("grpc-message")))
             }
