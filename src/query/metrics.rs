@@ -94,7 +94,13 @@ impl<'a, T: Default> Lines<'a, T> {
                     _ => attributes.next(),
                 });
                 let line = self.lines.entry((facets.name.clone(), values.collect())).or_default();
-                cells.iter().for_each(|(start, cell)| add(line.entry(*start).or_default(), cell));
+                if line.is_empty() {
+                    // Most lines are one group's, and building one whole spares a search per bucket.
+                    *line = cells.keys().map(|start| (*start, T::default())).collect();
+                    line.values_mut().zip(cells.values()).for_each(|(sum, cell)| add(sum, cell));
+                } else {
+                    cells.iter().for_each(|(at, cell)| add(line.entry(*at).or_default(), cell));
+                }
             }
         }
         self

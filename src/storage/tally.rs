@@ -299,15 +299,23 @@ impl<'a> Tally<'a> {
             by_group[group as usize].push((bucket, id));
         }
         for (group, id) in &self.group_ids {
-            let buckets = &by_group[*id as usize];
+            let buckets = &mut by_group[*id as usize];
             if buckets.is_empty() {
                 continue;
             }
             let merged = aggregate.entry(group.clone()).or_default();
-            for (bucket, id) in buckets {
-                let cell = std::mem::take(&mut cells[*id as usize]);
-                merged.entry(*bucket).and_modify(|merged| merged.merge(&cell)).or_insert(cell);
-            }
+            // Cells are large, and a tree that is built in order does not shift them about.
+            buckets.sort_unstable();
+            let new = buckets.iter().filter_map(|(bucket, id)| {
+                let cell = &mut cells[*id as usize];
+                let Some(known) = merged.get_mut(bucket) else {
+                    return Some((*bucket, std::mem::take(cell)));
+                };
+                known.merge(cell);
+                None
+            });
+            let mut new = new.collect();
+            merged.append(&mut new);
         }
     }
 }
