@@ -19,7 +19,7 @@ const PAUSE_MIN: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_millis(200);
 
 static HIGH: AtomicBool = AtomicBool::new(false);
-/// Counts the times that the watcher has wanted free memory back.
+/// Counts the times that free memory has been wanted back.
 static CALLS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -45,6 +45,12 @@ pub fn relieve() {
     }
 }
 
+/// Asks every thread to give back what it has free, at its next [`relieve`].
+pub fn call_for_relief() {
+    CALLS.fetch_add(1, Relaxed);
+    relieve();
+}
+
 /// Watches for as long as the process lives. Without `/proc`, the budgets stand alone.
 pub fn watch(limit: usize) -> io::Result<()> {
     HIGH.store(failpoint::is_armed("memory-short"), Relaxed);
@@ -56,8 +62,7 @@ pub fn watch(limit: usize) -> io::Result<()> {
     let watch = move || {
         while let Some(mut now) = Resident::read(&statm) {
             if now.calls_for_relief(limit) && now != before {
-                CALLS.fetch_add(1, Relaxed);
-                relieve();
+                call_for_relief();
                 now = Resident::read(&statm).unwrap_or(now);
             }
             HIGH.store(now.is_high(limit), Relaxed);

@@ -59,6 +59,13 @@ impl Api {
         Arc::new(Self { engine, ingest, replica, access, runner: Runner::new(limits) })
     }
 
+    /// How many requests to store or to query it has served, or `None` while it is at work on one.
+    pub fn served(&self) -> Option<u64> {
+        let (gate, queries) = (self.ingest.gate(), self.runner.report());
+        let served = gate.admitted + queries.ended.outcomes.values().sum::<u64>();
+        (gate.running + queries.running == 0).then_some(served)
+    }
+
     /// OTLP/HTTP, the queries, the dashboard and the health checks.
     pub fn http_router(self: &Arc<Self>, base: &BasePath) -> Router {
         let only = |role| middleware::from_fn_with_state((self.clone(), role), guard);

@@ -45,7 +45,7 @@ pub struct GateStatus {
     pub waiting: usize,
     max_bytes: usize,
     pub bytes: usize,
-    admitted: u64,
+    pub admitted: u64,
     refused: u64,
 }
 

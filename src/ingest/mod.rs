@@ -113,6 +113,13 @@ impl Ingest {
         self.gate.is_open()
     }
 
+    /// Frees what it keeps only to decode the next request quicker.
+    pub fn rest(&self) {
+        for decoders in self.idle_decoders.iter() {
+            decoders.lock().iter_mut().for_each(Decoder::forget_streams);
+        }
+    }
+
     /// Refuses the requests that wait at the gate, and all later ones.
     pub fn close_gate(&self) {
         self.gate.close();

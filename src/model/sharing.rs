@@ -31,6 +31,11 @@ impl Stream {
         let identity = Self::identity_of(source, descriptor, attributes);
         in_use(signal, identity).unwrap_or_else(|| share(signal, make()))
     }
+
+    /// Frees the remains of those that are out of use, which otherwise waits for many new ones.
+    pub fn sweep_unused() {
+        KNOWN.iter().for_each(|known| known.lock().sweep());
+    }
 }
 
 /// Makes one signal's streams of their stored texts.
@@ -83,11 +88,15 @@ fn share(signal: Signal, stream: Stream) -> Arc<Stream> {
 impl Known {
     fn add(&mut self, stream: &Arc<Stream>) {
         if self.by_identity.len() >= SWEEP_MIN + self.kept + self.kept / 2 {
-            self.by_identity.retain(|_, stream| stream.strong_count() > 0);
-            self.kept = self.by_identity.len();
-            self.by_identity.shrink_to(SWEEP_MIN + 2 * self.kept);
+            self.sweep();
         }
         self.by_identity.insert(stream.identity, Arc::downgrade(stream));
+    }
+
+    fn sweep(&mut self) {
+        self.by_identity.retain(|_, stream| stream.strong_count() > 0);
+        self.kept = self.by_identity.len();
+        self.by_identity.shrink_to(SWEEP_MIN + 2 * self.kept);
     }
 }
 

@@ -128,6 +128,11 @@ pub trait Maintenance {
     /// The store as backups and replicas see it, unless its database has its own.
     fn original(&self) -> Option<Arc<dyn Original>>;
 
+    /// Frees what it keeps only to make the next query quicker. Any call may follow, or be under way.
+    fn rest(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// Finishes background work, so that the next start is quick. No write may follow. Whatever
     /// was written is safe with or without it.
     fn close(&self) -> Result<(), Fault>;

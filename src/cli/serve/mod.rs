@@ -4,6 +4,7 @@ mod access;
 mod engine;
 mod limits;
 mod replication;
+mod rest;
 mod retention;
 
 use std::io::{self, ErrorKind};
@@ -134,6 +135,7 @@ pub fn run(args: &Args, given: &clap::ArgMatches) -> Result<(), Failure> {
     let runtime = runtime.enable_all().on_thread_park(pressure::relieve).build();
     let runtime = runtime.map_err(cannot_start)?;
     let ports = [(http, api.http_router(&args.base_path)), (grpc, api.grpc_router())];
+    runtime.spawn(rest::when_unused(api, ingest.clone(), engine.clone()));
     let served = runtime.block_on(serve(&connections, ports, &ingest, &banner));
     // Dropping what is left of the requests cancels their queries.
     runtime.shutdown_timeout(Duration::from_secs(5));

@@ -124,13 +124,15 @@ impl Decoder {
     /// Starts afresh once full: simpler than an eviction order, and as good for a steady fleet.
     fn make_room(&mut self, bytes: usize) {
         if self.cache_bytes + self.splitter.bytes() + bytes > self.cache_bytes_max {
-            self.sources.clear();
-            self.streams.clear();
-            self.templates.clear();
+            self.forget_streams();
             self.splitter.forget_evidence();
-            self.cache_bytes = 0;
         }
         self.cache_bytes += bytes;
+    }
+
+    /// What it has learnt of attributes stays, as a quiet sender takes long to teach that.
+    pub fn forget_streams(&mut self) {
+        (self.sources, self.streams, self.templates, self.cache_bytes) = Default::default();
     }
 }
 

@@ -17,6 +17,9 @@ use self::write::AttachedWriter;
 use super::partitioned::database::{Database, Loader, Reader, Table, Writer};
 use super::{Fault, Options};
 
+/// As DuckDB counts them. Fewer take no more memory than a second instance would.
+const FOOTER_BYTES_AT_REST: u64 = 2 << 20;
+
 pub struct DuckDb {
     pools: Arc<Succession>,
     version: String,
@@ -54,6 +57,10 @@ impl Database for DuckDb {
 
     fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader> {
         Arc::new(SealedReader { pools: self.pools.clone(), dir: dir.to_owned() })
+    }
+
+    fn start_afresh(&self) -> Result<bool, Fault> {
+        self.pools.renew_if_footers_exceed(FOOTER_BYTES_AT_REST)
     }
 }
 

@@ -77,6 +77,12 @@ impl Pool {
         Ok(self.instance.lock().root.try_clone()?)
     }
 
+    /// What it reckons that its cache of Parquet footers takes, which is about a third of the truth.
+    pub fn footer_bytes(&self) -> Result<u64, Fault> {
+        let sql = "SELECT memory_usage_bytes FROM duckdb_memory() WHERE tag = 'OBJECT_CACHE'";
+        self.with(|connection| Ok(connection.query_row(sql, [], |row| row.get(0))?))
+    }
+
     fn revive(&self) -> Result<(), Fault> {
         let mut instance = self.instance.lock();
         let probe = instance.root.execute_batch("SELECT 1");

@@ -18,34 +18,57 @@ const HEADS_PER_INSTANCE: u64 = 512;
 pub struct Succession {
     memory_bytes: usize,
     spill: PathBuf,
-    /// With how many heads were opened in it and before it.
-    current: Mutex<(Arc<Pool>, u64)>,
+    current: Mutex<Turn>,
 }
 
-/// Each has a directory of its own, which it empties when it ends.
-fn start(memory_bytes: usize, spill: &Path, heads: u64) -> Result<Arc<Pool>, Fault> {
-    Pool::new(memory_bytes, &spill.join(heads.to_string())).map(Arc::new)
+struct Turn {
+    pool: Arc<Pool>,
+    number: u64,
+    heads: u64,
+}
+
+impl Turn {
+    /// Each has a directory of its own, which it empties when it ends.
+    fn start(memory_bytes: usize, spill: &Path, number: u64) -> Result<Self, Fault> {
+        let pool = Arc::new(Pool::new(memory_bytes, &spill.join(number.to_string()))?);
+        Ok(Self { pool, number, heads: 0 })
+    }
 }
 
 impl Succession {
     pub fn new(memory_bytes: usize, spill: &Path) -> Result<Self, Fault> {
-        let current = Mutex::new((start(memory_bytes, spill, 0)?, 0));
+        let current = Mutex::new(Turn::start(memory_bytes, spill, 0)?);
         Ok(Self { memory_bytes, spill: spill.to_owned(), current })
     }
 
     pub fn current(&self) -> Arc<Pool> {
-        self.current.lock().0.clone()
+        self.current.lock().pool.clone()
     }
 
     pub fn for_a_head(&self) -> Result<Arc<Pool>, Fault> {
         // DuckDB makes only the last part of the path. A full disk must still serve its heads.
         let _ = fs::create_dir(&self.spill);
-        let (pool, heads) = &mut *self.current.lock();
-        *heads += 1;
-        if *heads % HEADS_PER_INSTANCE == 0 {
-            *pool = start(self.memory_bytes, &self.spill, *heads)?;
+        let turn = &mut *self.current.lock();
+        if turn.heads == HEADS_PER_INSTANCE {
+            self.renew(turn)?;
         }
-        Ok(pool.clone())
+        turn.heads += 1;
+        Ok(turn.pool.clone())
+    }
+
+    pub fn renew_if_footers_exceed(&self, bytes: u64) -> Result<bool, Fault> {
+        // Held on to, so that the old instance ends unlocked.
+        let old = self.current();
+        let due = old.footer_bytes()? > bytes;
+        if due {
+            self.renew(&mut self.current.lock())?;
+        }
+        Ok(due)
+    }
+
+    fn renew(&self, turn: &mut Turn) -> Result<(), Fault> {
+        *turn = Turn::start(self.memory_bytes, &self.spill, turn.number + 1)?;
+        Ok(())
     }
 }
 
@@ -58,7 +81,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let succession = Succession::new(64 << 20, &dir.path().join("spill")).unwrap();
         let first = succession.for_a_head().unwrap();
-        (1..HEADS_PER_INSTANCE).for_each(|_| drop(succession.for_a_head().unwrap()));
+        (0..HEADS_PER_INSTANCE).for_each(|_| drop(succession.for_a_head().unwrap()));
         assert!(!Arc::ptr_eq(&first, &succession.current()));
 
         // Twice its memory, so that it spills.
@@ -67,5 +90,19 @@ mod tests {
         assert!(dir.path().join("spill/0").exists());
         drop(first);
         assert!(!dir.path().join("spill/0").exists());
+    }
+
+    #[test]
+    fn an_instance_is_replaced_for_the_footers_that_it_has_read() {
+        let dir = tempfile::tempdir().unwrap();
+        let succession = Succession::new(64 << 20, dir.path()).unwrap();
+        let (first, file) = (succession.current(), dir.path().join("rows.parquet"));
+        assert!(!succession.renew_if_footers_exceed(0).unwrap());
+
+        let read = format!("COPY (SELECT 1) TO '{0}'; FROM read_parquet('{0}')", file.display());
+        first.connect().unwrap().execute_batch(&read).unwrap();
+        assert!(!succession.renew_if_footers_exceed(1 << 20).unwrap());
+        assert!(succession.renew_if_footers_exceed(0).unwrap());
+        assert!(!Arc::ptr_eq(&first, &succession.current()));
     }
 }

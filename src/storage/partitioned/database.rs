@@ -23,6 +23,12 @@ pub trait Database: Send + Sync {
 
     /// Must be cheap, and hold nothing open: there may be thousands.
     fn open_sealed(&self, dir: &Path) -> Arc<dyn Reader>;
+
+    /// Forgets the sealed tables that it has read, if that is worth it. If it did, the memory is free
+    /// once the heads that are open now are closed.
+    fn start_afresh(&self) -> Result<bool, Fault> {
+        Ok(false)
+    }
 }
 
 pub trait Writer: Send {

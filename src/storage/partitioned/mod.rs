@@ -289,6 +289,15 @@ impl Maintenance for Partitioned {
         Some(self.store.clone())
     }
 
+    fn rest(&self) -> Result<(), Fault> {
+        let Store { lanes, context, .. } = &*self.store;
+        context.cache.clear();
+        if context.database.start_afresh()? {
+            lanes.iter().try_for_each(Lane::retire_head)?;
+        }
+        Ok(())
+    }
+
     fn close(&self) -> Result<(), Fault> {
         drop(self.worker.lock().take());
         self.store.seal_all()

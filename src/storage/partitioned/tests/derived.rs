@@ -162,6 +162,17 @@ fn late_points_leave_increases_to_the_summaries() {
 }
 
 #[test]
+fn a_rest_drops_what_was_kept_of_a_partition_and_changes_no_answer() {
+    let dir = tempfile::tempdir().unwrap();
+    let (engine, reads) = sealed(dir.path(), Signal::Logs, &[logs("a", 0..10)]);
+    let ask = || (stored(&engine), reads());
+    let (cold, warm) = (ask(), ask());
+    assert!(warm.1 < cold.1);
+    engine.rest().unwrap();
+    assert_eq!([ask(), ask()], [cold, warm]);
+}
+
+#[test]
 fn partitions_of_short_series_merge_and_keep_their_answers() {
     for &kind in ENGINES {
         let dir = tempfile::tempdir().unwrap();
