@@ -21,6 +21,7 @@ use crate::profile::Request;
 
 /// With the settings that Litestream's manual advises.
 const SCHEMA: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+    PRAGMA wal_autocheckpoint = 0;
     CREATE TABLE logs (time INTEGER, severity INTEGER, trace_id BLOB, body TEXT, attributes TEXT)";
 
 pub struct Litestream {
@@ -98,13 +99,18 @@ impl Replicated for Litestream {
         self.child.stop(how)
     }
 
-    fn restore(&mut self) -> Result<u64> {
+    fn restore(&mut self) -> Result<Option<u64>> {
         self.connection = Connection::open_in_memory()?;
         fs::remove_dir_all(self.dir.path().join("data"))?;
         let database = database(&self.dir)?;
-        process::run(command(&self.binary, &self.dir, "restore").arg(&database))?;
+        if let Err(error) = process::run(command(&self.binary, &self.dir, "restore").arg(&database))
+        {
+            interrupt::check()?;
+            eprintln!("{error:#}");
+            return Ok(None);
+        }
         let count = |row: &rusqlite::Row| row.get::<_, i64>(0);
         let rows = Connection::open(database)?.query_row("SELECT count(*) FROM logs", (), count);
-        Ok(rows.context("Litestream restored no table")? as u64)
+        Ok(Some(rows.context("Litestream restored no table")? as u64))
     }
 }

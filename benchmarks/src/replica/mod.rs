@@ -59,6 +59,8 @@ pub struct Args {
 pub struct Losses {
     pub name: String,
     pub trials: Vec<Trial>,
+    /// Further trials, of which nothing came back.
+    pub failed_restores: u32,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,8 +81,9 @@ trait Replicated {
 
     fn stop(&mut self, how: Stop) -> Result<()>;
 
-    /// Deletes its data, restores the replica, and counts the rows.
-    fn restore(&mut self) -> Result<u64>;
+    /// Deletes its data, restores the replica, and counts the rows. `None` if a peer cannot read
+    /// its own replica: that is a result, where Cliffless's failure is a bug and ends the run.
+    fn restore(&mut self) -> Result<Option<u64>>;
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -112,18 +115,19 @@ fn measure<S: Replicated>(
     name: String,
     start: impl Fn(String) -> Result<S>,
 ) -> Result<()> {
-    let mut losses = Losses { name, trials: Vec::new() };
+    let mut losses = Losses { name, trials: Vec::new(), failed_restores: 0 };
     let index = recorder.add(Run::Replica(losses.clone()))?;
     for (stop, count) in [(Stop::Kill, args.trials), (Stop::Clean, args.trials.div_ceil(3))] {
         for number in 0..count {
             let length = length(*args.longest, *args.interval, number, count);
             let place = format!("{}/{}", args.to.trim_end_matches('/'), profile::now());
-            let trial = trial(&mut start(place)?, args.rate, length, stop)?;
-            eprintln!(
-                "{}: {} of {} rows lost",
-                losses.name, trial.lost_rows, trial.acknowledged_rows
-            );
-            losses.trials.push(trial);
+            if let Some(trial) = trial(&mut start(place)?, args.rate, length, stop)? {
+                let (lost, rows) = (trial.lost_rows, trial.acknowledged_rows);
+                eprintln!("{}: {lost} of {rows} rows lost", losses.name);
+                losses.trials.push(trial);
+            } else {
+                losses.failed_restores += 1;
+            }
             recorder.update(index, Run::Replica(losses.clone()))?;
         }
     }
@@ -137,7 +141,12 @@ fn length(longest: Duration, interval: Duration, number: u32, count: u32) -> Dur
     interval.mul_f64(intervals + (f64::from(number) + 0.5) / f64::from(count))
 }
 
-fn trial(system: &mut impl Replicated, rate: u64, length: Duration, stop: Stop) -> Result<Trial> {
+fn trial(
+    system: &mut impl Replicated,
+    rate: u64,
+    length: Duration,
+    stop: Stop,
+) -> Result<Option<Trial>> {
     let clock = Clock::Wall { behind: 0 };
     let plan = Plan { signal: Signal::Logs, seed: 1, clock, levels: Vec::new(), repeats: 0 };
     let (mut generator, start) = (Profile::Fleet.generator(&plan), Instant::now());
@@ -153,19 +162,19 @@ fn trial(system: &mut impl Replicated, rate: u64, length: Duration, stop: Stop) 
     }
     system.stop(stop)?;
     let stopped = Instant::now();
-    let restored = system.restore()?;
+    let Some(restored) = system.restore()? else { return Ok(None) };
     let Some((_, kept_until)) = acknowledgements.iter().find(|(rows, _)| *rows == restored) else {
         bail!("{restored} of {rows} rows came back, which is not a whole number of writes");
     };
     let last = acknowledgements[acknowledgements.len() - 1].1;
-    Ok(Trial {
+    Ok(Some(Trial {
         stop,
         seconds: last.as_secs_f64(),
         acknowledged_rows: rows,
         lost_rows: rows - restored,
         lost_seconds: (last - *kept_until).as_secs_f64(),
         restore_seconds: stopped.elapsed().as_secs_f64(),
-    })
+    }))
 }
 
 struct Cliffless {
@@ -185,16 +194,48 @@ impl Replicated for Cliffless {
         self.target.stop(how)
     }
 
-    fn restore(&mut self) -> Result<u64> {
+    fn restore(&mut self) -> Result<Option<u64>> {
         self.target.restore(&self.place)?;
         self.target.start_again(&[])?;
-        Ok(self.target.size()?.0)
+        Ok(Some(self.target.size()?.0))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use clap::{Args as _, Command, FromArgMatches};
+
     use super::*;
+
+    /// Has every row after a clean stop, and no readable replica after a kill.
+    struct Fragile(Option<u64>);
+
+    impl Replicated for Fragile {
+        fn write(&mut self, request: &Request) -> Result<()> {
+            self.0 = self.0.map(|rows| rows + request.rows);
+            Ok(())
+        }
+
+        fn stop(&mut self, how: Stop) -> Result<()> {
+            self.0 = self.0.filter(|_| how == Stop::Clean);
+            Ok(())
+        }
+
+        fn restore(&mut self) -> Result<Option<u64>> {
+            Ok(self.0)
+        }
+    }
+
+    #[test]
+    fn a_failed_restore_is_counted_and_the_run_goes_on() {
+        let line = "replica --to nowhere --trials 2 --interval 10ms --longest 10ms".split(' ');
+        let matches = Args::augment_args(Command::new("replica")).get_matches_from(line);
+        let args = Args::from_arg_matches(&matches).unwrap();
+        let mut recorder = Recorder::new(None).unwrap();
+        measure(&args, &mut recorder, "fragile".into(), |_| Ok(Fragile(Some(0)))).unwrap();
+        let losses = recorder.results.runs[0].as_losses().unwrap();
+        assert_eq!((losses.failed_restores, losses.trials.len()), (2, 1));
+    }
 
     #[test]
     fn kills_are_spread_over_the_interval() {

@@ -21,6 +21,7 @@ pub fn table(runs: &[&Losses]) -> String {
             spread(|trial| trial.lost_rows as f64, count),
             spread(|trial| trial.lost_seconds, figure),
             format!("{after_stops} in {}", stops.len()),
+            run.failed_restores.to_string(),
         ]
     };
     let header = [
@@ -30,6 +31,7 @@ pub fn table(runs: &[&Losses]) -> String {
         "Rows lost, mean / worst",
         "Seconds lost, mean / worst",
         "Rows lost in clean stops",
+        "Failed restores",
     ];
     show::table(&header, &Vec::from_iter(runs.iter().map(row)))
 }
