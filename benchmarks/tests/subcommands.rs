@@ -369,10 +369,9 @@ fn replica_counts_what_a_kill_loses() {
     let needs = std::env::var("CLIFFLESS_TEST_NEEDS").unwrap_or_default();
     assert!(runs.len() == 2 || !needs.contains("litestream"), "Litestream was left out");
     for run in &runs {
-        // Litestream now and then fails to restore one of the two.
-        let [trial, ..] = list(&run["trials"]) else { panic!("{run}") };
-        assert!(number(&trial["acknowledged_rows"]) >= 7000, "{run}");
-        assert_eq!(trial["lost_rows"] == 0, trial["lost_seconds"] == 0.0, "{run}");
+        let [kill, _] = list(&run["trials"]) else { panic!("{run}") };
+        assert!(number(&kill["acknowledged_rows"]) >= 7000, "{run}");
+        assert_eq!(kill["lost_rows"] == 0, kill["lost_seconds"] == 0.0, "{run}");
     }
     assert_eq!(runs[0]["trials"][1]["lost_rows"], 0);
 }
