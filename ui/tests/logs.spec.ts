@@ -181,3 +181,24 @@ test("a log's link and its surroundings find it among many of one time", async (
   await page.getByRole("button", { name: "Surrounding lines" }).click();
   await expect(page.getByRole("dialog").locator("[aria-current=true]")).toBeInViewport();
 });
+
+test("a page that arrives between two frames is shown once", async ({ page, server, open }) => {
+  const bodies = times(80, (n) => `burst ${n}`);
+  await server.send(
+    logs(
+      "shop",
+      bodies.map((body) => ({ body })),
+    ),
+  );
+  await page.clock.install();
+  await open("logs?q=burst+70");
+  await linesOf(page, "Logs").click();
+  await page.clock.pauseAt(Date.now() + 60_000);
+  await page.getByRole("button", { name: "Surrounding lines" }).click();
+  const dialog = page.getByRole("dialog");
+  await expect(async () => {
+    await page.clock.fastForward(50);
+    expect(await dialog.locator("[aria-current=true]").count()).toBeGreaterThan(0);
+  }).toPass({ intervals: [200] });
+  await expect(dialog.locator(".body")).toHaveText(bodies.slice(0, 75));
+});

@@ -42,6 +42,9 @@ interface State<T> {
   loading: boolean;
 }
 
+const cursorAfter = (page: unknown) =>
+  (page as { next_cursor?: string | null } | undefined)?.next_cursor;
+
 /** Asks for nothing without `params`. A request is cancelled once no one waits for it. */
 export function useQuery<R extends Route>(
   route: R,
@@ -54,6 +57,8 @@ export function useQuery<R extends Route>(
     () => recall(url) ?? { pages: [], period: period(), loading: true },
   );
   const isRecalled = useRef(state.url !== undefined);
+  // Effects run late, so one of an earlier render may ask for a page that has already come.
+  const nextCursor = useRef(cursorAfter(state.pages.at(-1)));
   const load = useRef<(cursor?: string) => void>(() => undefined);
   const isHeld = useRef<() => boolean>(() => false);
   isHeld.current = () => hold || (state.pages.length > 1 && scrollY > 0);
@@ -77,15 +82,17 @@ export function useQuery<R extends Route>(
       try {
         const response = await request(cursor ? `${url}&cursor=${cursor}` : url, signal);
         const page = parse(await response.text()) as Body<R>;
+        if (signal.aborted) return;
+        nextCursor.current = cursorAfter(page);
         next = (old) =>
           cursor
             ? { url, pages: [...old.pages, page], period: old.period, loading: false }
             : { url, pages: [page], period: asked, loading: false };
       } catch (cause) {
+        if (signal.aborted) return;
         const failed = { url, error: Failure.of(cause), cursor, loading: false };
         next = (old) => ({ ...old, ...failed, pages: old.url === url ? old.pages : [] });
       }
-      if (signal.aborted) return;
       running = undefined;
       setState(next);
     };
@@ -94,7 +101,7 @@ export function useQuery<R extends Route>(
       if (byHand || !(running ?? isHeld.current())) void ask();
     };
     load.current = (cursor) => {
-      if (!running) void ask(cursor);
+      if (!running && (!cursor || cursor === nextCursor.current)) void ask(cursor);
     };
     if (!isRecalled.current) void ask();
     isRecalled.current = false;
@@ -107,7 +114,7 @@ export function useQuery<R extends Route>(
 
   const stale = state.url !== url;
   const pages = url === undefined ? [] : state.pages;
-  const cursor = (pages.at(-1) as { next_cursor?: string | null } | undefined)?.next_cursor;
+  const cursor = cursorAfter(pages.at(-1));
   return {
     data: pages[0],
     pages,
