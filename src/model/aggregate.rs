@@ -16,7 +16,8 @@ pub struct Aggregation {
     pub step: Option<Nanos>,
     /// How long after each multiple of the step a bucket starts. Zero for an increase.
     pub phase: Nanos,
-    /// If given, the only groups to keep apart. All others are pooled in the default group.
+    /// If given, the only groups to keep apart. All others are pooled in the default group, whose
+    /// `last_time` is only a bound, and whose `sum` may be rounded like that of all groups.
     pub apart: Option<HashSet<Group>>,
 }
 
@@ -184,6 +185,14 @@ impl Cell {
         self.max = self.max.max(other.max);
         self.sketch.merge(&other.sketch);
         self.increase.merge(&other.increase);
+    }
+
+    /// Takes out `part` of its spans, but for their times. Gives `None` if it does not hold them.
+    pub fn remove_durations(&mut self, part: &Self) -> Option<()> {
+        self.count = self.count.checked_sub(part.count)?;
+        self.errors = self.errors.checked_sub(part.errors)?;
+        self.sum -= part.sum;
+        self.sketch.remove(&part.sketch)
     }
 
     /// About what it takes in memory.

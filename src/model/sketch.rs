@@ -76,6 +76,14 @@ impl Sketch {
         self.carries.extend(&other.carries);
     }
 
+    /// Undoes a merge, where no count has passed 32 bits. Gives `None` if there was none.
+    pub fn remove(&mut self, part: &Self) -> Option<()> {
+        part.buckets().try_for_each(|(bucket, count)| {
+            let slot = self.counts.get_mut(usize::from(bucket.checked_sub(self.first)?))?;
+            slot.checked_sub(count).map(|rest| *slot = rest)
+        })
+    }
+
     /// The buckets that are not empty, in order, with their counts modulo 2^32.
     fn buckets(&self) -> impl DoubleEndedIterator<Item = (u16, u32)> {
         let filled = self.counts.iter().enumerate().filter(|(_, count)| **count > 0);
@@ -85,7 +93,7 @@ impl Sketch {
     /// Appends the first and last buckets that are not empty, then pairs of bytes: how many buckets
     /// to go on, and how much to add there. Larger steps and counts take several pairs.
     ///
-    /// Varints would be smaller, but a chart of a month adds up half a billion of these.
+    /// Varints would be smaller, but a table of a month adds up a hundred million of these.
     pub fn write(&self, into: &mut Vec<u8>) {
         let mut filled = self.buckets().map(|(bucket, _)| bucket);
         let Some(mut at) = filled.next() else { return };

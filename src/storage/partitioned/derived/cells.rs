@@ -1,4 +1,4 @@
-//! A cell as a summary stores it: only the fields that its measure fills.
+//! Cells as a summary stores them: only the fields that their measure fills.
 
 use super::postings::{read_varint, write_varint};
 use super::sidecar::encode;
@@ -44,4 +44,20 @@ pub fn merge(measure: Measure, mut bytes: &[u8], times: TimeRange, into: &mut Ce
     }
     into.merge(&cell);
     Some(())
+}
+
+/// Appends `key` and the length of `bytes` as varints, then those.
+pub fn write_entry(key: usize, bytes: &[u8], into: &mut Vec<u8>) {
+    write_varint(key as u64, into);
+    write_varint(bytes.len() as u64, into);
+    into.extend(bytes);
+}
+
+/// What [`write_entry`] wrote, with `None` for an entry that is cut short.
+pub fn entries(mut bytes: &[u8]) -> impl Iterator<Item = Option<(usize, &[u8])>> {
+    std::iter::from_fn(move || {
+        let key = read_varint(&mut bytes)? as usize;
+        let entry = read_varint(&mut bytes).and_then(|length| bytes.split_off(..length as usize));
+        Some(entry.map(|entry| (key, entry)))
+    })
 }

@@ -12,6 +12,7 @@ mod sidecar;
 pub mod sieve;
 pub mod summary;
 mod terms;
+mod tracks;
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -9,6 +9,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -81,22 +82,28 @@ impl SidecarWriter {
     }
 
     /// Adds a piece that another one points to.
-    pub fn put(&mut self, plain: &[u8], compress: bool) -> Place {
+    pub fn put(&mut self, plain: &[u8]) -> Place {
         let offset = self.bytes.len();
-        match compress {
-            true => {
-                self.bytes.extend(self.compressor.compress(plain).expect("zstd takes any bytes"))
-            }
-            false => self.bytes.extend(plain),
-        }
-        let checksum = (!compress).then(|| checksum(plain));
-        Place { offset: offset as u64, length: (self.bytes.len() - offset) as u32, checksum }
+        self.bytes.extend(self.compressor.compress(plain).expect("zstd takes any bytes"));
+        Place { offset: offset as u64, length: (self.bytes.len() - offset) as u32, checksum: None }
+    }
+
+    /// Adds a piece as it is, so that each of its `parts` has a place too.
+    pub fn put_parts(&mut self, plain: &[u8], parts: Vec<Range<usize>>) -> (Place, Vec<Place>) {
+        let start = self.bytes.len();
+        self.bytes.extend(plain);
+        let place = |part: Range<usize>| Place {
+            offset: (start + part.start) as u64,
+            length: part.len() as u32,
+            checksum: Some(checksum(&plain[part])),
+        };
+        (place(0..plain.len()), parts.into_iter().map(place).collect())
     }
 
     fn put_postcard(&mut self, value: &impl Serialize) -> Place {
         let mut plain = Vec::new();
         encode(value, &mut plain);
-        self.put(&plain, true)
+        self.put(&plain)
     }
 
     /// Adds a piece that is found by name.

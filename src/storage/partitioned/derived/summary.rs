@@ -9,9 +9,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::cells;
-use super::postings::{read_varint, write_varint};
-use super::sidecar::{Place, Sidecar, SidecarWriter, damaged, encode};
+use super::cells::{self, entries, write_entry};
+use super::sidecar::{Opened, Place, Sidecar, SidecarWriter, damaged, encode};
+use super::tracks::{self, Tracks};
+
 use crate::model::time::{self, DAY, HOUR, MINUTE, SECOND};
 use crate::model::{
     Aggregate, Aggregation, Cell, Dimension, Filter, Group, Measure, Nanos, Selection, Signal,
@@ -65,7 +66,7 @@ struct Root<'a> {
 #[derive(Clone, Serialize, Deserialize)]
 struct Slice {
     times: TimeRange,
-    /// Where its cells are among its level's. For each: its group and its length as varints, then it.
+    /// Where its cells are among its level's, keyed by group. Empty in a level of [`tracks`].
     cells: Range<usize>,
 }
 
@@ -76,14 +77,24 @@ struct Level {
 }
 
 /// What a section can and cannot say about a range.
-pub struct Resolved {
+pub struct Resolved<'a> {
+    file: Opened<'a>,
     measure: Measure,
     pub finest_step: Nanos,
     /// Its [`Root`], as stored.
     root: Vec<u8>,
-    taken: Vec<Level>,
+    taken: Vec<Taken>,
+
     /// The times whose rows must be read, in order.
     pub leftovers: Vec<TimeRange>,
+}
+
+/// Those of a level's slices that a query takes.
+struct Taken {
+    level: usize,
+    /// Each with its index in the level.
+    slices: Vec<(usize, Slice)>,
+    place: Place,
 }
 
 /// The finest step that is worth having for `rows` rows at `times`, which keep at least `groups`
@@ -191,12 +202,17 @@ impl Kind {
         for (index, (name, groups)) in sections.into_iter().enumerate() {
             let mut own = Vec::from_iter(levels.iter().map(|(step, level)| (*step, &level[index])));
             own.dedup_by_key(|(_, level)| level.slices.len());
-            let put = |(step, level): (Nanos, &Level)| {
-                // Long charts read these by the gigabyte, and unpacking would take most of their time.
-                let in_bulk = self.measure == Measure::Durations && step > MINUTE;
-                (level.slices.clone(), into.put(&level.cells, !in_bulk))
+            let groups = Vec::from_iter(groups.into_iter().map(|(group, _)| group));
+            let put = |(number, (step, Level { slices, cells })): (usize, (Nanos, &Level))| {
+                // Long ranges read these levels of every partition, and sketches are large.
+                if self.measure != Measure::Durations || step <= MINUTE {
+                    return (slices.clone(), into.put(cells));
+                }
+                let by_slice = slices.iter().map(|it| (it.times, &cells[it.cells.clone()]));
+                let place = tracks::write(number, by_slice, &groups, into);
+                (slices.iter().map(|it| Slice { cells: 0..0, ..*it }).collect(), place)
             };
-            let stored = Vec::from_iter(groups.iter().map(|(group, _)| {
+            let stored = Vec::from_iter(groups.iter().map(|group| {
                 let mut stored = Vec::new();
                 encode(&(&group.facets, group.id), &mut stored);
                 stored
@@ -204,7 +220,7 @@ impl Kind {
             let root = Root {
                 finest_step: *finest_step,
                 groups: stored.iter().map(Vec::as_slice).collect(),
-                levels: own.into_iter().map(put).collect(),
+                levels: own.into_iter().enumerate().map(put).collect(),
             };
             into.add(name, &root);
         }
@@ -233,9 +249,7 @@ impl Kind {
                         cells::write(self.measure, &same.iter().map(|c| c.1).sum(), times, &mut one)
                     }
                 }
-                write_varint(same[0].0 as u64, &mut bytes);
-                write_varint(one.len() as u64, &mut bytes);
-                bytes.extend(&one);
+                write_entry(same[0].0, &one, &mut bytes);
             }
             Some(Slice { times, cells: start..bytes.len() })
         };
@@ -243,22 +257,22 @@ impl Kind {
     }
 
     /// Picks the slices that answer for `aggregation`. Gives `None` if there is no such section.
-    pub fn resolve(
+    pub fn resolve<'a>(
         &self,
-        sidecar: &Sidecar,
+        sidecar: &'a Sidecar,
         section: &str,
         aggregation: &Aggregation,
-    ) -> Result<Option<Resolved>, Fault> {
+    ) -> Result<Option<Resolved<'a>>, Fault> {
         let Some(place) = sidecar.place_of(section) else { return Ok(None) };
         let file = sidecar.open()?;
         let root = file.unpack(place)?;
         let Root { finest_step, levels, .. } = postcard::from_bytes(&root).map_err(damaged)?;
         let (measure, taken, leftovers) = (self.measure, Vec::new(), vec![TimeRange::ALL]);
-        let mut resolved = Resolved { measure, finest_step, root, taken, leftovers };
-        for (slices, place) in levels {
+        let mut resolved = Resolved { file, measure, finest_step, root, taken, leftovers };
+        for (level, (slices, place)) in levels.into_iter().enumerate() {
             let slices = resolved.descend(slices, aggregation);
             if !slices.is_empty() {
-                resolved.taken.push(Level { slices, cells: file.unpack(place)? });
+                resolved.taken.push(Taken { level, slices, place });
             }
         }
         resolved.join_leftovers(aggregation.selection.range);
@@ -266,12 +280,12 @@ impl Kind {
     }
 }
 
-impl Resolved {
+impl Resolved<'_> {
     /// Gives those of `slices` that are parts of the leftovers and can be taken. The other parts
     /// become the leftovers.
-    fn descend(&mut self, mut slices: Vec<Slice>, aggregation: &Aggregation) -> Vec<Slice> {
+    fn descend(&mut self, slices: Vec<Slice>, aggregation: &Aggregation) -> Vec<(usize, Slice)> {
         let (range, open) = (aggregation.selection.range, std::mem::take(&mut self.leftovers));
-        slices.retain(|&Slice { times, .. }| {
+        let is_taken = |&(_, Slice { times, .. }): &(usize, Slice)| {
             let parent = open.get(open.partition_point(|open| open.to <= times.from));
             let wanted = parent.is_some_and(|p| p.covers(times)) && range.overlap(times).is_some();
             let fits = wanted
@@ -279,14 +293,14 @@ impl Resolved {
                 && aggregation.bucket_of(times.from) == aggregation.bucket_of(times.to - 1);
             self.leftovers.extend((wanted && !fits).then_some(times));
             fits
-        });
-        slices
+        };
+        slices.into_iter().enumerate().filter(is_taken).collect()
     }
 
     /// Joins neighbours with nothing taken between them, so that their rows are read in one go.
     fn join_leftovers(&mut self, range: TimeRange) {
         let taken_before = |times: &TimeRange| -> usize {
-            let before = |slice: &Slice| slice.times.from < times.from;
+            let before = |(_, slice): &(usize, Slice)| slice.times.from < times.from;
             self.taken.iter().map(|level| level.slices.partition_point(before)).sum()
         };
         let runs = self.leftovers.chunk_by(|a, b| taken_before(a) == taken_before(b));
@@ -299,19 +313,23 @@ impl Resolved {
         let Root { groups, .. } = postcard::from_bytes(&self.root).map_err(damaged)?;
         let group = |stored| tally.group_of_stored(stored, postcard::from_bytes).map_err(damaged);
         let groups = groups.into_iter().map(group).collect::<Result<Vec<_>, _>>()?;
-        let mut add = |times: TimeRange, mut bytes: &[u8]| {
-            while let Some(group) = read_varint(&mut bytes) {
-                let length = read_varint(&mut bytes)? as usize;
-                let cell = bytes.split_off(..length)?;
-                if let Some(group) = groups.get(group as usize)? {
-                    cells::merge(self.measure, cell, times, tally.cell(*group, times.from))?;
-                }
+        for Taken { level, slices, place } in &self.taken {
+            let directory = self.file.sidecar.place_of(&tracks::section(*level));
+            if let Some(directory) = directory.filter(|_| self.measure == Measure::Durations) {
+                let taken = slices.iter().map(|(index, slice)| (*index, slice.times)).collect();
+                Tracks { directory, piece: *place, taken }.add_to(tally, &groups, &self.file)?;
+                continue;
             }
-            Some(())
-        };
-        let mut add_level = |Level { slices, cells }: &Level| {
-            slices.iter().try_for_each(|slice| add(slice.times, cells.get(slice.cells.clone())?))
-        };
-        self.taken.iter().try_for_each(&mut add_level).ok_or_else(|| damaged(()))
+            let level = self.file.unpack(*place)?;
+            let mut add = |Slice { times, cells }: &Slice| {
+                entries(level.get(cells.clone())?).try_for_each(|entry| {
+                    let (stored, cell) = entry?;
+                    let Some(group) = groups.get(stored)? else { return Some(()) };
+                    cells::merge(self.measure, cell, *times, tally.cell(*group, times.from))
+                })
+            };
+            slices.iter().try_for_each(|(_, slice)| add(slice)).ok_or_else(|| damaged(()))?;
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod merging;
 mod recovery;
 mod retention;
 mod sieves;
+mod tracks;
 
 use std::path::Path;
 use std::sync::Arc;
