@@ -221,22 +221,34 @@ impl Batch {
         rows: Range<usize>,
         index_of: impl FnMut(u32) -> u32,
     ) {
-        fn append<T: Copy>(column: &mut Vec<T>, other: &[T], rows: &Range<usize>) {
-            column.extend_from_slice(other.get(rows.clone()).unwrap_or_default());
+        self.append_columns(other, rows, Columns::ALL, index_of);
+    }
+
+    /// The same for some of its columns, beside the ids, times and streams.
+    pub fn append_columns(
+        &mut self,
+        other: &Self,
+        rows: Range<usize>,
+        columns: Columns,
+        index_of: impl FnMut(u32) -> u32,
+    ) {
+        fn append<T: Copy>(column: &mut Vec<T>, other: &[T], rows: Range<usize>) {
+            column.extend_from_slice(other.get(rows).unwrap_or_default());
         }
+        let of = |column| if columns.contains(column) { rows.clone() } else { 0..0 };
         self.stream.extend(other.stream[rows.clone()].iter().copied().map(index_of));
-        append(&mut self.id, &other.id, &rows);
-        append(&mut self.time, &other.time, &rows);
-        append(&mut self.duration, &other.duration, &rows);
-        append(&mut self.observed_after, &other.observed_after, &rows);
-        append(&mut self.start_time, &other.start_time, &rows);
-        append(&mut self.value, &other.value, &rows);
-        append(&mut self.trace_id, &other.trace_id, &rows);
-        append(&mut self.span_id, &other.span_id, &rows);
-        append(&mut self.parent_id, &other.parent_id, &rows);
-        self.body.append(&other.body, rows.clone());
-        self.attributes.append(&other.attributes, rows.clone());
-        self.details.append(&other.details, rows);
+        append(&mut self.id, &other.id, rows.clone());
+        append(&mut self.time, &other.time, rows.clone());
+        append(&mut self.duration, &other.duration, of(Column::Duration));
+        append(&mut self.observed_after, &other.observed_after, of(Column::ObservedAfter));
+        append(&mut self.start_time, &other.start_time, of(Column::StartTime));
+        append(&mut self.value, &other.value, of(Column::Value));
+        append(&mut self.trace_id, &other.trace_id, of(Column::TraceId));
+        append(&mut self.span_id, &other.span_id, of(Column::SpanId));
+        append(&mut self.parent_id, &other.parent_id, of(Column::ParentId));
+        self.body.append(&other.body, of(Column::Body));
+        self.attributes.append(&other.attributes, of(Column::Attributes));
+        self.details.append(&other.details, of(Column::Details));
     }
 
     /// Drops the rows, and keeps their room for the next ones.

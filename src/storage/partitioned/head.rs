@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::database::{Append, CommitError, Writer};
-use super::derived::Digester;
+use super::derived::{Digester, Tail};
 use super::dictionary::Dictionary;
 use super::directory::Directory;
 use super::files::{self, At};
@@ -82,6 +82,7 @@ impl Head {
                 streams: Arc::default(),
                 zones: Arc::default(),
                 segments: Arc::default(),
+                tail: Tail::default(),
             },
             reader: writer.reader(),
             dir: Directory::new(context, signal, dir),
@@ -115,9 +116,10 @@ impl Head {
             empty.set_arrivals(&tables::read_commits(&**reader)?);
         }
         let dictionary = Dictionary::of(&streams, &mut Entries::default());
-        let (zones, segments) = Default::default();
-        let state = State::Open { streams: dictionary.streams.clone(), zones, segments };
         let mut digester = Digester::new(*signal, manifest.block_rows);
+        let ((zones, segments), tail) = (Default::default(), digester.tail.clone());
+        let state = State::Open { streams: dictionary.streams.clone(), zones, segments, tail };
+
         let mut points = (*signal == Signal::Metrics).then(Batch::default);
         let mut loaded = Partition { manifest: empty, state, ..self.partition.clone() };
         let mut stored = loaded.clone();
@@ -236,7 +238,7 @@ fn absorb(
     mut rows: Batch,
 ) {
     let Partition { manifest, state, .. } = partition;
-    if let State::Open { streams, zones, segments } = state {
+    if let State::Open { streams, zones, segments, .. } = state {
         digester.add(&rows);
         (*streams, *segments) = (rows.streams.clone(), digester.segments.clone());
         zones::extend(Arc::make_mut(zones), manifest.block_rows, manifest.rows, &rows);

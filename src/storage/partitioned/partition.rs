@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::cache::Cache;
 use super::database::{Condition, Read, Reader, Rows};
-use super::derived::{SIDECAR_FILE, Segment, Sidecar};
+use super::derived::{SIDECAR_FILE, Segment, Sidecar, Tail};
 use super::directory::Directory;
 use super::files::At;
 use super::manifest::{Depth, Flaw, Inventory, Manifest};
@@ -33,6 +33,7 @@ pub enum State {
         streams: Arc<Vec<Arc<Stream>>>,
         zones: Arc<Vec<Zone>>,
         segments: Arc<Vec<Segment>>,
+        tail: Tail,
     },
     Sealed {
         serial: u64,
@@ -175,6 +176,19 @@ impl Partition {
         let read = Read { table: tables::rows(self.signal), fields, positions, conditions };
         let rows = self.blame(self.reader.read(&read).and_then(Rows::in_order))?;
         self.blame(tables::batch(rows, &columns, self.manifest.first_row, streams))
+    }
+
+    /// The same from memory and with no conditions, if they are all in a head's tail.
+    pub fn read_tail(
+        &self,
+        streams: &Arc<Vec<Arc<Stream>>>,
+        columns: Columns,
+        positions: &[Range<u32>],
+    ) -> Option<Batch> {
+        let State::Open { tail, .. } = &self.state else { return None };
+        let id = |position| self.manifest.first_row + RowId::from(position);
+        let rows = tail.copy(positions.iter().map(|it| id(it.start)..id(it.end)), columns)?;
+        Some(Batch { streams: streams.clone(), ..rows })
     }
 
     /// Every row, whole, in pieces small enough to hold twice.

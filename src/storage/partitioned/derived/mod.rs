@@ -11,6 +11,7 @@ pub mod runs;
 mod sidecar;
 pub mod sieve;
 pub mod summary;
+mod tail;
 mod terms;
 mod tracks;
 
@@ -24,6 +25,7 @@ use self::postings::Postings;
 pub use self::postings::Term;
 pub use self::sidecar::{SIDECAR_FILE, Sidecar, SidecarWriter};
 use self::summary::Kind;
+pub use self::tail::Tail;
 use super::intervals::Intervals;
 use super::manifest::Manifest;
 use super::zones;
@@ -50,8 +52,7 @@ pub struct Digester {
     block_rows: usize,
     indexer: Indexer,
     tallies: Vec<(&'static Kind, Tally<'static>)>,
-    /// The rows after the last segment.
-    tail: Batch,
+    pub tail: Tail,
     pub segments: Arc<Vec<Segment>>,
 }
 
@@ -63,7 +64,7 @@ impl Digester {
             block_rows: block_rows as usize,
             indexer: Indexer::new(signal, block_rows),
             tallies: Kind::all_of(signal).map(tally).collect(),
-            tail: Batch::default(),
+            tail: Tail::default(),
             segments: Arc::default(),
         }
     }
@@ -71,34 +72,40 @@ impl Digester {
     /// `rows` have their ids, and the partition's streams.
     pub fn add(&mut self, rows: &Batch) {
         let segment_rows = SEGMENT_BLOCKS * self.block_rows;
-        self.tail.streams = rows.streams.clone();
-        for (_, part) in zones::blocks(segment_rows, self.tail.len(), rows.len()) {
-            self.tail.append_rows(rows, part, |stream| stream);
-            if self.tail.len() == segment_rows {
+        let mut tail_rows = self.tail.0.read().len();
+        for (_, part) in zones::blocks(segment_rows, tail_rows, rows.len()) {
+            let mut tail = self.tail.0.write();
+            tail.streams = rows.streams.clone();
+            tail.append_rows(rows, part, |stream| stream);
+            tail_rows = tail.len();
+            drop(tail);
+            if tail_rows == segment_rows {
                 self.digest_tail();
             }
         }
     }
 
     fn digest_tail(&mut self) {
-        let rows = &self.tail;
+        let rows = self.tail.0.read();
+
         let first = self.segments.last().map_or(0, |segment| segment.blocks.end);
         let blocks = first..first + rows.len().div_ceil(self.block_rows) as u32;
         let mut sidecar = SidecarWriter::new();
-        Postings::write(&self.indexer.entries(rows), blocks.end, &mut sidecar);
+        Postings::write(&self.indexer.entries(&rows), blocks.end, &mut sidecar);
         let step = summary::finest_step(&Intervals::of(&rows.time), rows.len(), 1, self.block_rows);
         for (kind, tally) in &mut self.tallies {
-            let cells = tally.summarise(rows, step);
+            let cells = tally.summarise(&rows, step);
             kind.write((&cells, step), std::iter::empty(), usize::MAX, &mut sidecar);
         }
         Arc::make_mut(&mut self.segments)
             .push(Segment { blocks, sidecar: Arc::new(sidecar.into_memory()) });
-        self.tail.clear();
+        drop(rows);
+        self.tail.0.write().clear();
     }
 
     /// Joins all that it has seen into a sealed partition's derived data. No row may follow.
     pub fn finish(&mut self, manifest: &Manifest) -> Result<SidecarWriter, Fault> {
-        if !self.tail.is_empty() {
+        if !self.tail.0.read().is_empty() {
             self.digest_tail();
         }
         let (mut sidecar, mut entries) = (SidecarWriter::new(), Vec::new());

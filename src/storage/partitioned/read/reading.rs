@@ -182,12 +182,15 @@ impl<'a> Reading<'a> {
         let per_row = self.filters.iter().flatten().any(|filter| !filter.is_trivial());
         let columns =
             if per_row { columns | self.plan.selection.filter.columns() } else { columns };
-        let positions = blocks
-            .iter()
-            .map(|blocks| self.partition.manifest.positions_of(blocks.clone()))
-            .collect();
-        let batch =
-            self.partition.read(&self.streams, columns, positions, self.conditions(range))?;
+        let Self { partition, streams, plan, .. } = self;
+        let positions =
+            Vec::from_iter(blocks.iter().map(|it| partition.manifest.positions_of(it.clone())));
+        let tail = (!plan.scan_only).then(|| partition.read_tail(streams, columns, &positions));
+        let batch = match tail.flatten() {
+            Some(batch) => batch,
+            None => partition.read(streams, columns, positions, self.conditions(range))?,
+        };
+
         let matches = |row: &u32| {
             let row = *row as usize;
             let filter = self.filters[batch.stream[row] as usize].as_ref();

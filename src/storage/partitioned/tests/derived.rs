@@ -242,3 +242,28 @@ fn a_search_finds_every_part_of_a_body_and_reads_little_else() {
     assert!(search("cancelled").is_empty());
     assert_eq!(reads(), 0);
 }
+
+#[test]
+fn a_heads_last_rows_are_read_from_memory_until_they_are_digested() {
+    for &kind in ENGINES {
+        let dir = tempfile::tempdir().unwrap();
+        // A segment has 128 rows.
+        let (engine, deadline) = (open_idle(kind, dir.path(), 16 << 10), Deadline::never());
+        engine.write(Signal::Logs, &logs("a", 0..140)).unwrap();
+        let query = engine.query(Signal::Logs, &deadline);
+        let head = query.snapshot.iter().next().unwrap();
+        let in_memory = |positions| {
+            let rows = head.read_tail(&head.streams().unwrap(), Columns::NONE, &[positions])?;
+            Some((rows.time, rows.span_id.len()))
+        };
+        assert_eq!(in_memory(130..140), Some((Vec::from_iter(130..140), 0)));
+        assert_eq!([in_memory(127..140), in_memory(128..141)], [None, None]);
+
+        for more in [140..150, 150..280] {
+            engine.write(Signal::Logs, &logs("b", more)).unwrap();
+            let page = query.scan(&all_logs(Direction::Backward, 5)).unwrap();
+            assert_eq!(page.rows.time, [139, 138, 137, 136, 135]);
+        }
+        assert_eq!(in_memory(130..140), None);
+    }
+}
