@@ -93,7 +93,7 @@ impl Sketch {
     /// Appends the first and last buckets that are not empty, then pairs of bytes: how many buckets
     /// to go on, and how much to add there. Larger steps and counts take several pairs.
     ///
-    /// Varints would be smaller, but a table of a month adds up a hundred million of these.
+    /// Varints would be smaller, but slower to add up, and a long range has millions of these.
     pub fn write(&self, into: &mut Vec<u8>) {
         let mut filled = self.buckets().map(|(bucket, _)| bucket);
         let Some(mut at) = filled.next() else { return };

@@ -119,7 +119,6 @@ impl Head {
         let mut digester = Digester::new(*signal, manifest.block_rows);
         let ((zones, segments), tail) = (Default::default(), digester.tail.clone());
         let state = State::Open { streams: dictionary.streams.clone(), zones, segments, tail };
-
         let mut points = (*signal == Signal::Metrics).then(Batch::default);
         let mut loaded = Partition { manifest: empty, state, ..self.partition.clone() };
         let mut stored = loaded.clone();

@@ -72,22 +72,16 @@ impl Digester {
     /// `rows` have their ids, and the partition's streams.
     pub fn add(&mut self, rows: &Batch) {
         let segment_rows = SEGMENT_BLOCKS * self.block_rows;
-        let mut tail_rows = self.tail.0.read().len();
-        for (_, part) in zones::blocks(segment_rows, tail_rows, rows.len()) {
-            let mut tail = self.tail.0.write();
-            tail.streams = rows.streams.clone();
-            tail.append_rows(rows, part, |stream| stream);
-            tail_rows = tail.len();
-            drop(tail);
-            if tail_rows == segment_rows {
+        for (_, part) in zones::blocks(segment_rows, self.tail.len(), rows.len()) {
+            self.tail.append(rows, part);
+            if self.tail.len() == segment_rows {
                 self.digest_tail();
             }
         }
     }
 
     fn digest_tail(&mut self) {
-        let rows = self.tail.0.read();
-
+        let rows = self.tail.rows();
         let first = self.segments.last().map_or(0, |segment| segment.blocks.end);
         let blocks = first..first + rows.len().div_ceil(self.block_rows) as u32;
         let mut sidecar = SidecarWriter::new();
@@ -100,12 +94,12 @@ impl Digester {
         Arc::make_mut(&mut self.segments)
             .push(Segment { blocks, sidecar: Arc::new(sidecar.into_memory()) });
         drop(rows);
-        self.tail.0.write().clear();
+        self.tail.clear();
     }
 
     /// Joins all that it has seen into a sealed partition's derived data. No row may follow.
     pub fn finish(&mut self, manifest: &Manifest) -> Result<SidecarWriter, Fault> {
-        if !self.tail.0.read().is_empty() {
+        if self.tail.len() > 0 {
             self.digest_tail();
         }
         let (mut sidecar, mut entries) = (SidecarWriter::new(), Vec::new());

@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use super::cells::{self, entries, write_entry};
 use super::sidecar::{Opened, Place, Sidecar, SidecarWriter, damaged, encode};
 use super::tracks::{self, Tracks};
-
 use crate::model::time::{self, DAY, HOUR, MINUTE, SECOND};
 use crate::model::{
     Aggregate, Aggregation, Cell, Dimension, Filter, Group, Measure, Nanos, Selection, Signal,
@@ -84,7 +83,6 @@ pub struct Resolved<'a> {
     /// Its [`Root`], as stored.
     root: Vec<u8>,
     taken: Vec<Taken>,
-
     /// The times whose rows must be read, in order.
     pub leftovers: Vec<TimeRange>,
 }

@@ -6,18 +6,37 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 
 use crate::model::{Batch, Columns, RowId};
 
 /// Shared by the writer and every snapshot of the head, so it may have moved on from a query's.
 #[derive(Clone, Default)]
-pub struct Tail(pub(super) Arc<RwLock<Batch>>);
+pub struct Tail(Arc<RwLock<Batch>>);
 
 impl Tail {
+    pub(super) fn len(&self) -> usize {
+        self.rows().len()
+    }
+
+    pub(super) fn rows(&self) -> RwLockReadGuard<'_, Batch> {
+        self.0.read()
+    }
+
+    /// `rows` have their ids, and the partition's streams.
+    pub(super) fn append(&self, rows: &Batch, part: Range<usize>) {
+        let mut own = self.0.write();
+        own.streams = rows.streams.clone();
+        own.append_rows(rows, part, |stream| stream);
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.write().clear();
+    }
+
     /// The rows with `ids`, without their streams, unless one of them is not here.
     pub fn copy(&self, ids: impl Iterator<Item = Range<RowId>>, columns: Columns) -> Option<Batch> {
-        let (rows, mut copy) = (self.0.read(), Batch::default());
+        let (rows, mut copy) = (self.rows(), Batch::default());
         let index_of = |id: RowId| {
             let index = id.checked_sub(*rows.id.first()?)? as usize;
             (index <= rows.len()).then_some(index)

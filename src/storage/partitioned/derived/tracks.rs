@@ -153,3 +153,40 @@ fn pool_of_endpoints(tally: &mut Tally) -> Option<u32> {
     let of_all = matches!(tally.aggregation.selection.filter.conjuncts()[..], [Filter::Endpoint]);
     (of_all && tally.aggregation.apart.is_some()).then(|| tally.group_id(Group::default()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Facets;
+
+    #[test]
+    fn a_level_is_pinned() {
+        let group = |endpoint| Group {
+            facets: Facets { endpoint, ..Facets::default() },
+            ..Group::default()
+        };
+        // So many spans of 3 ns: the count, the last time, the errors, the sum and the sketch.
+        let cell = |count: u8| {
+            let sum = (3.0 * f64::from(count)).to_le_bytes();
+            [&[count, 0, 0][..], &sum, &[3, 0, 3, 0, 0, count]].concat()
+        };
+        let entry = |key: u8, bytes: Vec<u8>| [vec![key, bytes.len() as u8], bytes].concat();
+        let cells = |all: &[(u8, u8)]| -> Vec<u8> {
+            all.iter().flat_map(|(key, count)| entry(*key, cell(*count))).collect()
+        };
+        let slices = [cells(&[(0, 1), (1, 2), (2, 4)]), cells(&[(2, 8)])];
+        let slices = (0..).map(TimeRange::at).zip(slices.iter().map(Vec::as_slice));
+        let mut sidecar = SidecarWriter::new();
+        let piece = write(2, slices, &[&group(true), &group(false), &group(true)], &mut sidecar);
+
+        let sidecar = sidecar.into_memory();
+        let read = |place| sidecar.open().unwrap().unpack(place).unwrap();
+        let tracks = [cells(&[(0, 1)]), cells(&[(0, 2)]), cells(&[(0, 4), (1, 8)])];
+        let whole = (0..).zip(tracks.clone()).flat_map(|(group, track)| entry(group, track));
+        assert_eq!(read(piece), Vec::from_iter(whole));
+        let (places, endpoints): (Vec<Place>, Vec<u8>) =
+            sidecar.section("tracks/2").unwrap().unwrap();
+        assert_eq!(Vec::from_iter(places.into_iter().map(read)), tracks);
+        assert_eq!(endpoints, cells(&[(0, 5), (1, 8)]));
+    }
+}

@@ -190,7 +190,6 @@ impl<'a> Reading<'a> {
             Some(batch) => batch,
             None => partition.read(streams, columns, positions, self.conditions(range))?,
         };
-
         let matches = |row: &u32| {
             let row = *row as usize;
             let filter = self.filters[batch.stream[row] as usize].as_ref();
