@@ -76,7 +76,7 @@ impl Sketch {
         self.carries.extend(&other.carries);
     }
 
-    /// Undoes a merge, where no count has passed 32 bits. Gives `None` if there was none.
+    /// Undoes a merge, where no count has passed 32 bits. Gives `None` if it lacks `part`.
     pub fn remove(&mut self, part: &Self) -> Option<()> {
         part.buckets().try_for_each(|(bucket, count)| {
             let slot = self.counts.get_mut(usize::from(bucket.checked_sub(self.first)?))?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::database::{Append, CommitError, Writer};
-use super::derived::{Digester, Tail};
+use super::derived::{Digester, Undigested};
 use super::dictionary::Dictionary;
 use super::directory::Directory;
 use super::files::{self, At};
@@ -82,7 +82,7 @@ impl Head {
                 streams: Arc::default(),
                 zones: Arc::default(),
                 segments: Arc::default(),
-                tail: Tail::default(),
+                undigested: Undigested::default(),
             },
             reader: writer.reader(),
             dir: Directory::new(context, signal, dir),
@@ -117,8 +117,9 @@ impl Head {
         }
         let dictionary = Dictionary::of(&streams, &mut Entries::default());
         let mut digester = Digester::new(*signal, manifest.block_rows);
-        let ((zones, segments), tail) = (Default::default(), digester.tail.clone());
-        let state = State::Open { streams: dictionary.streams.clone(), zones, segments, tail };
+        let ((zones, segments), undigested) = (Default::default(), digester.undigested.clone());
+        let state =
+            State::Open { streams: dictionary.streams.clone(), zones, segments, undigested };
         let mut points = (*signal == Signal::Metrics).then(Batch::default);
         let mut loaded = Partition { manifest: empty, state, ..self.partition.clone() };
         let mut stored = loaded.clone();

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::cache::Cache;
 use super::database::{Condition, Read, Reader, Rows};
-use super::derived::{SIDECAR_FILE, Segment, Sidecar, Tail};
+use super::derived::{SIDECAR_FILE, Segment, Sidecar, Undigested};
 use super::directory::Directory;
 use super::files::At;
 use super::manifest::{Depth, Flaw, Inventory, Manifest};
@@ -33,7 +33,7 @@ pub enum State {
         streams: Arc<Vec<Arc<Stream>>>,
         zones: Arc<Vec<Zone>>,
         segments: Arc<Vec<Segment>>,
-        tail: Tail,
+        undigested: Undigested,
     },
     Sealed {
         serial: u64,
@@ -161,6 +161,14 @@ impl Partition {
         })
     }
 
+    /// The first block that is in no segment.
+    pub fn first_undigested(&self) -> u32 {
+        match &self.state {
+            State::Open { segments, .. } => segments.last().map_or(0, |last| last.blocks.end),
+            State::Sealed { .. } => self.manifest.blocks(),
+        }
+    }
+
     /// The rows at `positions` that meet `conditions`, with `time`, `stream` and `columns`.
     pub fn read(
         &self,
@@ -178,16 +186,16 @@ impl Partition {
         self.blame(tables::batch(rows, &columns, self.manifest.first_row, streams))
     }
 
-    /// The same from memory and with no conditions, if they are all in a head's tail.
-    pub fn read_tail(
+    /// The same from memory and with no conditions, if they are all undigested.
+    pub fn read_undigested(
         &self,
         streams: &Arc<Vec<Arc<Stream>>>,
         columns: Columns,
         positions: &[Range<u32>],
     ) -> Option<Batch> {
-        let State::Open { tail, .. } = &self.state else { return None };
+        let State::Open { undigested, .. } = &self.state else { return None };
         let id = |position| self.manifest.first_row + RowId::from(position);
-        let rows = tail.copy(positions.iter().map(|it| id(it.start)..id(it.end)), columns)?;
+        let rows = undigested.copy(positions.iter().map(|it| id(it.start)..id(it.end)), columns)?;
         Some(Batch { streams: streams.clone(), ..rows })
     }
 

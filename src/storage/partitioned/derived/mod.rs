@@ -11,9 +11,9 @@ pub mod runs;
 mod sidecar;
 pub mod sieve;
 pub mod summary;
-mod tail;
 mod terms;
 mod tracks;
+mod undigested;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -25,7 +25,7 @@ use self::postings::Postings;
 pub use self::postings::Term;
 pub use self::sidecar::{SIDECAR_FILE, Sidecar, SidecarWriter};
 use self::summary::Kind;
-pub use self::tail::Tail;
+pub use self::undigested::Undigested;
 use super::intervals::Intervals;
 use super::manifest::Manifest;
 use super::zones;
@@ -33,7 +33,7 @@ use crate::model::{Batch, Nanos, Signal, Stream};
 use crate::storage::Fault;
 use crate::storage::tally::Tally;
 
-/// Fewer would make more segments for each query to visit; more, a longer tail for it to read.
+/// Fewer would make more segments for each query to visit, and more would leave it more rows to read.
 const SEGMENT_BLOCKS: usize = 4;
 
 /// The ids of a sealed partition's series.
@@ -52,7 +52,7 @@ pub struct Digester {
     block_rows: usize,
     indexer: Indexer,
     tallies: Vec<(&'static Kind, Tally<'static>)>,
-    pub tail: Tail,
+    pub undigested: Undigested,
     pub segments: Arc<Vec<Segment>>,
 }
 
@@ -64,7 +64,7 @@ impl Digester {
             block_rows: block_rows as usize,
             indexer: Indexer::new(signal, block_rows),
             tallies: Kind::all_of(signal).map(tally).collect(),
-            tail: Tail::default(),
+            undigested: Undigested::default(),
             segments: Arc::default(),
         }
     }
@@ -72,16 +72,16 @@ impl Digester {
     /// `rows` have their ids, and the partition's streams.
     pub fn add(&mut self, rows: &Batch) {
         let segment_rows = SEGMENT_BLOCKS * self.block_rows;
-        for (_, part) in zones::blocks(segment_rows, self.tail.len(), rows.len()) {
-            self.tail.append(rows, part);
-            if self.tail.len() == segment_rows {
-                self.digest_tail();
+        for (_, part) in zones::blocks(segment_rows, self.undigested.len(), rows.len()) {
+            self.undigested.append(rows, part);
+            if self.undigested.len() == segment_rows {
+                self.digest();
             }
         }
     }
 
-    fn digest_tail(&mut self) {
-        let rows = self.tail.rows();
+    fn digest(&mut self) {
+        let rows = self.undigested.rows();
         let first = self.segments.last().map_or(0, |segment| segment.blocks.end);
         let blocks = first..first + rows.len().div_ceil(self.block_rows) as u32;
         let mut sidecar = SidecarWriter::new();
@@ -94,14 +94,15 @@ impl Digester {
         Arc::make_mut(&mut self.segments)
             .push(Segment { blocks, sidecar: Arc::new(sidecar.into_memory()) });
         drop(rows);
-        self.tail.clear();
+        self.undigested.clear();
     }
 
     /// Joins all that it has seen into a sealed partition's derived data. No row may follow.
     pub fn finish(&mut self, manifest: &Manifest) -> Result<SidecarWriter, Fault> {
-        if self.tail.len() > 0 {
-            self.digest_tail();
+        if self.undigested.len() > 0 {
+            self.digest();
         }
+        self.undigested.free();
         let (mut sidecar, mut entries) = (SidecarWriter::new(), Vec::new());
         for segment in self.segments.iter() {
             let add = |term, block| entries.push(postings::entry(term, block));

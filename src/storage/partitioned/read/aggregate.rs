@@ -46,7 +46,8 @@ impl Query<'_> {
             |tally, partition| {
                 let mut rest = 0..partition.manifest.blocks();
                 if let Some(kind) = kind {
-                    rest.start = self.add_segments(kind, parts, partition, (tally, &bytes))?;
+                    self.add_segments(kind, parts, partition, (tally, &bytes))?;
+                    rest.start = partition.first_undigested();
                 }
                 self.add_rows(partition, &whole.plan, selection.range, rest, (tally, &bytes))
             },
@@ -59,14 +60,14 @@ impl Query<'_> {
         Ok(aggregate)
     }
 
-    /// Adds all that a partition has digested, and gives the first block that it has not.
+    /// Adds all that a partition has digested.
     fn add_segments(
         &self,
         kind: &Kind,
         parts: &[Part],
         partition: &Partition,
         (tally, bytes): (&mut Tally, &AtomicUsize),
-    ) -> Result<u32> {
+    ) -> Result<()> {
         let segments = partition.segments()?;
         for (segment, part) in segments.iter().flat_map(|s| parts.iter().map(move |part| (s, part)))
         {
@@ -87,8 +88,7 @@ impl Query<'_> {
                 )?;
             }
         }
-        self.share.hold(tally.add_growth_to(bytes))?;
-        Ok(segments.last().map_or(0, |segment| segment.blocks.end))
+        self.share.hold(tally.add_growth_to(bytes))
     }
 
     fn add_rows(

@@ -59,14 +59,13 @@ impl Plan {
             return Ok(blocks.collect());
         };
         let Some(lookup) = self.sifter.narrow(lookup, partition) else { return Ok(Vec::new()) };
-        let (mut found, mut undigested) = (Vec::new(), 0);
+        let mut found = Vec::new();
         for Segment { blocks: own, sidecar } in partition.segments()?.iter() {
             if own.start < blocks.end && blocks.start < own.end {
                 found.extend(partition.blame(sidecar.open().and_then(|it| lookup.blocks(&it)))?);
             }
-            undigested = own.end;
         }
-        found.extend(undigested..blocks.end);
+        found.extend(partition.first_undigested()..blocks.end);
         found.retain(|block| blocks.contains(block));
         Ok(found)
     }
@@ -149,10 +148,13 @@ impl<'a> Reading<'a> {
         let has_room = |run: &&mut Vec<Range<u32>>| {
             run.len() < READ_RANGES_MAX && run.iter().map(Range::len).sum::<usize>() < blocks_max
         };
-        let mut runs = Vec::new();
+        let (mut runs, undigested) = (Vec::new(), self.partition.first_undigested());
         for block in blocks {
             let alone = block..block + 1;
-            match runs.last_mut().filter(has_room) {
+            // Undigested blocks are read apart, as they come from memory.
+            let is_alike =
+                |run: &&mut Vec<Range<u32>>| block < undigested || undigested <= run[0].start;
+            match runs.last_mut().filter(has_room).filter(is_alike) {
                 Some(run) => match run.last_mut().filter(|range| range.end == block) {
                     Some(range) => range.end += 1,
                     None => run.push(alone),
@@ -185,8 +187,9 @@ impl<'a> Reading<'a> {
         let Self { partition, streams, plan, .. } = self;
         let positions =
             Vec::from_iter(blocks.iter().map(|it| partition.manifest.positions_of(it.clone())));
-        let tail = (!plan.scan_only).then(|| partition.read_tail(streams, columns, &positions));
-        let batch = match tail.flatten() {
+        let in_memory =
+            (!plan.scan_only).then(|| partition.read_undigested(streams, columns, &positions));
+        let batch = match in_memory.flatten() {
             Some(batch) => batch,
             None => partition.read(streams, columns, positions, self.conditions(range))?,
         };

@@ -12,9 +12,9 @@ use crate::model::{Batch, Columns, RowId};
 
 /// Shared by the writer and every snapshot of the head, so it may have moved on from a query's.
 #[derive(Clone, Default)]
-pub struct Tail(Arc<RwLock<Batch>>);
+pub struct Undigested(Arc<RwLock<Batch>>);
 
-impl Tail {
+impl Undigested {
     pub(super) fn len(&self) -> usize {
         self.rows().len()
     }
@@ -32,6 +32,11 @@ impl Tail {
 
     pub(super) fn clear(&self) {
         self.0.write().clear();
+    }
+
+    /// Also gives back their room, which a slow query would otherwise keep.
+    pub(super) fn free(&self) {
+        *self.0.write() = Batch::default();
     }
 
     /// The rows with `ids`, without their streams, unless one of them is not here.
