@@ -33,7 +33,7 @@ use crate::model::{Batch, Nanos, Signal, Stream};
 use crate::storage::Fault;
 use crate::storage::tally::Tally;
 
-/// Fewer would make more segments for each query to visit, and more would leave it more rows to read.
+/// Fewer would give each query more segments to visit, and more would give it more rows to read.
 const SEGMENT_BLOCKS: usize = 4;
 
 /// The ids of a sealed partition's series.
