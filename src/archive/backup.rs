@@ -36,7 +36,7 @@ pub fn back_up(
         let owed_of = |index: &Index| owed(index, &contents, &wanted).iter().sum();
         let before = owed_of(&shipper.index);
         watch(before);
-        shipper.round(&contents, &mut |index| watch(owed_of(index)))?;
+        shipper.round(&contents, &mut |shipper| watch(owed_of(&shipper.index)))?;
         match owed_of(&shipper.index) {
             0 => break,
             after => idle_rounds = if after < before { 0 } else { idle_rounds + 1 },

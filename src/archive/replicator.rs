@@ -169,7 +169,12 @@ impl Replica {
             self.tell_of_losses(signal, &shipper.index, stored);
         }
         self.learn(&shipper.index);
-        shipper.round(&contents, &mut |index| self.learn(index))?;
+        shipper.round(&contents, &mut |shipper| {
+            // Until then, a partition that has been sent would still be lost with the disk.
+            if shipper.is_saved() {
+                self.learn(&shipper.index);
+            }
+        })?;
         if is_last {
             // So that the loss of its last bundles would show.
             shipper.save()?;

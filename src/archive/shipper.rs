@@ -128,12 +128,17 @@ impl<'a> Shipper<'a> {
         differs
     }
 
+    /// Whether a restore would find all that `index` lists.
+    pub fn is_saved(&self) -> bool {
+        !self.changed
+    }
+
     /// Sends what the archive lacks of `contents`, oldest first, but for what the store has sealed,
     /// merged or deleted since. It makes no request if that is nothing. `watch` sees each step.
     pub fn round(
         &mut self,
         contents: &Contents,
-        watch: &mut dyn FnMut(&Index),
+        watch: &mut dyn FnMut(&Self),
     ) -> Result<(), Error> {
         let mut parts = Vec::new();
         for signal in Signal::ALL {
@@ -153,20 +158,21 @@ impl<'a> Shipper<'a> {
         parts.sort_by_key(|(arrival, ..)| *arrival);
         for (_, signal, part) in parts {
             match self.send_partition(signal, part) {
-                Ok(()) => watch(&self.index),
+                Ok(()) => {}
                 Err(Halt::MovedOn) => break,
                 Err(Halt::Failed(error)) => return Err(error),
             }
             if self.saved.1.elapsed() > CHECKPOINT {
                 self.write_index()?;
             }
+            watch(self);
         }
         let changed = self.changed;
         if changed {
             self.write_index()?;
         }
         while self.send_bundle(contents)? {
-            watch(&self.index);
+            watch(self);
         }
         if changed { self.sweep() } else { Ok(()) }
     }

@@ -15,6 +15,7 @@ conformance!(
     a_lost_disk_costs_only_the_lag_and_a_clean_stop_nothing,
     a_replica_is_whole_wherever_its_server_dies,
     commits_go_once_their_partition_has_arrived,
+    a_partition_is_owed_until_the_index_names_it,
     ingest_goes_on_while_the_replica_is_away,
     a_disk_cap_does_not_shorten_the_replica,
     the_replica_expires_by_its_own_age,
@@ -90,6 +91,24 @@ fn commits_go_once_their_partition_has_arrived(engine: Engine) {
     server.restart();
     eventually("the commits go", || copy.bundles().is_empty().then_some(()));
     assert_same_records(&copy.restored("").export_all(), &server.export_all());
+}
+
+fn a_partition_is_owed_until_the_index_names_it(engine: Engine) {
+    let copy = Copy::in_directory();
+    // Only the start and the stop send anything.
+    let flags = format!("{SMALL} {}", copy.flags()).replace("20ms", "1h");
+    let mut server = Server::with_flags(engine, &flags);
+    server.restart();
+    eventually("the replica is open", || replica(&server)["bytes"].as_u64());
+    Ledger::default().fill(&server, 60);
+    eventually("a partition is sealed", || server.has_sealed(Signal::Logs, 2).then_some(()));
+    let rows = replica(&server)["lag_rows"].take();
+
+    // Partitions can still be put, but the index can no longer be replaced.
+    flip_a_bit(&copy.path().join("archive.json"));
+    server.stop();
+    assert!(copy.files().len() > 2, "nothing but the index and its spare is there");
+    assert_says(&server.log(), &format!("lacks {rows} rows"));
 }
 
 /// Checks that the outage shows, and that the replica is whole after `mend`.
