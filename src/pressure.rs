@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 use std::{io, thread};
 
+use parking_lot::Mutex;
+
 use crate::{allocator, failpoint};
 
 const STATM: &str = "/proc/self/statm";
@@ -29,6 +31,13 @@ thread_local! {
 /// Whether the limit is so near that nothing large should begin, or grow.
 pub fn is_high() -> bool {
     HIGH.load(Relaxed)
+}
+
+/// Runs a short job that takes much memory while it lasts: alone, if the limit is near. None may nest.
+pub fn in_turn<T>(job: impl FnOnce() -> T) -> T {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = is_high().then(|| TURN.lock());
+    job()
 }
 
 /// All that the process has in memory, where there is a `/proc`.

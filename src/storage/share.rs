@@ -56,6 +56,10 @@ impl Share {
     }
 
     pub fn spare_core(&self, cores: usize) -> Option<Core<'_>> {
+        // Reads then take turns, so another thread would only hold more.
+        if pressure::is_high() {
+            return None;
+        }
         let one_more = |helpers| Some(helpers + 1).filter(|helpers| *helpers < cores);
         let taken = self.commons.helpers.fetch_update(Relaxed, Relaxed, one_more);
         taken.ok().map(|_| Core(&self.commons))

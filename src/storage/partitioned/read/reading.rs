@@ -7,6 +7,7 @@ use super::Result;
 use crate::model::{
     Batch, Column, Columns, Deadline, Filter, RowFilter, Selection, Stream, TimeRange,
 };
+use crate::pressure;
 use crate::storage::Options;
 use crate::storage::partitioned::database::Condition;
 use crate::storage::partitioned::derived::{Lookup, Segment};
@@ -114,7 +115,7 @@ impl<'a> Reading<'a> {
         if blocks.is_empty() {
             return Ok(None);
         }
-        let streams = partition.streams()?;
+        let streams = pressure::in_turn(|| partition.streams())?;
         let filters = Vec::from_iter(streams.iter().map(|s| selection.filter.for_stream(s)));
         let wanted: Vec<u32> =
             (0..).zip(&filters).filter_map(|(id, f)| f.as_ref().map(|_| id)).collect();
@@ -181,6 +182,10 @@ impl<'a> Reading<'a> {
 
     /// The selected rows of `blocks` that lie in `range`.
     pub fn read(&self, blocks: &[Range<u32>], columns: Columns, range: TimeRange) -> Result<Batch> {
+        pressure::in_turn(|| self.select(blocks, columns, range))
+    }
+
+    fn select(&self, blocks: &[Range<u32>], columns: Columns, range: TimeRange) -> Result<Batch> {
         let per_row = self.filters.iter().flatten().any(|filter| !filter.is_trivial());
         let columns =
             if per_row { columns | self.plan.selection.filter.columns() } else { columns };
