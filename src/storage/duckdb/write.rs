@@ -15,6 +15,7 @@ use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::parquet::ParquetFiles;
 use super::{Pool, path_text, quote, read};
+use crate::pressure;
 use crate::storage::Fault;
 use crate::storage::partitioned::database::{
     Append, CommitError, Field, Kind, Loader, Reader, Slice, Table, Writer,
@@ -59,14 +60,21 @@ impl Attachment {
         }
         Ok(RwLockWriteGuard::downgrade(attached_in))
     }
-}
 
-impl Drop for Attachment {
-    fn drop(&mut self) {
+    /// Frees its rows. The next read would attach it again, and replay its log.
+    fn detach(&self) {
+        let attached_in = &mut *self.attached_in.write();
+        *attached_in = None;
         let detach = |connection: &Connection| Ok(connection.execute_batch(&self.detach_sql())?);
         if let Err(fault) = self.pool.with(detach) {
             tracing::warn!("cannot detach a partition: {fault}");
         }
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.detach();
     }
 }
 
@@ -127,6 +135,16 @@ impl AttachedWriter {
         appender.append_record_batch(record_batch(&columns).map_err(Fault::new)?)?;
         // Dropping it would flush too, but lose the error.
         Ok(appender.flush()?)
+    }
+}
+
+impl Drop for AttachedWriter {
+    /// Slow queries keep heads long after they are sealed, and seldom read them again. Those would
+    /// fill an instance's memory, and then its successor's as well.
+    fn drop(&mut self) {
+        if pressure::is_high() {
+            self.attachment.detach();
+        }
     }
 }
 

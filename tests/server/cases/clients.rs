@@ -12,7 +12,9 @@ use crate::otlp::*;
 conformance!(
     an_answer_of_too_many_series_or_points_names_its_limit,
     a_client_that_stops_reading_gives_up_its_export,
-    unread_answers_are_bounded,
+    unread_answers_are_bounded;
+    embedded:
+    short_of_memory_a_slow_export_still_gets_what_is_sealed_meanwhile,
 );
 
 fn connect(url: &str, first_words: &str) -> TcpStream {
@@ -98,6 +100,22 @@ fn a_client_that_stops_reading_gives_up_its_export(engine: Engine) {
     eventually("one is free again", || {
         (server.fetch("/api/v1/export/traces").0 == 200).then_some(())
     });
+}
+
+fn short_of_memory_a_slow_export_still_gets_what_is_sealed_meanwhile(engine: Engine) {
+    let flags = "--partition-size 1MiB CLIFFLESS_TEST_FAILPOINT=memory-short,0";
+    let (server, mut random) = (with_large_logs(engine, flags), SmallRng::seed_from_u64(2));
+    server.store(&records((0..3).map(|_| log("in the head"))));
+    let mut export =
+        connect(&server.http_url, "GET /api/v1/export/logs HTTP/1.0\r\nhost: localhost\r\n\r\n");
+    export.read_exact(&mut [0; 4096]).unwrap();
+
+    // Once the second is sealed, all is done with the first.
+    (0..2).for_each(|_| server.store(&noise(&mut random, 2 << 20)));
+    eventually("both are sealed", || server.has_sealed(Signal::Logs, 8).then_some(()));
+    let mut rest = String::new();
+    export.read_to_string(&mut rest).unwrap();
+    assert_eq!(rest.matches("in the head").count(), 3);
 }
 
 fn unread_answers_are_bounded(engine: Engine) {
