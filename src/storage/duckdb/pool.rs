@@ -5,6 +5,7 @@
 //! instance, which is then replaced.
 
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use duckdb::{Config, Connection};
 use parking_lot::Mutex;
@@ -16,6 +17,22 @@ pub struct Pool {
     memory_bytes: usize,
     spill: String,
     instance: Mutex<Instance>,
+    /// Last, so that it is dropped once the instance has ended.
+    successor: Successor,
+}
+
+/// An instance's end stops the allocator's thread for the whole process. This starts it again.
+#[derive(Default)]
+struct Successor(OnceLock<Arc<Pool>>);
+
+impl Drop for Successor {
+    fn drop(&mut self) {
+        let Some(pool) = self.0.get() else { return };
+        let sql = "SET allocator_background_threads = true";
+        if let Err(fault) = pool.with(|connection| Ok(connection.execute_batch(sql)?)) {
+            tracing::warn!("DuckDB may keep memory that it has freed: {fault}");
+        }
+    }
 }
 
 struct Instance {
@@ -53,7 +70,7 @@ fn open(memory_bytes: usize, spill: &str) -> Result<Connection, Fault> {
     // Local files only, and no extension even if a statement should ask for one.
     root.execute_batch(
         "SET allowed_directories = ['/']; SET enable_external_access = false;
-         SET lock_configuration = true",
+         SET allowed_configs = ['allocator_background_threads']; SET lock_configuration = true",
     )?;
     Ok(root)
 }
@@ -61,9 +78,13 @@ fn open(memory_bytes: usize, spill: &str) -> Result<Connection, Fault> {
 impl Pool {
     pub fn new(memory_bytes: usize, spill: &Path) -> Result<Self, Fault> {
         let spill = path_text(spill)?.to_owned();
-        let instance =
-            Instance { root: open(memory_bytes, &spill)?, idle: Vec::new(), generation: 0 };
-        Ok(Self { memory_bytes, spill, instance: Mutex::new(instance) })
+        let root = open(memory_bytes, &spill)?;
+        let instance = Mutex::new(Instance { root, idle: Vec::new(), generation: 0 });
+        Ok(Self { memory_bytes, spill, instance, successor: Successor::default() })
+    }
+
+    pub fn hand_over_to(&self, successor: &Arc<Self>) {
+        self.successor.0.get_or_init(|| successor.clone());
     }
 
     /// Counts the instances that were replaced. A new one has nothing attached.

@@ -67,7 +67,9 @@ impl Succession {
     }
 
     fn renew(&self, turn: &mut Turn) -> Result<(), Fault> {
-        *turn = Turn::start(self.memory_bytes, &self.spill, turn.number + 1)?;
+        let next = Turn::start(self.memory_bytes, &self.spill, turn.number + 1)?;
+        turn.pool.hand_over_to(&next.pool);
+        *turn = next;
         Ok(())
     }
 }
@@ -90,6 +92,21 @@ mod tests {
         assert!(dir.path().join("spill/0").exists());
         drop(first);
         assert!(!dir.path().join("spill/0").exists());
+    }
+
+    #[test]
+    fn the_allocators_thread_is_started_again_when_an_old_instance_ends() {
+        let dir = tempfile::tempdir().unwrap();
+        let succession = Succession::new(64 << 20, dir.path()).unwrap();
+        let first = succession.current();
+        succession.renew(&mut succession.current.lock()).unwrap();
+
+        // The thread is shared with other tests' instances, so the setting stands in for it.
+        let second = succession.current().connect().unwrap();
+        second.execute_batch("SET allocator_background_threads = false").unwrap();
+        drop(first);
+        let sql = "SELECT current_setting('allocator_background_threads')";
+        assert!(second.query_row(sql, [], |row| row.get::<_, bool>(0)).unwrap());
     }
 
     #[test]
