@@ -354,7 +354,8 @@ fn a_soak_runs_on_a_fast_clock_under_which_rows_expire() {
 fn an_overload_counts_requests_and_queries_and_checks_a_bomb() {
     let (output, runs) = measure("overload --engine sqlite --time 2s --factor 1 --batch-size 20");
     assert!(stdout(&output).contains("Gzip of 10 GB was refused"));
-    assert!(number(&runs[0]["answers"]["200"]) > 0);
+    let answers = &runs[0]["answers"];
+    assert!(answers["200"].as_u64().is_some_and(|count| count > 0), "{answers}");
     assert_eq!(runs[0]["requests"]["failed"], 0);
 }
 
