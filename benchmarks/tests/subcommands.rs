@@ -352,11 +352,16 @@ fn a_soak_runs_on_a_fast_clock_under_which_rows_expire() {
 
 #[test]
 fn an_overload_counts_requests_and_queries_and_checks_a_bomb() {
-    let (output, runs) = measure("overload --engine sqlite --time 2s --factor 1 --batch-size 20");
+    // Its time is up before its threads have begun, so it lasts as long as its samples take.
+    let (output, runs) = measure("overload --engine sqlite --time 1ms --factor 1 --batch-size 20");
     assert!(stdout(&output).contains("Gzip of 10 GB was refused"));
-    let answers = &runs[0]["answers"];
+    let (answers, load) = (&runs[0]["answers"], runs[0]["load"].as_str().unwrap());
     assert!(answers["200"].as_u64().is_some_and(|count| count > 0), "{answers}");
+    assert!(answers.as_object().unwrap().values().map(number).sum::<u64>() >= 16, "{answers}");
     assert_eq!(runs[0]["requests"]["failed"], 0);
+    // No request is sent before it is due, but the first is due at once.
+    let times_capacity: f64 = load.split_once('×').unwrap().0.parse().expect(load);
+    assert!(times_capacity > 0.0 && times_capacity <= 2.0, "{load}");
 }
 
 #[test]

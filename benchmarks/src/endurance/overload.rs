@@ -78,13 +78,15 @@ fn wide_queries() -> [(Question, &'static str); 8] {
     queries.map(|(query, list)| (query.with("from", "now-1d"), list))
 }
 
-/// Sends `rate` requests a second, as far as there are senders free, while `meanwhile` runs.
+/// Sends `rate` requests a second, as far as there are senders free, while `meanwhile` runs. Then
+/// it sets `stop`, and waits for the replies that are due.
 fn offer<T>(
     (client, payloads): (&Client, &[Payload]),
     (senders, rate): (usize, f64),
-    meanwhile: impl FnOnce(&AtomicBool) -> Result<T>,
+    stop: &AtomicBool,
+    meanwhile: impl FnOnce() -> Result<T>,
 ) -> Result<(T, Counts)> {
-    let (next, stop, start) = (AtomicU64::new(0), AtomicBool::new(false), Instant::now());
+    let (next, start) = (AtomicU64::new(0), Instant::now());
     let ledger = Mutex::new(Ledger::new());
     let send_all = || {
         let client = client.separate();
@@ -104,34 +106,40 @@ fn offer<T>(
     };
     let result = thread::scope(|scope| {
         (0..senders).for_each(|_| drop(scope.spawn(send_all)));
-        (meanwhile(&stop), stop.store(true, Relaxed)).0
+        (meanwhile(), stop.store(true, Relaxed)).0
     })?;
     Ok((result, ledger.into_inner().expect("no sender panics").counts))
 }
 
 fn overload(args: &Args, target: &Target, payloads: &[Payload]) -> Result<Endurance> {
     let (client, start) = (&target.client, Instant::now());
-    let trial =
-        |_: &_| interrupt::sleep_until(start + (*args.time / 40).max(Duration::from_secs(1)));
-    let ((), taken) = offer((client, payloads), (8, f64::MAX), trial)?;
+    let trial = || interrupt::sleep_until(start + (*args.time / 40).max(Duration::from_secs(1)));
+    let ((), taken) = offer((client, payloads), (8, f64::MAX), &AtomicBool::new(false), trial)?;
     ensure!(taken.acknowledged > 0, "the server took nothing");
     let capacity = taken.acknowledged as f64 / start.elapsed().as_secs_f64();
 
-    let (answers, queries) = (Answers::default(), wide_queries());
-    let rate = capacity * f64::from(args.factor);
-    let (samples, requests) = offer((client, payloads), (SENDERS, rate), |stop| {
-        thread::scope(|scope| {
-            for asker in 0..ASKERS {
-                let (answers, turns) = (&answers, queries.iter().cycle().skip(asker));
-                let turns = turns.take_while(|_| !stop.load(Relaxed));
-                scope.spawn(move || turns.for_each(|query| answers.ask(client, query)));
+    let (answers, queries, stop) = (Answers::default(), wide_queries(), AtomicBool::new(false));
+    let ask_from = |first: usize| {
+        for query in queries.iter().cycle().skip(first) {
+            answers.ask(client, query);
+            if stop.load(Relaxed) {
+                return;
             }
-            let minutes = args.time.as_secs_f64() / 60.0;
-            (sampling::watch(target, &answers, *args.time, minutes), stop.store(true, Relaxed)).0
-        })
+        }
+    };
+    let (rate, began) = (capacity * f64::from(args.factor), Instant::now());
+    let watch = || {
+        let samples = sampling::watch(target, &answers, *args.time, args.time.as_secs_f64() / 60.0);
+        // Every sample is taken, so a slow server makes a run outlast its time.
+        Ok((samples?, began.elapsed()))
+    };
+    let ((samples, lasted), requests) = thread::scope(|scope| {
+        // Before the senders, as a thread begun behind so many can wait seconds for a core.
+        (0..ASKERS).for_each(|asker| drop(scope.spawn(move || ask_from(asker))));
+        offer((client, payloads), (SENDERS, rate), &stop, watch)
     })?;
     let peak_resident_bytes = target.peak_resident_bytes();
-    let sent = (requests.acknowledged + requests.errors()) as f64 / args.time.as_secs_f64();
+    let sent = (requests.acknowledged + requests.errors()) as f64 / lasted.as_secs_f64();
     let load = format!(
         "{}× its capacity of {} rows/s, for {}",
         show::figure(sent / capacity),
