@@ -21,6 +21,7 @@ const UNDECLARED_BYTES: usize = 128 << 10;
 const INFLATE_STEP: usize = 256 << 10;
 /// The largest window that `zstd` uses by default.
 const ZSTD_WINDOW_BYTES: usize = 128 << 20;
+const SNAPPY_STREAM_HEADER: &[u8] = b"\xff\x06\0\0sNaPpY";
 const GRPC_PREFIX: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +29,10 @@ pub enum Compression {
     None,
     Gzip,
     Zstd,
+    /// RFC 1950, which is also what HTTP and gRPC mean by `deflate`.
+    Zlib,
+    /// One block, or a stream of frames. Senders use the one name for both.
+    Snappy,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,8 +49,10 @@ impl Compression {
             b"" | b"identity" | b"none" => Ok(Self::None),
             b"gzip" | b"x-gzip" => Ok(Self::Gzip),
             b"zstd" => Ok(Self::Zstd),
+            b"deflate" | b"zlib" => Ok(Self::Zlib),
+            b"snappy" | b"x-snappy-framed" => Ok(Self::Snappy),
             _ => Err(Refusal::UnsupportedMedia(format!(
-                "the compression {} is not supported; use gzip, zstd or none",
+                "the compression {} is not supported; use gzip, zstd, deflate, snappy or none",
                 excerpt(name)
             ))),
         }
@@ -140,8 +147,29 @@ pub fn unpack(
             decoder.window_log_max(ZSTD_WINDOW_BYTES.ilog2()).map_err(corrupt)?;
             inflate(decoder, packed.len(), ZSTD_WINDOW_BYTES, limits, permit)
         }
+        Compression::Zlib => {
+            inflate(flate2::bufread::ZlibDecoder::new(packed), packed.len(), 0, limits, permit)
+        }
+        Compression::Snappy if packed.starts_with(SNAPPY_STREAM_HEADER) => {
+            inflate(snap::read::FrameDecoder::new(packed), packed.len(), 0, limits, permit)
+        }
+        Compression::Snappy => inflate_snappy_block(packed, limits, permit),
     };
     Ok((inflated?, 0))
+}
+
+/// Inflates a block of Snappy, which states its length first.
+fn inflate_snappy_block(
+    packed: &[u8],
+    limits: &Limits,
+    permit: &mut Permit,
+) -> Result<Vec<u8>, Refusal> {
+    let length = snap::raw::decompress_len(packed).map_err(corrupt)?;
+    if length > limits.request_bytes {
+        return Err(too_large(limits));
+    }
+    permit.grow_to(packed.len() + length)?;
+    snap::raw::Decoder::new().decompress_vec(packed).map_err(corrupt)
 }
 
 /// Inflates within the permit, which also covers the `window_bytes` that `decoder` keeps.
@@ -165,7 +193,7 @@ fn inflate(
     }
 }
 
-fn corrupt(cause: std::io::Error) -> Refusal {
+fn corrupt(cause: impl std::fmt::Display) -> Refusal {
     Refusal::Malformed(format!(
         "the body cannot be decompressed ({cause}); check that the stated encoding is the real one"
     ))

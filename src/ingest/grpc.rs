@@ -66,7 +66,7 @@ pub async fn wrong_port(ingest: &Arc<Ingest>, request: Request) -> Response {
 
 fn respond(outcome: Result<Receipt, Refusal>) -> Response {
     let mut response = outcome.map_or_else(|refusal| status(&refusal).into_http(), stored);
-    let accepted = HeaderValue::from_static("gzip,zstd,identity");
+    let accepted = HeaderValue::from_static("gzip,zstd,deflate,snappy,identity");
     response.headers_mut().insert("grpc-accept-encoding", accepted);
     response
 }

@@ -8,7 +8,7 @@ use super::lexer::{Lexer, Result};
 use super::output::Output;
 use super::{Document, MESSAGE_DEPTH_MAX, scalar};
 use crate::model::Signal;
-use crate::otlp::schema::{self, Enum, Field, FieldType, Message};
+use crate::otlp::schema::{self, Enum, Field, FieldType, Message, any_value};
 
 const UINT32: &str = "a whole number from 0 to 2^32 - 1";
 const INT32: &str = "a whole number from -2^31 to 2^31 - 1";
@@ -25,6 +25,15 @@ pub fn document(signals: &[Signal], json: &[u8]) -> std::result::Result<Document
     };
     reader.root(signals).map_err(|error| *error)?;
     Ok(reader.document)
+}
+
+/// The field that holds a double in place of an integer `field`, if the message has such a choice.
+fn double_beside(message: &Message, field: &Field) -> Option<&'static Field> {
+    match field.json_name {
+        "intValue" => message.field_named(b"doubleValue"),
+        "asInt" => message.field_named(b"asDouble"),
+        _ => None,
+    }
 }
 
 struct Reader<'a> {
@@ -45,7 +54,7 @@ impl Reader<'_> {
             let Some((signal, field)) = signals.iter().find_map(named) else {
                 return reader.unknown_field(key);
             };
-            reader.field(field)?;
+            reader.field(schema::request(signal), field)?;
             let mut protobuf = mem::take(&mut reader.output).finish();
             match &mut reader.document.requests[signal] {
                 request if request.is_empty() => *request = protobuf,
@@ -65,7 +74,7 @@ impl Reader<'_> {
         let open = self.output.open();
         self.nested(|reader| {
             reader.object(|reader, key| match message.field_named(key) {
-                Some(field) => reader.field(field),
+                Some(field) => reader.field(message, field),
                 None => reader.unknown_field(key),
             })
         })?;
@@ -73,11 +82,13 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn field(&mut self, field: &Field) -> Result<()> {
+    fn field(&mut self, message: &Message, field: &Field) -> Result<()> {
         let read = if self.lexer.eat_null() {
             Ok(())
         } else if field.repeated {
             self.list(field)
+        } else if let Some(double) = double_beside(message, field) {
+            self.int_or_double(field, double)
         } else {
             self.output.tag(field.tag);
             self.value(field.kind)
@@ -86,6 +97,25 @@ impl Reader<'_> {
             error.field.get_or_insert(field.json_name);
             error
         })
+    }
+
+    /// Reads a whole number. JavaScript's SDK sends even 1e21 as an integer, which only `double` holds.
+    fn int_or_double(&mut self, int: &Field, double: &Field) -> Result<()> {
+        let text = self.lexer.word_or_string()?;
+        if let Some(value) = scalar::integer::<i64>(&text) {
+            self.output.tag(int.tag);
+            match int.kind {
+                FieldType::Sfixed64 => self.output.fixed(value.to_le_bytes()),
+                _ => self.output.varint(value.cast_unsigned()),
+            }
+        } else {
+            let is_beyond = |value: &f64| value.is_finite() && value.abs() >= i64::MAX as f64;
+            let value = scalar::double(&text).filter(is_beyond);
+            let value = value.ok_or_else(|| self.lexer.unexpected(INT64))?;
+            self.output.tag(double.tag);
+            self.output.fixed(value.to_le_bytes());
+        }
+        Ok(())
     }
 
     fn list(&mut self, field: &Field) -> Result<()> {
@@ -98,7 +128,7 @@ impl Reader<'_> {
         }
         // Among values, `null` is the empty value and holds its place. Elsewhere it is nothing.
         let keeps_null =
-            matches!(field.kind, FieldType::Message(of) if ptr::eq(of, &schema::any_value::TABLE));
+            matches!(field.kind, FieldType::Message(of) if ptr::eq(of, &any_value::TABLE));
         self.array(|reader| {
             if !reader.lexer.eat_null() {
                 reader.output.tag(field.tag);

@@ -132,7 +132,12 @@ fn integers_are_exact() {
     ] {
         BODY.reads(format!(r#""intValue":{text}"#), &format!(r#""intValue":"{value}""#));
     }
-    for text in ["1.5", "1e-1", "9223372036854775808", "1e99", "1e-2147483648", r#""""#, ".-5e9"] {
+    BODY.reads(r#""intValue":1e21"#, r#""doubleValue":1e+21"#);
+    METRIC.reads(
+        r#""gauge":{"dataPoints":[{"asInt":-1e21}]}"#,
+        r#""gauge":{"dataPoints":[{"asDouble":-1e+21}]}"#,
+    );
+    for text in ["1.5", "1e-1", "1e999", "1e-2147483648", r#""""#, ".-5e9"] {
         BODY.refuses(&format!(r#""intValue":{text}"#), "in intValue: expected a whole number");
     }
     LOG.reads(r#""timeUnixNano":18446744073709551615"#, r#""timeUnixNano":"18446744073709551615""#);
