@@ -11,15 +11,18 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::error::{ApiError, Result};
 use super::extract::{Choice, Plain, Query, Segment, malformed, optional, parameters, repeated};
 use super::params::DefaultRange::LastHour;
-use super::params::{Filters, LogFilters, NoParams, Page, Scope, Step, search};
+use super::params::{Filters, LogFilters, NoParams, Page, Step, search};
 use super::state::{Api, ApiState, JSON};
 use super::syntax;
 use crate::model::text::Needle;
-use crate::model::{Batch, Direction, Field, Filter, Nanos, Selection, Signal, TimeRange, TraceId};
+use crate::model::{
+    Batch, Direction, Field, Filter, Fingerprint, Nanos, Selection, Signal, TimeRange, TraceId,
+};
 use crate::otlp;
 use crate::query::{
     Agg, AttributeKeys, AttributeValues, EndpointChart, EndpointMetric, EndpointOrder, Endpoints,
-    Exceptions, LogVolume, Logs, MetricChart, Metrics, Overview, Paging, Services, Traces,
+    ExceptionSearch, Exceptions, LogVolume, Logs, MetricChart, Metrics, Overview, Paging, Services,
+    Traces,
 };
 
 pub fn routes() -> OpenApiRouter<Arc<Api>> {
@@ -42,23 +45,23 @@ pub fn routes() -> OpenApiRouter<Arc<Api>> {
         .route("/api/v1/attributes/", get(attribute_values))
 }
 
-parameters! { struct ServicesParams { scope: Scope, page: Page } }
+parameters! { struct ServicesParams { filters: Filters, page: Page } }
 
 /// Every service, by name
 #[utoipa::path(get, path = "/api/v1/services", params(ServicesParams),
     responses((status = OK, body = Services)))]
 async fn services(api: ApiState, Query(params): Query<ServicesParams>) -> Result<Response> {
-    let (subject, paging) = params.page.of(params.scope.subject(LastHour)?);
+    let (subject, paging) = params.page.of(params.filters.subject(LastHour)?);
     api.json(move |queries| queries.services(&subject, &paging)).await
 }
 
-parameters! { struct OverviewParams { scope: Scope, step: Step } }
+parameters! { struct OverviewParams { filters: Filters, step: Step } }
 
 /// Requests, errors, latency, exceptions and logs
 #[utoipa::path(get, path = "/api/v1/overview", params(OverviewParams),
     responses((status = OK, body = Overview)))]
 async fn overview(api: ApiState, Query(params): Query<OverviewParams>) -> Result<Response> {
-    let subject = params.scope.subject(LastHour)?;
+    let subject = params.filters.subject(LastHour)?;
     let step = params.step.over(subject.range)?;
     api.json(move |queries| queries.overview(&subject, step)).await
 }
@@ -109,8 +112,10 @@ async fn endpoint_chart(api: ApiState, params: Query<EndpointChartParams>) -> Re
 parameters! {
     struct ExceptionsParams {
         filters: Filters,
-        /// A part of the type or message
+        /// A part of the type or message of any of a group's exceptions
         q: Option<Needle> = search(),
+        /// Only this group
+        fingerprint: Option<Fingerprint> = optional(syntax::fingerprint),
         page: Page,
         step: Step,
     }
@@ -122,7 +127,8 @@ parameters! {
 async fn exceptions(api: ApiState, Query(params): Query<ExceptionsParams>) -> Result<Response> {
     let (subject, paging) = params.page.of(params.filters.subject(LastHour)?);
     let step = params.step.over(subject.range)?;
-    api.json(move |queries| queries.exceptions(&subject, params.q.as_ref(), step, &paging)).await
+    let search = ExceptionSearch { text: params.q, group: params.fingerprint };
+    api.json(move |queries| queries.exceptions(&subject, &search, step, &paging)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -134,7 +140,7 @@ enum SpanStatus {
 
 parameters! {
     struct TracesParams {
-        /// The span's status. `ok` is all but `error`
+        /// `error`: the span failed. `ok`: no span of the trace did
         status: Option<SpanStatus> = optional(Choice),
         /// The span's least duration, such as `250ms`
         min_duration: Option<Nanos> = optional(syntax::duration),
@@ -171,7 +177,7 @@ async fn traces(api: ApiState, Query(params): Query<TracesParams>) -> Result<Res
 
 /// One trace, as OTLP/JSON. One that is too large has its earliest spans, and `"cut": true`
 #[utoipa::path(get, path = "/api/v1/traces/{*id}",
-    params(("id" = String, Path, description = "32 hex digits")),
+    params(("id" = String, Path, description = "32 hex digits, or 12 or more, which are padded")),
     responses((status = OK, body = ref("#/components/schemas/TraceSpans"))))]
 async fn trace(api: ApiState, Segment(id): Segment, _: Query<NoParams>) -> Result<Response> {
     answer_trace(&api, &id, JSON, trace_json).await
@@ -221,9 +227,16 @@ async fn logs(api: ApiState, Query(params): Query<LogsParams>) -> Result<Respons
     api.json(move |queries| queries.logs(&subject, params.direction, &paging)).await
 }
 
-parameters! { struct LogVolumeParams { filters: LogFilters, step: Step } }
+parameters! {
+    struct LogVolumeParams {
+        filters: LogFilters,
+        /// What to group by: `severity`, `service`, or an attribute's key. Default: severity
+        by: Vec<String> = repeated(Plain),
+        step: Step,
+    }
+}
 
-/// Logs over time, by severity
+/// Logs over time, by severity or by other labels
 #[utoipa::path(get, path = "/api/v1/logs/volume", params(LogVolumeParams),
     responses((status = OK, body = LogVolume)))]
 async fn log_volume(api: ApiState, Query(params): Query<LogVolumeParams>) -> Result<Response> {
@@ -232,7 +245,7 @@ async fn log_volume(api: ApiState, Query(params): Query<LogVolumeParams>) -> Res
     // One trace's logs fill few buckets, however many there are.
     let is_sparse = is_one_trace && subject.range == TimeRange::ALL;
     let step = params.step.over(if is_sparse { TimeRange::at(0) } else { subject.range })?;
-    api.json(move |queries| queries.log_volume(&subject, step)).await
+    api.json(move |queries| queries.log_volume(&subject, &params.by, step)).await
 }
 
 parameters! {

@@ -54,32 +54,25 @@ impl Times {
 }
 
 parameters! {
-    pub struct Scope {
+    pub struct Filters {
         times: Times,
         /// Only records with this `service.name`
         service: Option<String> = optional(Plain),
-    }
-}
-
-impl Scope {
-    pub fn subject(self, default: DefaultRange) -> Result<Subject> {
-        let everything = Subject { range: self.times.range(default)?, filter: Filter::ANYTHING };
-        Ok(everything.and(self.service.map(Filter::service)))
-    }
-}
-
-parameters! {
-    pub struct Filters {
-        scope: Scope,
         /// A condition on an attribute: `KEY`, or `KEY=VALUE` with one of `=`, `!=`, `>`, `>=`, `<`
         /// and `<=`. All must hold
-        attr: Vec<Filter> = repeated(syntax::attribute_filter),
+        attr: Vec<Filter> = repeated(query::conditions::parse),
     }
 }
 
 impl Filters {
     pub fn subject(self, default: DefaultRange) -> Result<Subject> {
-        Ok(self.attr.into_iter().fold(self.scope.subject(default)?, Subject::and))
+        let everything = Subject { range: self.times.range(default)?, filter: Filter::ANYTHING };
+        Ok(self
+            .service
+            .map(Filter::service)
+            .into_iter()
+            .chain(self.attr)
+            .fold(everything, Subject::and))
     }
 }
 
@@ -89,6 +82,9 @@ parameters! {
         trace_id: Option<TraceId> = optional(str::parse),
         /// The lowest severity: 0 to 24, or a name such as `warn`
         min_severity: Option<u8> = optional(syntax::severity),
+        /// Words, `"phrases"`, `/patterns/` and `key=value` conditions, each negated by a `-`. They
+        /// are looked for in the body and the attributes' values, in any case
+        search: Option<Filter> = optional(query::search::parse),
         /// Plain text, anywhere in the body and in any case
         q: Option<Needle> = search(),
         filters: Filters,
@@ -101,7 +97,8 @@ impl LogFilters {
         Ok((self.filters.subject(default)?)
             .and(self.trace_id.map(|id| Filter::trace_ids(&[id])))
             .and(self.min_severity.map(Filter::min_severity))
-            .and(self.q.map(Filter::body_contains)))
+            .and(self.q.map(Filter::body_contains))
+            .and(self.search))
     }
 }
 

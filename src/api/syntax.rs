@@ -1,11 +1,10 @@
-//! How parameters spell times, durations, severities and conditions.
+//! How parameters spell times, durations, severities and fingerprints.
 
 use chrono::DateTime;
 
+use crate::model::rules::severity;
 use crate::model::time::{SECOND, parse_duration};
-use crate::model::{
-    Comparison, Field, Filter, Nanos, Owner, Relation, SEVERITY_MAX, severity_from_name,
-};
+use crate::model::{Fingerprint, Nanos};
 
 type Result<T> = std::result::Result<T, &'static str>;
 
@@ -68,37 +67,12 @@ pub fn duration(text: &str) -> Result<Nanos> {
 }
 
 pub fn severity(text: &str) -> Result<u8> {
-    let number = text.parse().ok().filter(|number| *number <= SEVERITY_MAX);
-    number.or_else(|| severity_from_name(text)).ok_or("expected 0 to 24, or a name such as warn")
+    let number = text.parse().ok().filter(|number| *number <= severity::MAX);
+    number.or_else(|| severity::from_name(text)).ok_or("expected 0 to 24, or a name such as warn")
 }
 
-pub fn attribute_filter(text: &str) -> Result<Filter> {
-    const OPERATORS: [(&str, Relation); 6] = [
-        ("!=", Relation::Equal),
-        (">=", Relation::GreaterOrEqual),
-        ("<=", Relation::LessOrEqual),
-        ("=", Relation::Equal),
-        (">", Relation::Greater),
-        ("<", Relation::Less),
-    ];
-    let operator_of = |rest: &str| OPERATORS.into_iter().find(|(sign, _)| rest.starts_with(sign));
-    let (key, rest) = match text.strip_prefix('"') {
-        Some(quoted) => quoted.split_once('"').ok_or("the key's quote is not closed")?,
-        None => {
-            let mut starts = text.char_indices().map(|(index, _)| index);
-            let end = starts.find(|index| operator_of(&text[*index..]).is_some());
-            Some(text.split_at(end.unwrap_or(text.len())))
-                .filter(|(key, _)| !key.is_empty())
-                .ok_or("expected a key, alone or followed by an operator and a value")?
-        }
-    };
-    let field = Field::attribute(Owner::RecordAndResource, key);
-    if rest.is_empty() {
-        return Ok(Filter::Compare(field, Comparison::Exists));
-    }
-    let (sign, relation) =
-        operator_of(rest).ok_or("expected =, !=, >, >=, < or <= after the key")?;
-    let comparison = Comparison::untyped(relation, &rest[sign.len()..]);
-    let filter = Filter::Compare(field, comparison.ok_or(">, >=, < and <= need a number")?);
-    Ok(if sign == "!=" { filter.negated() } else { filter })
+pub fn fingerprint(text: &str) -> Result<Fingerprint> {
+    u64::from_str_radix(text, 16)
+        .map(Fingerprint)
+        .map_err(|_| "expected a group's 16 hexadecimal digits")
 }

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 
 use super::rates::{IngestRates, Rates};
 use super::{Reason, Refusal};
+use crate::model::rules::log_time;
 use crate::model::time::{self, DAY, MINUTE, Rfc3339, SECOND};
 use crate::model::{Batch, Nanos, PerSignal, Signal, TimeRange};
 use crate::net::Peer;
@@ -78,6 +79,8 @@ struct Note {
 struct Skew {
     service: Arc<str>,
     skew_seconds: i64,
+    /// Its logs' times are not in nanoseconds, so they are filed at another.
+    wrong_unit: bool,
     last_seen: Rfc3339,
 }
 
@@ -152,17 +155,21 @@ impl Activity {
     }
 
     /// Flags the services whose rows' times are implausible.
-    pub fn check_clocks(&self, batch: &Batch) {
+    pub fn check_clocks(&self, signal: Signal, batch: &Batch) {
         let now = time::now();
         let plausible = TimeRange { from: now - BEHIND_MAX, to: now.saturating_add(AHEAD_MAX) };
-        let rows = (0..batch.len()).filter(|row| !plausible.contains(batch.time[*row]));
-        let skews: BTreeMap<_, _> =
-            rows.map(|row| (&batch.stream_of(row).key.service, batch.time[row] - now)).collect();
-        for (service, skew) in skews.into_iter().take(SKEWED_SERVICES_MAX) {
+        let skew = |row: usize| {
+            let sent = (signal == Signal::Logs).then(|| log_time::sent_time(batch, row)).flatten();
+            let time =
+                Some(sent.unwrap_or(batch.time[row])).filter(|it| !plausible.contains(*it))?;
+            Some((&batch.stream_of(row).key.service, (time - now, sent.is_some())))
+        };
+        let skews = BTreeMap::from_iter((0..batch.len()).filter_map(skew));
+        for (service, (skew, wrong_unit)) in skews.into_iter().take(SKEWED_SERVICES_MAX) {
             let skewed = &mut self.0.lock().report.skewed_services;
             skewed.retain(|skew| skew.service != *service);
             let (service, last_seen) = (service.clone(), Rfc3339(now));
-            skewed.push_front(Skew { service, skew_seconds: skew / SECOND, last_seen });
+            skewed.push_front(Skew { service, skew_seconds: skew / SECOND, wrong_unit, last_seen });
             skewed.truncate(SKEWED_SERVICES_MAX);
         }
     }

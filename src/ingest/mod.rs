@@ -166,7 +166,7 @@ impl Ingest {
             let (decoded, unknown) = this.decode(packaging, bytes, &mut permit)?;
             let Decoded { batch, rejected, repaired_strings, .. } = decoded;
             let rows = batch.len() as u64;
-            this.activity.check_clocks(&batch);
+            this.activity.check_clocks(packaging.signal, &batch);
             this.writers[packaging.signal].submit(Job { batch, permit, stored });
             pressure::relieve();
             Ok::<_, Refusal>((rows, rejected, repaired_strings, unknown))

@@ -1,6 +1,6 @@
 //! Accumulators: the totals of one group in one time bucket. They merge in any order.
 
-use super::{Exception, Increase, Nanos, Position, RowId, Sketch};
+use super::{Exception, Increase, Nanos, Position, RowId, Sketch, Throws, TraceId};
 
 /// A count with the times that it spans, and the state of one measure.
 #[derive(Clone, Debug)]
@@ -16,23 +16,33 @@ pub struct Accumulator {
 pub enum MeasureState {
     Count,
     Durations(Durations),
-    Exceptions(NewestException),
+    Exceptions(Box<Exceptions>),
     Values(Values),
     Increase(Increase),
 }
 
+/// Spans' durations. The sum and the sketch are weighted for sampling.
 #[derive(Clone, Debug)]
 pub struct Durations {
+    /// How many of the stored spans failed.
     pub errors: u64,
     pub sum: f64,
     pub sketch: Sketch,
+    /// About how many spans sampling has dropped beside the stored ones, and how many of those failed.
+    pub dropped: f64,
+    pub dropped_errors: f64,
 }
 
+/// Exceptions. The accumulator's count is that of their records, and its times are theirs.
 #[derive(Clone, Debug)]
-pub struct NewestException {
-    pub row: RowId,
-    /// The exception in that row, read once the aggregate is complete if examples were asked for.
-    pub example: Option<Box<Exception>>,
+pub struct Exceptions {
+    pub throws: Throws,
+    /// The row of the newest exception.
+    pub newest: Position,
+    /// The time and the trace of the newest exception that has a trace.
+    pub traced: Option<(Nanos, TraceId)>,
+    /// The newest exception, read once the aggregate is complete if examples were asked for.
+    pub example: Option<Exception>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,7 +67,7 @@ macro_rules! accessors {
             #[inline]
             pub fn $get_mut(&mut self) -> &mut $type {
                 if let MeasureState::Count = self.state {
-                    self.state = MeasureState::$variant($empty);
+                    self.state = MeasureState::$variant($empty.into());
                 }
                 let MeasureState::$variant(state) = &mut self.state else {
                     unreachable!("an accumulator has one measure")
@@ -69,9 +79,9 @@ macro_rules! accessors {
 }
 
 accessors! { durations, durations_mut, Durations(Durations) =
-Durations { errors: 0, sum: 0.0, sketch: Sketch::EMPTY } }
-accessors! { exception, exception_mut, Exceptions(NewestException) =
-NewestException { row: 0, example: None } }
+Durations { errors: 0, sum: 0.0, sketch: Sketch::EMPTY, dropped: 0.0, dropped_errors: 0.0 } }
+accessors! { exceptions, exceptions_mut, Exceptions(Exceptions) =
+Exceptions { throws: Throws::EMPTY, newest: Position { time: 0, id: 0 }, traced: None, example: None } }
 accessors! { values, values_mut, Values(Values) =
 Values { sum: 0.0, min: f64::NAN, max: f64::NAN, last: (0, f64::NAN) } }
 accessors! { increase, increase_mut, Increase(Increase) =
@@ -104,12 +114,41 @@ impl Accumulator {
         }
     }
 
-    /// Counts an exception in the row at `position`.
-    pub fn add_exception(&mut self, Position { time, id }: Position) {
-        if (time, id) >= (self.last_time, self.exception().row) {
-            self.exception_mut().row = id;
+    /// Adds a span that stands for `weight` spans. Call it beside [`Self::count_at`].
+    #[inline]
+    pub fn add_duration(&mut self, elapsed: Nanos, is_error: bool, weight: f64) {
+        let own = self.durations_mut();
+        own.errors += u64::from(is_error);
+        own.sum += weight * elapsed as f64;
+        own.sketch.add(Sketch::bucket_of(elapsed), (weight + 0.5) as u32);
+        if weight != 1.0 {
+            own.dropped += weight - 1.0;
+            own.dropped_errors += if is_error { weight - 1.0 } else { 0.0 };
         }
-        self.count_at(time);
+    }
+
+    /// How many spans there were before sampling.
+    pub fn weighted_count(&self) -> f64 {
+        self.count as f64 + self.durations().dropped
+    }
+
+    pub fn weighted_errors(&self) -> f64 {
+        self.durations().errors as f64 + self.durations().dropped_errors
+    }
+
+    /// Whether some of the spans are a sample.
+    pub fn is_estimate(&self) -> bool {
+        // Subtracting one weighted cell from another may leave a rounding error.
+        self.durations().dropped > 1e-6
+    }
+
+    /// Notes an exception at `time`, in the row at `row`. Call it before that time is counted.
+    pub fn note_exception(&mut self, time: Nanos, row: Position, traced: Option<(Nanos, TraceId)>) {
+        let (last_time, own) = (self.last_time, self.exceptions_mut());
+        if (time, row.id) >= (last_time, own.newest.id) {
+            own.newest = row;
+        }
+        own.traced = own.traced.max(traced);
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -120,11 +159,16 @@ impl Accumulator {
             MeasureState::Durations(other) => {
                 let own = self.durations_mut();
                 (own.errors, own.sum) = (own.errors + other.errors, own.sum + other.sum);
+                own.dropped += other.dropped;
+                own.dropped_errors += other.dropped_errors;
                 own.sketch.merge(&other.sketch);
             }
             MeasureState::Exceptions(other) => {
-                if is_newer(other.row, self.exception().row) {
-                    self.exception_mut().clone_from(other);
+                let own = self.exceptions_mut();
+                own.throws.merge(&other.throws);
+                own.traced = own.traced.max(other.traced);
+                if is_newer(other.newest.id, own.newest.id) {
+                    (own.newest, own.example) = (other.newest, other.example.clone());
                 }
             }
             MeasureState::Values(other) => {
@@ -147,14 +191,23 @@ impl Accumulator {
         self.count = self.count.checked_sub(part.count)?;
         let (own, part) = (self.durations_mut(), part.durations());
         (own.errors, own.sum) = (own.errors.checked_sub(part.errors)?, own.sum - part.sum);
+        own.dropped -= part.dropped;
+        own.dropped_errors -= part.dropped_errors;
         own.sketch.remove(&part.sketch)
     }
 
     /// The accumulator's approximate size in memory.
     pub fn bytes(&self) -> usize {
-        let example = self.exception().example.as_ref();
-        let example = example.map_or(0, |it| size_of::<Exception>() + it.text_bytes());
-        Self::BYTES + self.durations().sketch.bytes() + self.increase().heap_bytes() + example
+        Self::BYTES
+            + match &self.state {
+                MeasureState::Durations(own) => own.sketch.bytes(),
+                MeasureState::Exceptions(own) => {
+                    let example = own.example.as_ref().map_or(0, Exception::text_bytes);
+                    size_of::<Exceptions>() + size_of_val(&own.throws.keys[..]) + example
+                }
+                MeasureState::Increase(own) => own.heap_bytes(),
+                MeasureState::Count | MeasureState::Values(_) => 0,
+            }
     }
 }
 

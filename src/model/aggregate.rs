@@ -6,7 +6,8 @@ use foldhash::HashSet;
 
 use super::text::Needle;
 use super::{
-    Accumulator, Column, Columns, Field, Filter, GroupKey, Nanos, Record, Selection, Stream, time,
+    Accumulator, Column, Columns, Exception, ExceptionFilter, Field, Filter, GroupKey, Nanos,
+    Record, Selection, Stream, time,
 };
 
 #[derive(Clone, Debug)]
@@ -25,11 +26,13 @@ pub struct Aggregation {
     /// group. The others may then lack some rows too, so ask again with them `apart`, which pools
     /// no more. It takes no step.
     pub top: Option<Rank>,
-    /// If given, groups by name are left out unless the name contains this text. Likewise, only an
-    /// exception that mentions it can be an example.
+    /// If given, groups by name are left out unless the name contains this text. Likewise, only
+    /// the exceptions that mention it count.
     pub search: Option<Needle>,
     /// Whether each group's newest cell gets an example of its exception.
     pub examples: bool,
+    /// If given, the engine fails with `TooLarge` at once rather than read over about this many rows.
+    pub rows_max: Option<usize>,
 }
 
 /// Orders groups: the greater comes first, and ties go by name.
@@ -44,7 +47,7 @@ pub enum Measure {
     /// Spans' errors and durations, with an exact last time.
     Durations,
     /// Counts the exceptions in spans or logs rather than the rows, with exact first and last
-    /// times.
+    /// times. The range and the buckets apply to the exceptions' own times.
     Exceptions,
     /// The values of the points that have one.
     Values,
@@ -58,7 +61,7 @@ impl Measure {
         Columns::of(match self {
             Self::Count => &[],
             Self::Durations => &[Column::Duration],
-            Self::Exceptions => &[Column::TraceId, Column::Attributes, Column::Details],
+            Self::Exceptions => return Exception::columns(),
             Self::Values => &[Column::Value, Column::Details],
             Self::Increase => &[Column::Value, Column::StartTime, Column::Details],
         })
@@ -87,8 +90,8 @@ pub type Aggregate = BTreeMap<Group, BTreeMap<Nanos, Accumulator>>;
 
 impl Aggregation {
     pub fn new(selection: Selection, measure: Measure) -> Self {
-        let (by, step, phase, apart, top, search, examples) = Default::default();
-        Self { selection, measure, by, step, phase, apart, top, search, examples }
+        let (by, step, phase, apart, top, search, examples, rows_max) = Default::default();
+        Self { selection, measure, by, step, phase, apart, top, search, examples, rows_max }
     }
 
     pub fn by(self, fields: impl Into<Vec<Field>>) -> Self {
@@ -108,10 +111,16 @@ impl Aggregation {
     pub fn measured_rows(&self) -> Selection {
         let measurable = match self.measure {
             Measure::Count | Measure::Durations => None,
-            Measure::Exceptions => Some(Filter::is(Field::HasException)),
+            Measure::Exceptions => return self.selection.of_exceptions(self.exceptions()),
             Measure::Values | Measure::Increase => Some(Filter::is(Field::IsRecorded)),
         };
         Selection { filter: self.selection.filter.clone().and(measurable), ..self.selection }
+    }
+
+    /// The exceptions that count.
+    pub fn exceptions(&self) -> ExceptionFilter {
+        let Selection { signal, range, .. } = self.selection;
+        ExceptionFilter { text: self.search.clone(), ..ExceptionFilter::within(signal, range) }
     }
 
     /// The columns that the measure and the group fields are read from.
@@ -138,6 +147,7 @@ impl Aggregation {
                     group.key.endpoint = key.endpoint;
                     group.key.metric_kind = key.metric_kind;
                 }
+                Field::IsEndpoint => group.key.endpoint = key.endpoint,
                 Field::Severity => group.key.severity = key.severity,
                 Field::Series => group.id = record.stream.map_or(0, |stream| stream.series),
                 Field::Fingerprint => group.id = fingerprint,

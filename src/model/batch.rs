@@ -167,14 +167,17 @@ impl Batch {
     }
 
     /// The first row and the count of each set of rows that agree in their stream and in `columns`.
-    /// Only attributes and details are compared, so with any other column each row stands alone.
+    /// Only attributes and details are compared, so with any other column each row stands alone. A
+    /// body counts only if it has fields, or is asked for with more.
     pub fn distinct_rows(&self, columns: Columns) -> Vec<(usize, u64)> {
-        let compared = Columns::of(&[Column::Attributes, Column::Details]);
+        let compared = Columns::of(&[Column::Attributes, Column::Details, Column::Body]);
         let (mut distinct, mut indexes) = (Vec::new(), HashMap::default());
         for row in 0..self.len() {
             let attributes = columns.contains(Column::Attributes).then(|| self.own_attributes(row));
             let details = columns.contains(Column::Details).then(|| self.details.get(row));
-            let alone = (columns | compared != compared).then_some(row);
+            let has_fields =
+                columns.contains(Column::Body) && self.stream_of(row).descriptor.inferred.fields;
+            let alone = (has_fields || columns | compared != compared).then_some(row);
             let index = *indexes
                 .entry((self.stream[row], attributes, details, alone))
                 .or_insert_with(|| {
@@ -207,6 +210,44 @@ impl Batch {
             return Value::parse(stored).to_plain_json().into();
         }
         stored.into()
+    }
+
+    /// Replaces the streams with those that `stream_at` gives for the rows' indexes. Any that no row
+    /// uses is dropped.
+    pub fn set_streams<'a>(&mut self, stream_at: impl Fn(usize) -> &'a Arc<Stream>) {
+        let (mut streams, mut indexes) = (Vec::new(), HashMap::default());
+        for index in &mut self.stream {
+            *index = *indexes.entry(*index).or_insert_with(|| {
+                streams.push(stream_at(*index as usize).clone());
+                streams.len() as u32 - 1
+            });
+        }
+        self.streams = Arc::new(streams);
+    }
+
+    /// When a span ended.
+    #[inline]
+    pub fn end(&self, row: usize) -> Nanos {
+        self.time[row].saturating_add(self.elapsed(row))
+    }
+
+    /// Empties every column but these, so that batches that were read with others can be joined.
+    pub fn keep_columns(&mut self, columns: Columns) {
+        fn keep<T: Default>(column: &mut T, is_kept: bool) {
+            if !is_kept {
+                *column = T::default();
+            }
+        }
+        keep(&mut self.duration, columns.contains(Column::Duration));
+        keep(&mut self.observed_after, columns.contains(Column::ObservedAfter));
+        keep(&mut self.start_time, columns.contains(Column::StartTime));
+        keep(&mut self.value, columns.contains(Column::Value));
+        keep(&mut self.trace_id, columns.contains(Column::TraceId));
+        keep(&mut self.span_id, columns.contains(Column::SpanId));
+        keep(&mut self.parent_id, columns.contains(Column::ParentId));
+        keep(&mut self.body, columns.contains(Column::Body));
+        keep(&mut self.attributes, columns.contains(Column::Attributes));
+        keep(&mut self.details, columns.contains(Column::Details));
     }
 
     /// The given rows, in the given order.

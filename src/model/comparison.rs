@@ -19,7 +19,7 @@ pub enum Comparison {
     /// fails, whatever the relation.
     Typed(Relation, Value),
     /// Compares with an operand from a URL, which has no type: as numbers if both sides are, and
-    /// otherwise as text, which can only be equal.
+    /// otherwise as text. Text can be equal to the operand, or be ordered if it spells a number.
     Untyped(Relation, String, Option<Number>),
     /// Tests the value as it is shown, whatever its type.
     Text(TextTest),
@@ -81,7 +81,11 @@ impl Comparison {
                 _ => false,
             },
             (Self::Untyped(relation, operand, number), _) => {
-                match Number::of(value).zip(*number).and_then(|(a, b)| a.compare(b)) {
+                let own = match value {
+                    Text(text) if *relation != Relation::Equal => Number::parse(text),
+                    _ => Number::of(value),
+                };
+                match own.zip(*number).and_then(|(a, b)| a.compare(b)) {
                     Some(order) => relation.holds(&order, &Ordering::Equal),
                     None => *relation == Relation::Equal && value.to_text() == *operand,
                 }

@@ -57,6 +57,8 @@ sparse! {
         pub invalid_trace_id: Hex,
         /// The span id as it was sent, if it is not valid.
         pub invalid_span_id: Hex,
+        /// The time that the row first had, if that was not in nanoseconds.
+        pub sent_time: u64,
     }
 
     /// A point's details. The lists must come after `sum`, `min` and `max`, for [`totals`].

@@ -1,58 +1,62 @@
-//! Finds the exceptions in spans and logs, and tells which are the same.
+//! Finds the exceptions in spans and logs.
 
-use std::hash::Hasher;
+use std::sync::Arc;
 
-use xxhash_rust::xxh3::Xxh3Default;
+use foldhash::HashSet;
 
-use super::details::{self, SpanDetails};
+use super::attribute::{List, text_of};
+use super::rules::fingerprint::Fingerprint;
 use super::text::Needle;
-use super::value::Pairs;
-use super::{Batch, Signal, TraceId, Value};
+use super::{Batch, Column, Columns, IndexHint, Nanos, Predicate, Signal, Stream, TimeRange, json};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Exception {
+    pub time: Nanos,
     pub kind: String,
     pub message: String,
     pub stacktrace: String,
-    pub trace_id: TraceId,
+    pub fingerprint: Fingerprint,
     /// Whether one of the exception's texts has been shortened.
     pub cut: bool,
 }
 
 impl Exception {
     pub const EVENT_NAME: &str = "exception";
-    /// The attributes that make an event or a log an exception. Either is enough.
-    const KEYS: [&str; 2] = ["exception.type", "exception.message"];
+    /// The attributes of an exception. Either of the first two makes an event or a log one.
+    const KEYS: [&str; 3] = ["exception.type", "exception.message", "exception.stacktrace"];
+
+    /// The columns that exceptions are read and counted from.
+    pub fn columns() -> Columns {
+        Columns::of(&[Column::TraceId, Column::Attributes, Column::Details])
+    }
 
     #[inline]
     pub fn is_key(key: &[u8]) -> bool {
-        Self::KEYS.iter().any(|known| known.as_bytes() == key)
+        Self::KEYS[..2].iter().any(|known| known.as_bytes() == key)
     }
 
-    pub fn in_row(signal: Signal, batch: &Batch, row: usize) -> Vec<Self> {
-        let from = |attributes: Pairs| {
-            let text = |key| attributes.get(key).map(|value| Value::to_text(value).into_owned());
-            let [kind, message] = Self::KEYS.map(text);
-            (kind.is_some() || message.is_some()).then(|| Self {
-                kind: kind.unwrap_or_default(),
-                message: message.unwrap_or_default(),
-                stacktrace: text("exception.stacktrace").unwrap_or_default(),
-                trace_id: batch.trace_id[row],
-                cut: false,
-            })
-        };
-        if signal == Signal::Logs {
-            return from(batch.attributes_of(row)).into_iter().collect();
-        }
-        let events = details::parse::<SpanDetails>(batch.details.get(row)).events.into_iter();
-        let named = events.filter(|event| event.name == Self::EVENT_NAME);
-        named.filter_map(|event| from(event.attributes.parse())).collect()
+    /// Every exception of a batch, each with its row.
+    pub fn in_batch(signal: Signal, batch: &Batch) -> Vec<(usize, Self)> {
+        let rows = (0..batch.len()).filter(|row| batch.stream_of(*row).descriptor.has_exception);
+        rows.flat_map(|row| Self::in_row(signal, batch, row).map(move |it| (row, it))).collect()
     }
 
-    /// The row's last exception that has this fingerprint.
-    pub fn find(signal: Signal, batch: &Batch, row: usize, fingerprint: u64) -> Option<Box<Self>> {
-        let (service, all) = (&batch.stream_of(row).key.service, Self::in_row(signal, batch, row));
-        all.into_iter().rfind(|one| one.fingerprint(service) == fingerprint).map(Box::new)
+    pub fn in_row(signal: Signal, batch: &Batch, row: usize) -> impl Iterator<Item = Self> {
+        let stream = batch.stream_of(row);
+        occurrences(signal, batch, row).filter_map(|(time, attributes)| {
+            let [kind, message, stacktrace] = attributes.values(Self::KEYS);
+            kind.or(message)?;
+            let text = |value: Option<&str>| value.map(text_of).unwrap_or_default().into_owned();
+            let (kind, message, stacktrace) = (text(kind), text(message), text(stacktrace));
+            let mut exception = Self { time, kind, message, stacktrace, ..Self::default() };
+            exception.fingerprint = Fingerprint::of(&stream.key.service, &exception);
+            Some(exception)
+        })
+    }
+
+    /// The times of a row's exceptions, and perhaps a few more. This does not read their texts.
+    pub fn times(signal: Signal, batch: &Batch, row: usize) -> impl Iterator<Item = Nanos> {
+        occurrences(signal, batch, row).map(|(time, _)| time)
     }
 
     /// Whether the exception's type or message contains `text`.
@@ -73,52 +77,73 @@ impl Exception {
             text.shrink_to_fit();
         }
     }
+}
 
-    /// A hash that ignores differences in numbers and addresses. Part of the format.
-    pub fn fingerprint(&self, service: &str) -> u64 {
-        let text = if self.stacktrace.is_empty() { &self.message } else { &self.stacktrace };
-        let mut hasher = Xxh3Default::new();
-        for part in [service.as_bytes(), self.kind.as_bytes(), &mask(text)] {
-            hasher.write(part);
-            // A separator: no UTF-8 text holds this byte.
-            hasher.write_u8(0xff);
-        }
-        hasher.finish()
+/// The time and the attributes of a log, or of each of a span's events that is named as an exception.
+fn occurrences(
+    signal: Signal,
+    batch: &Batch,
+    row: usize,
+) -> impl Iterator<Item = (Nanos, List<'_>)> {
+    let (stream, start) = (batch.stream_of(row), batch.time[row]);
+    let is = |wanted| stream.descriptor.has_exception && signal == wanted;
+    let of_log = is(Signal::Logs).then(|| (start, stream.list(Some(batch.own_attributes(row)))));
+    let events =
+        is(Signal::Traces).then(|| json::member(batch.details.get(row), "events")).flatten();
+    let of_event = move |event| {
+        let [time, name, attributes] = List::Whole(event).values(["time", "name", "attributes"]);
+        let time =
+            time.and_then(|time| time.parse().ok()).filter(|it| TimeRange::ALL.contains(*it));
+        (json::unquoted(name?) == Exception::EVENT_NAME)
+            .then_some((time.unwrap_or(start), List::Whole(attributes?)))
+    };
+    of_log.into_iter().chain(events.into_iter().flat_map(json::items).filter_map(of_event))
+}
+
+/// A condition on exceptions. As a [`Predicate`], it holds for the rows with one that meets it.
+#[derive(Clone, Debug)]
+pub struct ExceptionFilter {
+    pub signal: Signal,
+    pub range: TimeRange,
+    /// A part of the type or the message.
+    pub text: Option<Needle>,
+    pub groups: Option<Arc<HashSet<Fingerprint>>>,
+}
+
+impl ExceptionFilter {
+    pub fn within(signal: Signal, range: TimeRange) -> Self {
+        Self { signal, range, text: None, groups: None }
+    }
+
+    pub fn accepts(&self, exception: &Exception) -> bool {
+        self.range.contains(exception.time)
+            && self.groups.as_ref().is_none_or(|all| all.contains(&exception.fingerprint))
+            && self.text.as_ref().is_none_or(|text| exception.mentions(text))
+    }
+
+    /// The times that the rows with such exceptions may have. A span starts before it throws.
+    pub fn row_times(&self) -> TimeRange {
+        if self.signal == Signal::Traces { TimeRange::ALL } else { self.range }
     }
 }
 
-/// Puts a `#` for each hexadecimal word that has a digit, and for each other run of digits.
-fn mask(text: &str) -> Vec<u8> {
-    let mut masked = Vec::with_capacity(text.len());
-    let same_word = |a: &u8, b: &u8| a.is_ascii_alphanumeric() == b.is_ascii_alphanumeric();
-    for word in text.as_bytes().chunk_by(same_word) {
-        if !word.iter().any(u8::is_ascii_digit) {
-            masked.extend_from_slice(word);
-        } else if word.strip_prefix(b"0x").unwrap_or(word).iter().all(u8::is_ascii_hexdigit) {
-            masked.push(b'#');
-        } else {
-            for run in word.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
-                masked.extend_from_slice(if run[0].is_ascii_digit() { b"#" } else { run });
-            }
+impl Predicate for ExceptionFilter {
+    fn on_stream(&self, stream: &Stream) -> Option<bool> {
+        (!stream.descriptor.has_exception).then_some(false)
+    }
+
+    fn columns(&self) -> Columns {
+        Exception::columns()
+    }
+
+    fn on_row(&self, batch: &Batch, row: usize) -> bool {
+        if self.text.is_none() && self.groups.is_none() {
+            return Exception::times(self.signal, batch, row).any(|time| self.range.contains(time));
         }
-    }
-    masked
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_fingerprint_is_pinned() {
-        let [kind, message, stacktrace] = ["Oops", "ignored", "at a.rs:7"].map(String::from);
-        let exception = Exception { kind, message, stacktrace, ..Exception::default() };
-        assert_eq!(exception.fingerprint("shop"), 16007764763981038533);
+        Exception::in_row(self.signal, batch, row).any(|exception| self.accepts(&exception))
     }
 
-    #[test]
-    fn numbers_and_addresses_are_masked() {
-        let masked = mask("at worker12.run(Cafe.java:41) 0xdeadbeef Foo@1b6d3586 10.0.0.7 é");
-        assert_eq!(masked, "at worker#.run(Cafe.java:#) # Foo@# #.#.#.# é".as_bytes());
+    fn index_hint(&self) -> Option<IndexHint<'_>> {
+        Some(IndexHint::Exception(self))
     }
 }

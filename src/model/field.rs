@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 
+use super::attribute::{self, AttributeKey, List};
 use super::details::{self, Event, Hex, SpanDetails};
-use super::value::AttributeKey;
-use super::{Attributes, Batch, GroupKey, Nanos, SERVICE_KEY, SpanId, Stream, Value};
+use super::rules::synonyms::SCOPE_KEYS;
+use super::text::without_colours;
+use super::{Attributes, Batch, BodyKind, GroupKey, Nanos, SERVICE_KEY, SpanId, Stream, Value};
+use super::{json, logfmt, searched};
 
 /// The values of [`Field::SpanStatus`] and [`Field::SpanKind`], by their numbers in OTLP.
 pub const SPAN_STATUSES: [&str; 3] = ["unset", "ok", "error"];
@@ -28,15 +31,20 @@ pub enum Field {
     SpanStatus,
     SpanKind,
     IsError,
-    HasException,
     /// Whether a point has a value, rather than marking the end of its series.
     IsRecorded,
     Series,
     Duration,
+    /// When a span ended.
+    End,
     TraceId,
     SpanId,
     ParentId,
     Body,
+    /// Each of the texts that a search of logs [looks in](searched).
+    Searched,
+    /// The values of a key in a body of plain text, as logfmt writes them.
+    Logfmt(String),
     StatusMessage,
     EventName,
     /// The time from a span's start to its event.
@@ -56,8 +64,10 @@ pub enum Field {
 pub enum Owner {
     Record,
     Resource,
-    /// Both the record and its resource, so the field has up to two values, in that order.
+    /// Both the record and its resource, in that order.
     RecordAndResource,
+    /// The record, a log's JSON body, the resource, and for its name the scope, in that order.
+    Anyone,
     /// The record if it has the key, and otherwise its resource, which always names a service.
     RecordElseResource,
     Event,
@@ -104,38 +114,44 @@ impl<'a> Record<'a> {
         Self { row: Some((batch, row)), ..Self::of_stream(batch.stream_of(row)) }
     }
 
-    /// The keys of `owner`'s attributes, with any repeats, as far as the record is known.
+    /// The keys of `owner`'s attributes, with any repeats, as far as the record is known. The members
+    /// of a map are listed by their paths.
     pub fn attribute_keys(self, owner: Owner) -> Vec<String> {
         let Some(stream) = self.stream else { return Vec::new() };
+        let mut keys = Vec::new();
+        let mut add =
+            |list: &str| attribute::walk_object(list, &mut |path, _| keys.push(path.into()));
         let details = || self.span_details().unwrap_or_default();
-        let keys = |list: &Attributes| list.parse().0.into_iter().map(|(key, _)| key);
-        let of_resource = stream.source.resource_pairs.0.iter().map(|(key, _)| key.clone());
+        let own = || [&stream.attributes.0, self.own_attributes().unwrap_or_default()];
+        let resource = &*stream.source.resource.0;
         match owner {
-            Owner::Record => keys(&stream.attributes).collect(),
-            Owner::Resource => of_resource.collect(),
+            Owner::Record => own().into_iter().for_each(add),
+            Owner::Resource => add(resource),
             Owner::RecordAndResource | Owner::RecordElseResource => {
-                keys(&stream.attributes).chain(of_resource).collect()
+                own().into_iter().chain([resource]).for_each(add);
             }
-            Owner::Event => details().events.iter().flat_map(|it| keys(&it.attributes)).collect(),
-            Owner::Link => details().links.iter().flat_map(|it| keys(&it.attributes)).collect(),
-            Owner::Scope => keys(&stream.source.scope.attributes).collect(),
+            Owner::Anyone => own().into_iter().chain(self.fields()).chain([resource]).for_each(add),
+            Owner::Event => details().events.iter().for_each(|it| add(&it.attributes.0)),
+            Owner::Link => details().links.iter().for_each(|it| add(&it.attributes.0)),
+            Owner::Scope => add(&stream.source.scope.attributes.0),
+        }
+        keys
+    }
+
+    fn own_attributes(self) -> Option<&'a str> {
+        self.row.map(|(batch, row)| batch.own_attributes(row))
+    }
+
+    /// A log's body if it has fields, or else the empty text. `None` means that the row is needed.
+    fn fields(self) -> Option<&'a str> {
+        match self.stream?.descriptor.inferred.fields {
+            true => self.row.map(|(batch, row)| batch.body.get(row)),
+            false => Some(""),
         }
     }
 
     fn span_details(self) -> Option<SpanDetails> {
         self.row.map(|(batch, row)| details::parse(batch.details.get(row)))
-    }
-
-    /// The record's own attribute. The outer `None` means that the row is needed, and not known.
-    fn attribute(self, key: &AttributeKey) -> Option<Option<Value>> {
-        let stream = self.stream?;
-        match key.value_in(&stream.attributes.0) {
-            // A point has no attributes in its row, so there a `null` is the empty value.
-            Some(Value::Empty) if stream.series == 0 => {
-                self.row.map(|(batch, row)| key.value_in(batch.own_attributes(row)))
-            }
-            value => Some(value),
-        }
     }
 }
 
@@ -148,7 +164,9 @@ impl Field {
     pub(super) fn row_attribute(&self) -> Option<&AttributeKey> {
         use Owner::*;
         match self {
-            Self::Attribute(Record | RecordAndResource | RecordElseResource, key) => Some(key),
+            Self::Attribute(Record | RecordAndResource | RecordElseResource | Anyone, key) => {
+                Some(key)
+            }
             _ => None,
         }
     }
@@ -185,10 +203,16 @@ impl Field {
             Self::SpanStatus => visit(Text(word(&SPAN_STATUSES, stream?.descriptor.span.status))),
             Self::SpanKind => visit(Text(word(&SPAN_KINDS, stream?.descriptor.span.kind))),
             Self::IsError => visit(Other(&Value::Bool(stream?.error))),
-            Self::HasException => visit(Other(&Value::Bool(stream?.descriptor.has_exception))),
             Self::IsRecorded => visit(Other(&Value::Bool(stream?.is_recorded()))),
             Self::Series => visit(Other(&Value::Int(stream?.series.cast_signed()))),
             Self::Duration => visit(Other(&Value::Int(row?.0.elapsed(row?.1)))),
+            Self::End => visit(Other(&Value::Int(row?.0.end(row?.1)))),
+            Self::Searched => {
+                let visit = &mut |text: &str| visit(Text(text));
+                searched::any_value(&stream?.attributes.0, visit)
+                    || searched::any_in_row(row?.0, row?.1, visit)
+            }
+            Self::Logfmt(key) => return any_in_line(key, record, visit),
             Self::Body => visit(Text(&row?.0.body_text(row?.1))),
             Self::TraceId => visit_id(row?.0.trace_id[row?.1].to_hex()),
             Self::SpanId => visit_id(SpanId(row?.0.span_id[row?.1]).to_hex()),
@@ -213,26 +237,72 @@ impl Field {
 
 impl Owner {
     fn any(self, key: &AttributeKey, record: Record, visit: Visitor) -> Option<bool> {
-        let source = &record.stream?.source;
-        let of_resource = || source.resource_pairs.get(key.name());
-        let mut accepts = |value: Option<&Value>| value.is_some_and(|value| visit(value.into()));
-        let mut is_in = |list: &Attributes| accepts(key.value_in(&list.0).as_ref());
-        Some(match self {
-            Self::Record => accepts(record.attribute(key)?.as_ref()),
-            Self::Resource => accepts(of_resource()),
-            Self::RecordAndResource => match record.attribute(key) {
-                Some(own) => accepts(own.as_ref()) || accepts(of_resource()),
-                None => accepts(of_resource()).then_some(true)?,
+        let stream = record.stream?;
+        let (source, own) = (&stream.source, Some(stream.list(record.own_attributes())));
+        let resource = Some(List::Whole(&source.resource.0));
+        // One list that accepts settles it, whatever else is unknown.
+        let mut any_of = |lists: &[Option<List>]| {
+            let mut answer = Some(false);
+            for list in lists {
+                match list.and_then(|list| any_in(list, key, visit)) {
+                    Some(true) => return Some(true),
+                    Some(false) => {}
+                    None => answer = None,
+                }
+            }
+            answer
+        };
+        let mut is_in = |list: &Attributes| any_of(&[Some(List::Whole(&list.0))]) == Some(true);
+        match self {
+            Self::Record => any_of(&[own]),
+            Self::Resource => any_of(&[resource]),
+            Self::RecordAndResource => any_of(&[own, resource]),
+            Self::Anyone => {
+                let answer = any_of(&[own, record.fields().map(List::Whole), resource]);
+                let is_scope = SCOPE_KEYS.contains(&key.name()) && !source.scope.name.is_empty();
+                let accepts =
+                    answer != Some(true) && is_scope && visit(FieldValue::Text(&source.scope.name));
+                if accepts { Some(true) } else { answer }
+            }
+            Self::RecordElseResource => match key.any(own?, &mut |_| true)? {
+                true => any_of(&[own]),
+                false if key.name() == SERVICE_KEY => {
+                    Some(visit(FieldValue::Text(&source.service)))
+                }
+                false => any_of(&[resource]),
             },
-            Self::RecordElseResource => match record.attribute(key)? {
-                None if key.name() == SERVICE_KEY => visit(FieldValue::Text(&source.service)),
-                own => accepts(own.as_ref().or_else(of_resource)),
-            },
-            Self::Event => record.span_details()?.events.iter().any(|it| is_in(&it.attributes)),
-            Self::Link => record.span_details()?.links.iter().any(|it| is_in(&it.attributes)),
-            Self::Scope => is_in(&source.scope.attributes),
-        })
+            Self::Event => {
+                Some(record.span_details()?.events.iter().any(|it| is_in(&it.attributes)))
+            }
+            Self::Link => Some(record.span_details()?.links.iter().any(|it| is_in(&it.attributes))),
+            Self::Scope => Some(is_in(&source.scope.attributes)),
+        }
     }
+}
+
+/// Whether `visit` accepts one of `key`'s values in `list`, or `None` if the row is needed.
+pub(super) fn any_in(list: List, key: &AttributeKey, visit: Visitor) -> Option<bool> {
+    key.any(list, &mut |json| match json.starts_with('"') {
+        true => visit(FieldValue::Text(&json::unquoted(json))),
+        false => visit(FieldValue::Other(&Value::parse(json))),
+    })
+}
+
+fn any_in_line(key: &str, Record { stream, row, .. }: Record, visit: Visitor) -> Option<bool> {
+    let descriptor = &stream?.descriptor;
+    if descriptor.log.body != BodyKind::Text || descriptor.inferred.fields {
+        return Some(false);
+    }
+    let line = without_colours(row?.0.body.get(row?.1));
+    let mut values = logfmt::pairs(&line).filter(|(own, _)| *own == key).map(|(_, value)| value);
+    Some(
+        line.contains(key)
+            && values.any(|value| {
+                // Only quotes are unescaped, so that the index still knows every word of the value.
+                let quoted = value.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+                visit(FieldValue::Text(&quoted.map_or(value.into(), |it| it.replace("\\\"", "\""))))
+            }),
+    )
 }
 
 impl<'a> FieldValue<'a> {

@@ -6,13 +6,16 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
+use super::attribute::{AttributeKey, List};
 use super::comparison::Number;
+use super::field::any_in;
 use super::text::Needle;
-use super::value::AttributeKey;
 use super::{Batch, Columns, Comparison, Field, Nanos, Record, Relation, Signal, Stream};
-use super::{TextTest, TimeRange, TraceId, Value};
+use super::{
+    Column, ExceptionFilter, IndexHint, Owner, TextTest, TimeRange, TraceId, Value, searched,
+};
 
 #[derive(Clone, Debug)]
 pub struct Selection {
@@ -28,7 +31,7 @@ pub enum Filter {
     Not(Box<Filter>),
     /// Holds if the comparison accepts one of the field's values, so never if the field has none.
     Compare(Field, Comparison),
-    /// A custom predicate. No index or rollup serves it, so add any comparison that it implies.
+    /// A custom predicate. No rollup serves it, nor an index unless it gives a hint, so add any comparison that it implies.
     Opaque(Arc<dyn Predicate>),
 }
 
@@ -45,6 +48,11 @@ pub trait Predicate: Debug + Send + Sync {
     /// The answer for a row whose stream did not decide it.
     fn on_row(&self, _batch: &Batch, _row: usize) -> bool {
         false
+    }
+
+    /// What an index can look up to rule rows out.
+    fn index_hint(&self) -> Option<IndexHint<'_>> {
+        None
     }
 }
 
@@ -139,13 +147,26 @@ impl Filter {
             Self::Not(filter) => filter.evaluate(record).map(|holds| !holds),
             // A stream has the keys of its rows' attributes, even where it lacks their values.
             Self::Compare(field, Comparison::Exists) if field.row_attribute().is_some() => {
-                record.stream.map(|_| field.any(record, &mut |_| true).unwrap_or(true))
+                let (key, stream) = field.row_attribute().zip(record.stream)?;
+                field
+                    .any(record, &mut |_| true)
+                    .or(key.is_gap_in(&stream.attributes.0).then_some(true))
             }
             Self::Compare(field, comparison) => field.any(record, &mut |it| comparison.accepts(it)),
             Self::Opaque(predicate) => predicate
                 .on_stream(record.stream?)
                 .or_else(|| record.row.map(|(batch, row)| predicate.on_row(batch, row))),
         }
+    }
+
+    /// The matching rows of a batch that has the filter's columns.
+    pub fn rows_in(&self, batch: &Batch) -> impl Iterator<Item = usize> {
+        let mut by_stream = HashMap::default();
+        (0..batch.len()).filter(move |row| {
+            let left = by_stream.entry(batch.stream[*row]);
+            let left = left.or_insert_with(|| self.for_stream(batch.stream_of(*row)));
+            left.as_ref().is_some_and(|left| left.matches(batch, *row))
+        })
     }
 
     /// The checks left for each of a stream's rows, or `None` if none of them can match.
@@ -182,7 +203,7 @@ impl Filter {
             }
             Self::Compare(field, comparison) => match self.evaluate(Record::of_stream(stream)) {
                 Some(holds) => return holds.then(RowFilter::default),
-                None => RowCheck::of(field, comparison),
+                None => RowCheck::of(field, comparison, stream),
             },
             Self::Opaque(predicate) => match predicate.on_stream(stream) {
                 Some(holds) => return holds.then(RowFilter::default),
@@ -204,30 +225,54 @@ enum RowCheck<'a> {
     Not(RowFilter<'a>),
     Duration(Relation, Nanos),
     Body(&'a TextTest),
+    Searched(&'a TextTest),
     TraceIds(&'a HashSet<TraceId>),
-    /// Compares an attribute. A row whose stored attributes lack the text fails without parsing.
+    /// Compares one of the row's own attributes. A row that lacks the text fails without parsing.
     Attribute(&'a AttributeKey, &'a Comparison, &'a str),
+    BodyField(&'a AttributeKey, &'a Comparison),
     Compare(&'a Field, &'a Comparison),
     Opaque(&'a dyn Predicate),
 }
 
 impl<'a> RowCheck<'a> {
-    fn of(field: &'a Field, comparison: &'a Comparison) -> Self {
+    /// The check for a comparison that `stream` has left undecided.
+    fn of(field: &'a Field, comparison: &'a Comparison, stream: &Stream) -> Self {
         if let Some(key) = field.row_attribute() {
-            // Numbers, lists and maps have several spellings, and escapes change a text's.
-            let is_literal =
-                |text: &&str| Number::parse(text).is_none() && !text.starts_with(['[', '{']);
-            let text = comparison.sole_string().filter(is_literal).unwrap_or_default();
-            let end = text.find(|letter| matches!(letter, ..' ' | '"' | '\\'));
-            return Self::Attribute(key, comparison, &text[..end.unwrap_or(text.len())]);
+            let is_in_body = matches!(field, Field::Attribute(Owner::Anyone, _))
+                && stream.descriptor.inferred.fields;
+            if !is_in_body && key.is_gap_in(&stream.attributes.0) {
+                // Numbers, lists and maps have several spellings, and escapes change a text's.
+                let is_literal =
+                    |text: &&str| Number::parse(text).is_none() && !text.starts_with(['[', '{']);
+                let text = comparison.sole_string().filter(is_literal).unwrap_or_default();
+                let end = text.find(|letter| matches!(letter, ..' ' | '"' | '\\'));
+                return Self::Attribute(key, comparison, &text[..end.unwrap_or(text.len())]);
+            } else if is_in_body && key.any(stream.list(None), &mut |_| false).is_some() {
+                return Self::BodyField(key, comparison);
+            }
         }
         match (field, comparison) {
             (Field::Duration, Comparison::Typed(relation, Value::Int(nanos))) => {
                 Self::Duration(*relation, *nanos)
             }
             (Field::Body, Comparison::Text(test)) => Self::Body(test),
+            (Field::Searched, Comparison::Text(test)) => Self::Searched(test),
             (Field::TraceId, Comparison::AmongTraceIds(ids)) => Self::TraceIds(ids),
             _ => Self::Compare(field, comparison),
+        }
+    }
+
+    fn columns(&self) -> Columns {
+        match self {
+            Self::Or(filters) => filters.iter().fold(Columns::NONE, |all, it| all | it.columns()),
+            Self::Not(filter) => filter.columns(),
+            Self::Duration(..) => Columns::of(&[Column::Duration]),
+            Self::Body(_) | Self::BodyField(..) => Columns::of(&[Column::Body]),
+            Self::Searched(_) => Field::Searched.columns(),
+            Self::TraceIds(_) => Columns::of(&[Column::TraceId]),
+            Self::Attribute(..) => Columns::of(&[Column::Attributes]),
+            Self::Compare(field, _) => field.columns(),
+            Self::Opaque(predicate) => predicate.columns(),
         }
     }
 }
@@ -238,7 +283,12 @@ impl RowFilter<'_> {
         self.0.is_empty()
     }
 
-    /// Whether the row passes. `batch` must have the filter's [`Filter::columns`].
+    /// The columns that the checks read. They may be fewer than the whole filter's.
+    pub fn columns(&self) -> Columns {
+        self.0.iter().fold(Columns::NONE, |all, check| all | check.columns())
+    }
+
+    /// Whether the row passes. `batch` must have [`Self::columns`].
     #[inline]
     pub fn matches(&self, batch: &Batch, row: usize) -> bool {
         self.0.iter().all(|check| match check {
@@ -250,8 +300,13 @@ impl RowFilter<'_> {
             RowCheck::Attribute(key, comparison, required) => {
                 let own = batch.own_attributes(row);
                 own.contains(required)
-                    && comparison.accepts((&key.value_in(own).unwrap_or_default()).into())
+                    && any_in(List::Whole(own), key, &mut |it| comparison.accepts(it)) == Some(true)
             }
+            RowCheck::BodyField(key, comparison) => {
+                let body = List::Whole(batch.body.get(row));
+                any_in(body, key, &mut |it| comparison.accepts(it)) == Some(true)
+            }
+            RowCheck::Searched(test) => searched::any_in_row(batch, row, &mut |it| test.passes(it)),
             RowCheck::Compare(field, comparison) => {
                 field.any(Record::of_row(batch, row), &mut |it| comparison.accepts(it))
                     == Some(true)
@@ -262,9 +317,16 @@ impl RowFilter<'_> {
 }
 
 impl Selection {
-    pub fn matches(&self, batch: &Batch, row: usize) -> bool {
-        self.range.contains(batch.time[row])
-            && (self.filter.for_stream(batch.stream_of(row)))
-                .is_some_and(|filter| filter.matches(batch, row))
+    /// The rows that the filter selects, and that have one of `exceptions`.
+    pub fn of_exceptions(&self, exceptions: ExceptionFilter) -> Self {
+        let (signal, range) = (self.signal, exceptions.row_times());
+        Self { signal, range, filter: self.filter.clone().and(Filter::opaque(exceptions)) }
+    }
+
+    /// The selected spans that started before the range, and ran into it.
+    pub fn running_at_start(&self) -> Self {
+        let Self { signal, range, filter } = self.clone();
+        let filter = filter.and(Filter::at_least(Field::End, range.from));
+        Self { signal, range: TimeRange { from: 0, to: range.from }, filter }
     }
 }

@@ -29,10 +29,14 @@ impl FromStr for TraceId {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut id = Self::default();
-        match hex::decode_to_slice(text, &mut id.0) {
-            Ok(()) if !id.is_none() => Ok(id),
-            _ => Err("expected 32 hexadecimal digits, not all zeros"),
+        // A 64-bit id has 16 digits, and some tracers leave out its leading zeros too.
+        const DIGITS_MIN: usize = 12;
+        let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match u128::from_str_radix(text, 16) {
+            Ok(id @ 1..) if is_hex && (DIGITS_MIN..=32).contains(&text.len()) => {
+                Ok(Self(id.to_be_bytes()))
+            }
+            _ => Err("expected 32 hexadecimal digits, or at least 12, and not all zeros"),
         }
     }
 }

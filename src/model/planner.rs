@@ -4,12 +4,14 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::HashSet;
 
+use super::attribute::{AttributeKey, key_term};
 use super::comparison::Number;
+use super::rules::synonyms::SCOPE_KEYS;
 use super::text::Needle;
 use super::{
     Aggregation, Column, Columns, Comparison, Field, Filter, Owner, Relation, SERVICE_KEY,
 };
-use super::{Signal, TraceId, Value, value};
+use super::{ExceptionFilter, Measure, Nanos, Signal, TraceId, Value, value};
 
 /// How much of a record is needed to read a field. Each level knows the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,11 +33,16 @@ pub enum IndexHint<'a> {
     Error,
     MinDuration(i64),
     TraceIds(&'a HashSet<TraceId>),
-    BodyContains(Needle),
-    /// The record or its resource has an attribute whose stored form starts with this `"key":`.
-    AttributeKey(&'a str),
-    /// The record or its resource has one of these stored `"key":value` pairs.
-    AttributePairs(Vec<String>),
+    /// The span ended at this time or later.
+    MinEnd(Nanos),
+    /// The log's body, or another of its [searched](super::searched) texts, contains this.
+    Contains(Needle),
+    /// The record, its fields or its resource have one of these terms: a `"key":value` in the stored
+    /// form, or a `"key":` alone.
+    Attribute(Vec<String>),
+    Exception(&'a ExceptionFilter),
+    /// The row meets all the hints of one of these lists.
+    AnyOf(Vec<Vec<IndexHint<'a>>>),
 }
 
 impl Field {
@@ -53,15 +60,21 @@ impl Field {
         }
     }
 
+    /// Whether `fields` tell this one's value. A name tells whether it is an endpoint's.
+    pub fn is_among(&self, fields: &[Self]) -> bool {
+        fields.contains(self) || *self == Self::IsEndpoint && fields.contains(&Self::Name)
+    }
+
     /// The columns that the field is read from, beside the time and the stream.
     pub fn columns(&self) -> Columns {
         use Field::*;
         Columns::of(match self {
-            Duration => &[Column::Duration],
+            Duration | End => &[Column::Duration],
             TraceId => &[Column::TraceId],
             SpanId => &[Column::SpanId],
             ParentId => &[Column::ParentId],
-            Body => &[Column::Body],
+            Body | Logfmt(_) => &[Column::Body],
+            Searched | Attribute(Owner::Anyone, _) => &[Column::Body, Column::Attributes],
             Fingerprint => &[Column::Attributes, Column::Details],
             StatusMessage | EventName | EventTime | LinkTraceId | LinkSpanId => &[Column::Details],
             Attribute(Owner::Event | Owner::Link, _) => &[Column::Details],
@@ -124,8 +137,7 @@ impl Filter {
     /// Whether the values of `fields` are enough to evaluate the filter.
     pub fn is_decided_by(&self, fields: &[Field]) -> bool {
         self.leaves().into_iter().all(|leaf| match leaf {
-            Self::Compare(Field::IsEndpoint, _) => fields.contains(&Field::Name),
-            Self::Compare(field, _) => fields.contains(field) && *field != Field::Fingerprint,
+            Self::Compare(field, _) => field.is_among(fields) && *field != Field::Fingerprint,
             _ => false,
         })
     }
@@ -157,18 +169,17 @@ impl Filter {
     }
 
     fn index_hint(&self, signal: Signal) -> Option<IndexHint<'_>> {
-        let Self::Compare(field, comparison) = self else {
-            return self
-                .implied_span_name()
-                .filter(|_| signal == Signal::Traces)
-                .map(IndexHint::SpanName);
+        let name = self.implied_span_name().filter(|_| signal == Signal::Traces);
+        let (field, comparison) = match (self, name) {
+            (_, Some(name)) => return Some(IndexHint::SpanName(name)),
+            (Self::Compare(field, comparison), _) => (field, comparison),
+            (Self::Or(filters), _) => return Self::hint_for_any(filters, signal),
+            (Self::Opaque(predicate), _) => return predicate.index_hint(),
+            (Self::And(_) | Self::Not(_), _) => return None,
         };
         Some(match (field, signal) {
             (Field::Service, _) => IndexHint::Service(comparison.sole_string()?),
             (Field::Name, Signal::Metrics) => IndexHint::Metrics(comparison.strings()?),
-            (Field::Name | Field::SpanName, Signal::Traces) => {
-                IndexHint::SpanName(self.implied_span_name()?)
-            }
             (Field::Severity, Signal::Logs) => {
                 IndexHint::MinSeverity(comparison.lower_bound()?.try_into().ok()?)
             }
@@ -179,15 +190,32 @@ impl Filter {
             }
             (Field::Duration, Signal::Traces) => IndexHint::MinDuration(comparison.lower_bound()?),
             (Field::TraceId, _) => IndexHint::TraceIds(self.named_traces()?),
-            (Field::Body, Signal::Logs) => IndexHint::BodyContains(comparison.substring()?),
+            (Field::End, Signal::Traces) => IndexHint::MinEnd(comparison.lower_bound()?),
+            (Field::Body | Field::Searched, Signal::Logs) => {
+                IndexHint::Contains(comparison.substring()?)
+            }
+            (Field::Logfmt(key), Signal::Logs) => {
+                let value = comparison.sole_string().filter(|it| !it.contains('"'));
+                let longer = value.filter(|value| value.len() > key.len()).unwrap_or(key);
+                IndexHint::Contains(Needle::new(longer))
+            }
             (Field::Attribute(owner, key), Signal::Traces | Signal::Logs) => match owner {
                 Owner::Event | Owner::Link | Owner::Scope => return None,
                 Owner::RecordElseResource if key.name() == SERVICE_KEY => return None,
-                _ => stored_pairs(key.prefix(), comparison)
-                    .map_or(IndexHint::AttributeKey(key.prefix()), IndexHint::AttributePairs),
+                Owner::Anyone if SCOPE_KEYS.contains(&key.name()) => return None,
+                _ => IndexHint::Attribute(attribute_terms(key, comparison)),
             },
             _ => return None,
         })
+    }
+
+    /// The hint for alternatives, which needs one for each of them.
+    fn hint_for_any(filters: &[Self], signal: Signal) -> Option<IndexHint<'_>> {
+        /// Beyond this many, looking each up takes longer than it is likely to save.
+        const ALTERNATIVES_MAX: usize = 16;
+        let hints = |filter| Some(Self::index_hints(filter, signal)).filter(|all| !all.is_empty());
+        let alternatives = (1..=ALTERNATIVES_MAX).contains(&filters.len()).then_some(filters)?;
+        Some(IndexHint::AnyOf(alternatives.iter().map(hints).collect::<Option<_>>()?))
     }
 
     /// The name that every matching span has, either as its own or as its endpoint's.
@@ -211,7 +239,8 @@ impl Filter {
 impl Aggregation {
     /// Whether a rollup of the same measure, keyed by `fields`, can answer the aggregation.
     pub fn is_answerable_by(&self, fields: &[Field]) -> bool {
-        self.by.iter().all(|field| fields.contains(field))
+        self.by.iter().all(|field| field.is_among(fields))
+            && (self.measure != Measure::Exceptions || self.search.is_none())
             && self.selection.filter.is_decided_by(fields)
     }
 
@@ -220,6 +249,12 @@ impl Aggregation {
         let levels = self.by.iter().map(|field| field.level(self.selection.signal));
         levels.max().unwrap_or(Level::Source)
     }
+}
+
+/// Terms of which a record has one, if `comparison` accepts a value of `key`.
+fn attribute_terms(key: &AttributeKey, comparison: &Comparison) -> Vec<String> {
+    let terms = |prefix: String| stored_pairs(&prefix, comparison).unwrap_or_else(|| vec![prefix]);
+    key.names().map(key_term).flat_map(terms).collect()
 }
 
 /// Every stored pair that starts with `prefix` and that `comparison` may accept, if they can be

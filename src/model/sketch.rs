@@ -6,6 +6,9 @@ use super::Nanos;
 /// and its middle within 0.8% of any of them. Part of the format.
 const PRECISION_BITS: u32 = 6;
 
+/// The greatest count that is stored as pairs of bytes, which take no more than its own entry would.
+const SMALL_COUNT_MAX: u64 = 5 * u8::MAX as u64;
+
 #[derive(Clone, Debug, Default)]
 pub struct Sketch {
     /// The bucket that `counts` starts at.
@@ -78,29 +81,50 @@ impl Sketch {
         self.carries.extend(&other.carries);
     }
 
-    /// Undoes a merge, if no count has passed 32 bits. Gives `None` if `part` is no subset.
+    /// Adds a count of any size.
+    pub fn add_many(&mut self, bucket: u16, count: u64) {
+        self.add(bucket, count as u32);
+        self.carries.extend(std::iter::repeat_n(bucket, (count >> 32) as usize));
+    }
+
+    /// Undoes a merge. Gives `None` if `part` is no subset.
     pub fn remove(&mut self, part: &Self) -> Option<()> {
-        part.buckets().try_for_each(|(bucket, count)| {
+        for (bucket, count) in part.buckets() {
             let slot = self.counts.get_mut(usize::from(bucket.checked_sub(self.first)?))?;
-            slot.checked_sub(count).map(|rest| *slot = rest)
-        })
+            let borrows;
+            (*slot, borrows) = slot.overflowing_sub(count as u32);
+            for _ in 0..(count >> 32) + u64::from(borrows) {
+                self.carries.swap_remove(self.carries.iter().position(|it| *it == bucket)?);
+            }
+        }
+        Some(())
     }
 
-    /// The buckets that are not empty, in order, with their counts modulo 2^32.
-    fn buckets(&self) -> impl DoubleEndedIterator<Item = (u16, u32)> {
-        let filled = self.counts.iter().enumerate().filter(|(_, count)| **count > 0);
-        filled.map(|(index, count)| (self.first + index as u16, *count))
+    /// The buckets that are not empty, in order, with their counts.
+    fn buckets(&self) -> impl DoubleEndedIterator<Item = (u16, u64)> {
+        let whole = self.counts.iter().enumerate().map(|(index, count)| {
+            let bucket = self.first + index as u16;
+            let carries = self.carries.iter().filter(|carry| **carry == bucket).count();
+            (bucket, u64::from(*count) + ((carries as u64) << 32))
+        });
+        whole.filter(|(_, count)| *count > 0)
     }
 
-    /// Appends the first and last buckets that are not empty, then pairs of bytes: how many buckets
-    /// to go on, and how much to add there. Larger steps and counts take several pairs.
+    /// Appends the first and last buckets that are not empty, and how many have a large count. Each
+    /// of those follows, with its count. Then come pairs of bytes for the others: how many buckets to
+    /// go on, and how much to add there. Larger steps and counts take several pairs.
     ///
     /// Varints would be smaller, but slower to add up, and a long range has millions of these.
     pub fn write(&self, into: &mut Vec<u8>) {
         let mut filled = self.buckets().map(|(bucket, _)| bucket);
         let Some(mut at) = filled.next() else { return };
-        into.extend([at, filled.next_back().unwrap_or(at)].map(u16::to_le_bytes).as_flattened());
-        for (bucket, mut count) in self.buckets() {
+        let last = filled.next_back().unwrap_or(at);
+        let large = Vec::from_iter(self.buckets().filter(|(_, count)| *count > SMALL_COUNT_MAX));
+        into.extend([at, last, large.len() as u16].map(u16::to_le_bytes).as_flattened());
+        for (bucket, count) in large {
+            into.extend(bucket.to_le_bytes().into_iter().chain(count.to_le_bytes()));
+        }
+        for (bucket, mut count) in self.buckets().filter(|(_, count)| *count <= SMALL_COUNT_MAX) {
             while count > 0 {
                 let step = (bucket - at).min(u8::MAX.into());
                 at += step;
@@ -113,10 +137,14 @@ impl Sketch {
 
     /// Adds what [`Self::write`] wrote. Gives `None` if the bytes are not that.
     pub fn merge_stored(&mut self, stored: &[u8]) -> Option<()> {
-        let [first, last, pairs @ ..] = stored.as_chunks().0 else { return Some(()) };
-        let [first, last] = [*first, *last].map(u16::from_le_bytes);
+        let [first, last, large, rest @ ..] = stored.as_chunks().0 else { return Some(()) };
+        let [first, last, large] = [*first, *last, *large].map(u16::from_le_bytes);
+        let (large, pairs) = rest.split_at_checked(5 * usize::from(large))?;
         self.add(first, 0);
         self.add(last, 0);
+        for [low, high, count @ ..] in large.as_flattened().as_chunks::<10>().0 {
+            self.add_many(u16::from_le_bytes([*low, *high]), u64::from_le_bytes(*count));
+        }
         let mut index = usize::from(first - self.first);
         let counts = &mut self.counts[..];
         for [step, count] in pairs {
@@ -180,10 +208,17 @@ mod tests {
             (Sketch::default(), Vec::new(), Sketch::default());
         sketch.add(3, 256);
         sketch.add(300, 1);
+        sketch.add_many(4, 3 << 31);
         sketch.write(&mut stored);
-        assert_eq!(stored, [3, 0, 44, 1, 0, 255, 0, 1, 255, 0, 42, 1]);
+        let large = [4, 0, 0, 0, 0, 128, 1, 0, 0, 0];
+        assert_eq!(
+            stored,
+            [&[3, 0, 44, 1, 1, 0][..], &large, &[0, 255, 0, 1, 255, 0, 42, 1]].concat()
+        );
         twice.merge_stored(&stored).and(twice.merge_stored(&stored)).unwrap();
-        assert_eq!(Vec::from_iter(twice.buckets()), [(3, 512), (300, 2)]);
+        assert_eq!(Vec::from_iter(twice.buckets()), [(3, 512), (4, 3 << 32), (300, 2)]);
+        twice.remove(&sketch).unwrap();
+        assert!(twice.buckets().eq(sketch.buckets()));
     }
 
     #[test]

@@ -5,8 +5,7 @@
 //! they are worked out once per stream, not once per row.
 //!
 //! The JSON of these structs is stored. So are group keys, errors and series, in rollups and the
-//! index: the rules that derive them are part of the format, and changing one means deriving those
-//! again.
+//! index, so changing one of the [rules](super::rules) means deriving those again.
 
 use std::sync::Arc;
 
@@ -14,25 +13,15 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::attribute::{self, List};
 use super::details::{self, Double, sparse};
+use super::rules::requests::{self, Naming};
+use super::rules::{log_fields, sampling, severity};
 use super::value::Pairs;
 use super::{Attributes, Signal, Value, is_default};
 
 pub const SERVICE_KEY: &str = "service.name";
 pub const UNKNOWN_SERVICE: &str = "unknown_service";
-
-const ROUTE_KEY: &str = "http.route";
-/// The keys of HTTP attributes: the current name, then the former one.
-const METHOD_KEYS: [&str; 2] = ["http.request.method", "http.method"];
-const STATUS_KEYS: [&str; 2] = ["http.response.status_code", "http.status_code"];
-
-/// The attributes that [`Stream::new`] derives from, which must therefore be in the stream.
-pub const STREAM_KEYS: [&str; 5] =
-    [ROUTE_KEY, METHOD_KEYS[0], METHOD_KEYS[1], STATUS_KEYS[0], STATUS_KEYS[1]];
-
-const SEVERITY_NAMES: [&str; 7] =
-    ["UNSPECIFIED", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
-pub const SEVERITY_MAX: u8 = 24;
 
 /// The flag of a point that marks the end of its series.
 pub const NO_RECORDED_VALUE: u32 = 1;
@@ -70,6 +59,25 @@ sparse! {
         pub span: SpanDescriptor,
         pub log: LogDescriptor,
         pub metric: MetricDescriptor,
+        pub inferred: Inferred,
+    }
+
+    /// What [inference](super::rules::inference) has found in each of a stream's rows.
+    #[derive(Eq, Hash)]
+    pub struct Inferred {
+        /// The masked path that names a request's endpoint.
+        pub path: String,
+        /// Whether a status code in the row says that the span failed.
+        pub failed: bool,
+        /// The span's sampling threshold.
+        pub threshold: u64,
+        /// The severity of a log that was sent with none.
+        pub severity: u8,
+        /// Whether the log's body is a map or a JSON object.
+        pub fields: bool,
+        /// Whether each id in the log's columns comes from a field.
+        pub trace_id: bool,
+        pub span_id: bool,
     }
 
     pub struct SpanDescriptor {
@@ -222,6 +230,15 @@ impl From<Descriptor> for Template {
     }
 }
 
+/// What a stream's attributes leave for inference to find in each row.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ToInfer {
+    pub path: bool,
+    pub failure: bool,
+    pub severity: bool,
+    pub trace_id: bool,
+}
+
 #[derive(Debug)]
 pub struct Stream {
     pub source: Arc<Source>,
@@ -231,6 +248,9 @@ pub struct Stream {
     pub key: GroupKey,
     /// Whether the stream's spans failed.
     pub error: bool,
+    /// How many requests each of the stream's spans stands for.
+    pub weight: f64,
+    pub to_infer: ToInfer,
     /// The id of the points' series, or 0. Streams that differ only in metadata have the same one.
     pub series: u64,
     /// A hash that tells streams apart as they were sent.
@@ -253,6 +273,8 @@ impl Stream {
             bytes: Self::FIXED_BYTES + stored.len() + attributes.0.len(),
             key: GroupKey { service: source.service.clone(), ..GroupKey::default() },
             error: false,
+            weight: 1.0,
+            to_infer: ToInfer::default(),
             series: 0,
             source,
             descriptor: descriptor.clone(),
@@ -260,7 +282,7 @@ impl Stream {
         };
         match signal {
             Signal::Traces => stream.derive_for_spans(),
-            Signal::Logs => stream.key.severity = severity(&stream.descriptor.log),
+            Signal::Logs => stream.derive_for_logs(),
             Signal::Metrics => stream.derive_for_points(name),
         }
         stream
@@ -277,26 +299,29 @@ impl Stream {
     }
 
     fn derive_for_spans(&mut self) {
-        const SERVER: i32 = 2;
-        const CONSUMER: i32 = 5;
-        const STATUS_ERROR: i32 = 2;
-
-        let pairs = self.attributes.parse();
-        let text = |keys: &[&str]| {
-            let values = keys.iter().filter_map(|key| pairs.get(key));
-            values.map(Value::to_text).find(|text| !text.is_empty())
-        };
-        let span = &self.descriptor.span;
-        let http_status = text(&STATUS_KEYS).and_then(|status| status.parse::<f64>().ok());
-        self.error = span.status == STATUS_ERROR || http_status >= Some(500.0);
-        self.key.endpoint = span.root || matches!(span.kind, SERVER | CONSUMER);
+        let (descriptor, shared) = (&*self.descriptor, &*self.attributes.0);
+        let Descriptor { name, inferred, .. } = descriptor;
+        self.error = inferred.failed || requests::has_failed(descriptor, List::Whole(shared));
+        self.to_infer.failure = shared.contains("rpc.")
+            && requests::RPC_STATUSES.iter().any(|key| attribute::is_gap(shared, key));
+        self.weight = sampling::weight(inferred.threshold);
+        self.key.endpoint = requests::is_request(descriptor);
         if self.key.endpoint {
-            self.key.name = match (text(&METHOD_KEYS), text(&[ROUTE_KEY])) {
-                (Some(method), Some(route)) => format!("{method} {route}").into(),
-                (None, Some(route)) => route.into(),
-                (_, None) => self.descriptor.name.as_str().into(),
+            let naming = requests::naming(name, List::Whole(shared));
+            self.to_infer.path = matches!(naming, Naming::ByPath { .. });
+            self.key.name = match naming {
+                Naming::Named(name) => name.into(),
+                Naming::ByPath { .. } if inferred.path.is_empty() => name.as_str().into(),
+                Naming::ByPath { method } => format!("{method} {}", inferred.path).into(),
             };
         }
+    }
+
+    fn derive_for_logs(&mut self) {
+        let sent = severity::as_sent(&self.descriptor.log);
+        self.to_infer.severity = sent == 0;
+        self.to_infer.trace_id = log_fields::may_name_a_trace(&self.attributes.0);
+        self.key.severity = if sent == 0 { self.descriptor.inferred.severity } else { sent };
     }
 
     fn derive_for_points(&mut self, name: &Arc<str>) {
@@ -333,6 +358,13 @@ impl Stream {
         }
     }
 
+    /// The attributes of a row, or with `None` as much of them as the stream knows.
+    pub fn list<'a>(&'a self, own: Option<&'a str>) -> List<'a> {
+        // A point has no attributes in its row, so there a `null` is the empty value.
+        let shared = &self.attributes.0;
+        if self.series == 0 { List::Split { shared, own } } else { List::Whole(shared) }
+    }
+
     /// A row's attributes as they were sent, given the row's own.
     pub fn attributes_with(&self, own: &str) -> Pairs {
         let mut pairs = self.attributes.parse();
@@ -340,37 +372,6 @@ impl Stream {
         gaps.zip(Pairs::parse(own).0).for_each(|(gap, pair)| *gap = pair);
         pairs
     }
-}
-
-fn severity(log: &LogDescriptor) -> u8 {
-    match u8::try_from(log.severity_number) {
-        Ok(number @ 1..=SEVERITY_MAX) => number,
-        _ => severity_from_name(&log.severity_text).unwrap_or(0),
-    }
-}
-
-/// The severity number for OpenTelemetry's names, such as `info2`, and for common loggers' names.
-pub fn severity_from_name(name: &str) -> Option<u8> {
-    let name = name.trim().to_ascii_lowercase();
-    let (name, step) = match name.as_bytes() {
-        [.., digit @ b'2'..=b'4'] => (&name[..name.len() - 1], digit - b'1'),
-        _ => (name.as_str(), 0),
-    };
-    let number = match name {
-        "trace" | "finest" | "verbose" => 1,
-        "debug" | "fine" | "finer" => 5,
-        "info" | "information" | "informational" | "notice" => 9,
-        "warn" | "warning" => 13,
-        "error" | "err" | "severe" => 17,
-        "fatal" | "critical" | "crit" | "alert" | "emerg" | "emergency" | "panic" => 21,
-        _ => return None,
-    };
-    Some(number + step)
-}
-
-/// The name of the range of four that holds `severity`.
-pub fn severity_name(severity: u8) -> &'static str {
-    SEVERITY_NAMES[usize::from(severity.min(SEVERITY_MAX).div_ceil(4))]
 }
 
 /// Hashes `parts`. Series ids are stored on disk, so this is part of the format.

@@ -1,5 +1,6 @@
 //! A column of strings, and search without regard to case.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Range;
 
@@ -111,6 +112,20 @@ pub fn push_folded(text: &str, folded: &mut String) {
         let lower = text.chars().flat_map(char::to_lowercase);
         folded.extend(lower.map(|letter| if letter == 'ς' { 'σ' } else { letter }));
     }
+}
+
+/// Removes a terminal's control sequences, such as the `ESC[31m` that turns text red.
+#[inline]
+pub fn without_colours(text: &str) -> Cow<'_, str> {
+    if !text.contains('\x1b') {
+        return text.into();
+    }
+    let mut pieces = text.split("\x1b[");
+    let plain = pieces.next().unwrap_or_default().to_owned();
+    Cow::Owned(pieces.fold(plain, |plain, piece| {
+        let last = piece.trim_start_matches(|letter| matches!(letter, '0'..='?'));
+        plain + last.strip_prefix(|letter| matches!(letter, '@'..='~')).unwrap_or(last)
+    }))
 }
 
 /// A substring to search for, ignoring case.

@@ -87,80 +87,6 @@ impl Attributes {
     }
 }
 
-/// Each `"key":value` of a stored list, as it stands there. Far cheaper than parsing.
-pub fn stored_pairs(stored: &str) -> impl Iterator<Item = &str> {
-    let mut rest = stored.strip_prefix('{').unwrap_or_default();
-    std::iter::from_fn(move || {
-        let (bytes, mut index, mut depth) = (rest.as_bytes(), 0, 0);
-        loop {
-            match *bytes.get(index)? {
-                b',' | b'}' if depth == 0 => break,
-                b'{' | b'[' => depth += 1,
-                b'}' | b']' => depth -= 1,
-                b'"' => loop {
-                    index += 1 + memchr::memchr2(b'"', b'\\', bytes.get(index + 1..)?)?;
-                    match bytes[index] {
-                        b'"' => break,
-                        _escape => index += 1,
-                    }
-                },
-                _ => {}
-            }
-            index += 1;
-        }
-        let pair = &rest[..index];
-        rest = &rest[index + 1..];
-        Some(pair)
-    })
-}
-
-/// The `"key":` that a stored pair starts with.
-pub fn stored_key(pair: &str) -> &str {
-    quoted_length(pair).and_then(|length| pair.get(..=length)).unwrap_or(pair)
-}
-
-/// The length of the quoted text that `text` starts with, including its quotes.
-pub fn quoted_length(text: &str) -> Option<usize> {
-    let mut is_escaped = false;
-    let is_end = |byte: u8| {
-        let is_end = byte == b'"' && !is_escaped;
-        is_escaped = byte == b'\\' && !is_escaped;
-        is_end
-    };
-    text.bytes().skip(1).position(is_end).map(|end| end + 2)
-}
-
-/// An attribute's key, prepared for finding its value in a stored list without parsing the others.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct AttributeKey {
-    name: String,
-    prefix: String,
-}
-
-impl AttributeKey {
-    pub fn new(name: &str) -> Self {
-        let mut prefix = String::new();
-        write_text(name, &mut prefix);
-        Self { name: name.into(), prefix: prefix + ":" }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// How a stored pair with this key starts.
-    pub(super) fn prefix(&self) -> &str {
-        &self.prefix
-    }
-
-    pub(super) fn value_in(&self, stored: &str) -> Option<Value> {
-        stored_pairs(stored)
-            .filter_map(|pair| pair.strip_prefix(&self.prefix))
-            .last()
-            .map(Value::parse)
-    }
-}
-
 /// The name of NaN or an infinity. JSON has no literal for them, so OTLP and storage use names.
 pub fn non_finite_name(double: f64) -> Option<&'static str> {
     match double {
@@ -188,6 +114,21 @@ pub fn write_nested_key(key: &str, stored: &mut String) {
         write_text(&format!("${key}"), stored);
     } else {
         write_text(key, stored);
+    }
+}
+
+/// A nested map's key as it was sent, given its stored form.
+pub fn nested_key(stored: &str) -> &str {
+    stored.strip_prefix('$').filter(|key| key.starts_with('$')).unwrap_or(stored)
+}
+
+/// Appends a value that is no array or map.
+pub fn write_scalar(value: &Value, stored: &mut String) {
+    match value {
+        Value::Text(text) => write_text(text, stored),
+        Value::Double(double) => write_double(*double, stored),
+        Value::Bytes(bytes) => write_bytes(bytes, stored),
+        _ => stored.push_str(&value.to_plain_json()),
     }
 }
 
@@ -294,8 +235,8 @@ impl<'de> Visitor<'de> for StoredForm {
         Ok(Value::Int(int))
     }
 
-    fn visit_u64<E: de::Error>(self, int: u64) -> Result<Value, E> {
-        int.try_into().map(Value::Int).map_err(E::custom)
+    fn visit_u64<E>(self, int: u64) -> Result<Value, E> {
+        Ok(int.try_into().map_or(Value::Double(int as f64), Value::Int))
     }
 
     fn visit_f64<E>(self, double: f64) -> Result<Value, E> {

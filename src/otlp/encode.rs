@@ -178,12 +178,14 @@ fn spans(batch: &Batch, rows: &[usize]) -> Vec<trace::Span> {
 
 fn log_records(batch: &Batch, rows: &[usize]) -> Vec<logs::LogRecord> {
     let log = |&row: &usize| {
-        let Descriptor { name, flags, log, .. } = &*batch.stream_of(row).descriptor;
+        let Descriptor { name, flags, log, inferred, .. } = &*batch.stream_of(row).descriptor;
         let details: LogDetails = details::parse(batch.details.get(row));
         let (time, trace_id) = (batch.time[row], batch.trace_id[row]);
         let observed = time.wrapping_add(batch.observed_after[row]);
+        let sent_time = if details.sent_time == 0 { time as u64 } else { details.sent_time };
+        let span_id = if inferred.span_id { 0 } else { batch.span_id[row] };
         logs::LogRecord {
-            time_unix_nano: if log.has_time { time as u64 } else { 0 },
+            time_unix_nano: if log.has_time { sent_time } else { 0 },
             observed_time_unix_nano: if log.has_observed_time { observed as u64 } else { 0 },
             severity_number: log.severity_number,
             severity_text: log.severity_text.clone(),
@@ -191,12 +193,12 @@ fn log_records(batch: &Batch, rows: &[usize]) -> Vec<logs::LogRecord> {
             attributes: key_values(batch.attributes_of(row)),
             dropped_attributes_count: details.dropped_attributes,
             flags: *flags,
-            trace_id: if trace_id.is_none() {
+            trace_id: if trace_id.is_none() || inferred.trace_id {
                 details.invalid_trace_id.0
             } else {
                 trace_id.0.into()
             },
-            span_id: span_id_or(batch.span_id[row], details.invalid_span_id),
+            span_id: span_id_or(span_id, details.invalid_span_id),
             event_name: name.clone(),
         }
     };

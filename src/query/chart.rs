@@ -45,12 +45,26 @@ pub fn pool<'a>(groups: impl IntoIterator<Item = &'a Buckets>) -> Buckets {
     pooled
 }
 
+/// Moves `buckets` into `all`, merging those that it has already.
+pub fn absorb(all: &mut Buckets, buckets: Buckets) {
+    if all.is_empty() {
+        *all = buckets;
+        return;
+    }
+    buckets.iter().for_each(|(start, cell)| all.entry(*start).or_default().merge(cell));
+}
+
 pub fn milliseconds(nanoseconds: f64) -> f64 {
     nanoseconds / MILLISECOND as f64
 }
 
 pub fn percentile_ms(cell: &Accumulator, percent: u8) -> f64 {
     milliseconds(cell.durations().sketch.percentile(percent))
+}
+
+/// Rounds a count that sampling has made an estimate.
+pub fn rounded(count: f64) -> u64 {
+    count.round() as u64
 }
 
 pub fn per_second(amount: f64, over: Nanos) -> f64 {

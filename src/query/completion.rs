@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::paging::{Listing, Paging};
 use super::{Queries, Result};
 use crate::model::{
-    Batch, Column, Columns, Direction, Field, Owner, Page, Record, Scan, Selection, Stopped,
+    Batch, Column, Columns, Direction, Field, Owner, Page, Record, Scan, Selection, Stopped, Value,
 };
 
 const ATTRIBUTE_SAMPLE: SampleSize = SampleSize { pages: 4, page_rows: 25_000 };
@@ -96,14 +96,18 @@ impl Queries<'_> {
 
     /// The keys of the newest selected rows, or their values for `key`, each with its count.
     fn commonest(&self, selection: &Selection, key: Option<&str>) -> Result<Vec<(String, u64)>> {
-        let (columns, owner) = (Columns::of(&[Column::Attributes]), Owner::RecordAndResource);
+        let (columns, owner) = (Columns::of(&[Column::Attributes, Column::Body]), Owner::Anyone);
         let field = key.map(|key| Field::attribute(owner, key));
         let (mut counts, mut budget) = (HashMap::<String, u64>::default(), self.answer_budget());
         self.sample(selection.clone(), columns, ATTRIBUTE_SAMPLE, |rows, row, count| {
             let record = Record::of_row(rows, row);
             let mut texts = match &field {
                 None => record.attribute_keys(owner),
-                Some(field) => field.values(record).iter().map(|it| it.to_text().into()).collect(),
+                Some(field) => {
+                    let values = field.values(record).into_iter();
+                    let values = values.filter(|value| !matches!(value, Value::Array(_)));
+                    values.map(|value| value.to_text().into()).collect()
+                }
             };
             texts.sort_unstable();
             texts.dedup();

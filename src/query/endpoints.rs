@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::chart;
 use super::paging::{Listing, Paging};
-use super::top::{BY_COUNT, Top};
+use super::top::Top;
 use super::{Queries, Result, Subject};
 use crate::model::text::Needle;
 use crate::model::time::{MILLISECOND, Rfc3339};
@@ -63,6 +63,8 @@ struct Endpoint {
     p99_ms: f64,
     total_ms: f64,
     last_seen: Rfc3339,
+    /// The requests are scaled up from a sample.
+    estimated: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -84,8 +86,8 @@ impl EndpointOrder {
     fn rank(self) -> Rank {
         // Durations are not negative, so their bits have their order.
         match self {
-            Self::Count => BY_COUNT,
-            Self::Errors => |cell| cell.durations().errors,
+            Self::Count => |cell| chart::rounded(cell.weighted_count()),
+            Self::Errors => |cell| chart::rounded(cell.weighted_errors()),
             Self::Mean => |cell| mean_ms(cell).to_bits(),
             Self::P50 => |cell| chart::percentile_ms(cell, 50).to_bits(),
             Self::P95 => |cell| chart::percentile_ms(cell, 95).to_bits(),
@@ -98,7 +100,7 @@ impl EndpointOrder {
 }
 
 fn mean_ms(cell: &Accumulator) -> f64 {
-    chart::milliseconds(cell.durations().sum / cell.count as f64)
+    chart::milliseconds(cell.durations().sum / cell.weighted_count())
 }
 
 impl EndpointMetric {
@@ -117,8 +119,8 @@ impl EndpointMetric {
             Self::P50 => chart::percentile_ms(cell, 50),
             Self::P95 => chart::percentile_ms(cell, 95),
             Self::P99 => chart::percentile_ms(cell, 99),
-            Self::Count => cell.count as f64,
-            Self::Errors => cell.durations().errors as f64,
+            Self::Count => cell.weighted_count().round(),
+            Self::Errors => cell.weighted_errors().round(),
         }
     }
 }
@@ -159,14 +161,15 @@ impl Queries<'_> {
         let endpoint = |(group, cell): (Group, Accumulator)| Endpoint {
             service: group.key.service,
             name: group.key.name,
-            count: cell.count,
-            errors: cell.durations().errors,
+            count: chart::rounded(cell.weighted_count()),
+            errors: chart::rounded(cell.weighted_errors()),
             mean_ms: mean_ms(&cell),
             p50_ms: chart::percentile_ms(&cell, 50),
             p95_ms: chart::percentile_ms(&cell, 95),
             p99_ms: chart::percentile_ms(&cell, 99),
             total_ms: chart::milliseconds(cell.durations().sum),
             last_seen: Rfc3339(cell.last_time),
+            estimated: cell.is_estimate(),
         };
         let (ranked, rest) = self.ranked_endpoints(subject, search, order)?;
         let mut endpoints: Vec<_> = ranked.into_iter().map(endpoint).collect();

@@ -6,16 +6,20 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::chart;
+use super::chart::{self, Buckets};
 use super::paging::{Cursor, Paging};
 use super::{Queries, QueryError, Result, Subject, TailCursor};
+use crate::model::rules::severity;
 use crate::model::time::{MILLISECOND, Rfc3339};
 use crate::model::value::Pairs;
 use crate::model::{
-    Aggregation, Batch, Columns, Direction, Field, Measure, Nanos, Points, Scan, Selection, Signal,
-    SpanId, Stopped, TraceId, Value, severity_name,
+    Aggregation, Batch, Columns, Direction, Field, Measure, Nanos, Owner, Points, Scan, Selection,
+    Signal, SpanId, Stopped, TraceId, Value,
 };
 use crate::storage::ReadError;
+
+/// The most rows that are read to count a search's matches: about 20 ms of work.
+const COUNTED_ROWS_MAX: usize = 1 << 18;
 
 #[derive(Serialize, ToSchema)]
 pub struct Logs {
@@ -36,6 +40,8 @@ pub struct Logs {
 pub struct Log {
     time: Rfc3339,
     service: Arc<str>,
+    /// The instrumentation scope, which is usually the logger's name.
+    scope: String,
     severity_number: u8,
     severity_text: String,
     #[schema(value_type = Value)]
@@ -52,12 +58,13 @@ pub struct Log {
 #[derive(Serialize, ToSchema)]
 pub struct LogVolume {
     step_ms: i64,
-    series: Vec<SeveritySeries>,
+    series: Vec<VolumeSeries>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct SeveritySeries {
-    severity: &'static str,
+struct VolumeSeries {
+    severity: Option<&'static str>,
+    labels: BTreeMap<String, String>,
     points: Points,
 }
 
@@ -86,28 +93,50 @@ impl Queries<'_> {
         })
     }
 
-    /// Counts the matches, unless that means reading them all, as for text or attributes.
+    /// Counts the matches, unless that means reading many rows, as it may for text or attributes.
     fn count_if_cheap(&self, selection: Selection) -> Result<Option<u64>> {
-        if !selection.filter.is_cheap_to_count() {
-            return Ok(None);
-        }
-        match self.aggregate(&Aggregation::new(selection, Measure::Count)) {
+        let rows_max = (!selection.filter.is_cheap_to_count()).then_some(COUNTED_ROWS_MAX);
+        match self
+            .aggregate(&Aggregation { rows_max, ..Aggregation::new(selection, Measure::Count) })
+        {
             Ok(all) => Ok(Some(all.values().flatten().map(|(_, cell)| cell.count).sum())),
             // The page is still worth having.
-            Err(QueryError::Read(ReadError::Stopped(Stopped::TimedOut))) => Ok(None),
+            Err(QueryError::Read(
+                ReadError::Stopped(Stopped::TimedOut)
+                | ReadError::TooLarge { .. }
+                | ReadError::MemoryShort,
+            )) => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    pub fn log_volume(&self, subject: &Subject, step: Nanos) -> Result<LogVolume> {
+    /// Charts the count of logs by `severity`, `service` or attributes. The default is the first.
+    pub fn log_volume(&self, subject: &Subject, by: &[String], step: Nanos) -> Result<LogVolume> {
+        let by = if by.is_empty() { &["severity".into()] } else { by };
+        let fields = Vec::from_iter(by.iter().map(|key| match key.as_str() {
+            "severity" => Field::Severity,
+            "service" => Field::Service,
+            _ => Field::attribute(Owner::Anyone, key),
+        }));
         let aggregation = Aggregation::new(subject.of(Signal::Logs), Measure::Count);
-        let groups = self.aggregate(&aggregation.by([Field::Severity]).every(step))?;
-        let named =
-            groups.iter().map(|(group, buckets)| (severity_name(group.key.severity), buckets));
-        let named: Vec<_> = named.collect();
-        let series = named.chunk_by(|a, b| a.0 == b.0).map(|alike| SeveritySeries {
-            severity: alike[0].0,
-            points: chart::counts(&chart::pool(alike.iter().map(|(_, buckets)| *buckets))),
+        // A series is for a range of four severities.
+        let mut lines = BTreeMap::<(u8, Vec<String>), Buckets>::new();
+        for (group, buckets) in self.aggregate(&aggregation.by(fields.clone()).every(step))? {
+            let mut attributes = group.labels.into_iter();
+            let labels = fields.iter().map(|field| match field {
+                Field::Severity => severity::range_name(group.key.severity).into(),
+                Field::Service => group.key.service.to_string(),
+                _ => attributes.next().unwrap_or_default(),
+            });
+            let line = lines
+                .entry((group.key.severity.next_multiple_of(4), labels.collect()))
+                .or_default();
+            chart::absorb(line, buckets);
+        }
+        let series = lines.into_iter().map(|((highest, labels), buckets)| VolumeSeries {
+            severity: fields.contains(&Field::Severity).then(|| severity::range_name(highest)),
+            labels: by.iter().cloned().zip(labels).collect(),
+            points: chart::counts(&buckets),
         });
         let series = Vec::from_iter(series);
         self.limits.check(series.iter().map(|series| &series.points))?;
@@ -126,6 +155,7 @@ pub(super) fn log(batch: &Batch, row: usize) -> Log {
     Log {
         time: Rfc3339(batch.time[row]),
         service: stream.key.service.clone(),
+        scope: stream.source.scope.name.clone(),
         severity_number: stream.key.severity,
         severity_text: stream.descriptor.log.severity_text.clone(),
         body: batch.body_of(row),

@@ -2,6 +2,7 @@
 
 mod chart;
 mod completion;
+pub mod conditions;
 mod endpoints;
 mod exceptions;
 mod languages;
@@ -11,6 +12,7 @@ mod logs;
 mod metrics;
 mod paging;
 pub mod promql;
+pub mod search;
 mod services;
 mod tail;
 mod top;
@@ -26,7 +28,7 @@ use foldhash::HashSet;
 pub use self::chart::default_step;
 pub use self::completion::{AttributeKeys, AttributeValues};
 pub use self::endpoints::{EndpointChart, EndpointMetric, EndpointOrder, Endpoints};
-pub use self::exceptions::Exceptions;
+pub use self::exceptions::{ExceptionSearch, Exceptions};
 pub use self::languages::duration;
 pub use self::limits::{AnswerLimits, Excess};
 pub use self::logs::{LogVolume, Logs};

@@ -7,12 +7,14 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::chart::{self, Buckets};
+use super::exceptions::throws_by_bucket;
 use super::paging::{Listing, Paging};
 use super::top::by_service;
 use super::{Queries, Result, Subject};
 use crate::model::time::{MILLISECOND, Rfc3339};
 use crate::model::{
-    Accumulator, Aggregation, Field, Filter, Measure, Nanos, PerSignal, Points, Signal,
+    Accumulator, Aggregation, Field, Filter, Group, GroupKey, Measure, Nanos, PerSignal, Points,
+    Signal,
 };
 
 #[derive(Serialize, ToSchema)]
@@ -27,6 +29,12 @@ pub struct Services {
 #[derive(Serialize, ToSchema)]
 struct Service {
     name: Arc<str>,
+    requests: u64,
+    failed_requests: u64,
+    #[schema(value_type = Option<f64>)]
+    request_p95_ms: f64,
+    /// The requests are scaled up from a sample.
+    estimated: bool,
     spans: u64,
     errors: u64,
     #[schema(value_type = Option<f64>)]
@@ -39,6 +47,8 @@ struct Service {
 #[derive(Serialize, ToSchema)]
 pub struct Overview {
     step_ms: i64,
+    /// The requests are scaled up from a sample.
+    estimated: bool,
     #[schema(inline, value_type = Figures<u64, Option<f64>>)]
     totals: Figures<u64, f64>,
     #[schema(inline)]
@@ -58,30 +68,61 @@ struct Figures<Count, Ratio> {
     logs: Count,
 }
 
+/// A service's totals.
+#[derive(Default)]
+struct ServiceCells {
+    rows: PerSignal<Accumulator>,
+    requests: Accumulator,
+}
+
+impl Service {
+    fn new((name, ServiceCells { rows, requests }): (Arc<str>, ServiceCells)) -> Self {
+        Self {
+            name,
+            requests: chart::rounded(requests.weighted_count()),
+            failed_requests: chart::rounded(requests.weighted_errors()),
+            request_p95_ms: chart::percentile_ms(&requests, 95),
+            estimated: requests.is_estimate(),
+            spans: rows.spans.count,
+            errors: rows.spans.durations().errors,
+            p95_ms: chart::percentile_ms(&rows.spans, 95),
+            logs: rows.logs.count,
+            points: rows.points.count,
+            last_seen: Rfc3339(rows.iter().fold(0, |last, cell| cell.last_time.max(last))),
+        }
+    }
+}
+
 impl Queries<'_> {
     pub fn services(&self, subject: &Subject, paging: &Paging) -> Result<Services> {
-        let mut cells = BTreeMap::<Arc<str>, PerSignal<Accumulator>>::new();
-        let tops = self.top(Signal::ALL.map(|signal| by_service(subject.of(signal))))?;
-        let mut rest = None::<PerSignal<Accumulator>>;
-        for (signal, top) in Signal::ALL.into_iter().zip(tops) {
-            for (group, cell) in top.groups {
-                cells.entry(group.key.service).or_default()[signal] = cell;
+        let [spans, logs, points] = Signal::ALL.map(|signal| by_service(subject.of(signal)));
+        let spans = spans.by([Field::Service, Field::IsEndpoint]);
+        let (mut all, mut rest) = (BTreeMap::<_, ServiceCells>::new(), None::<ServiceCells>);
+        for (signal, top) in Signal::ALL.into_iter().zip(self.top([spans, logs, points])?) {
+            for (Group { key, .. }, cell) in top.groups {
+                let cells = all.entry(key.service).or_default();
+                cells.rows[signal].merge(&cell);
+                if key.endpoint {
+                    cells.requests = cell;
+                }
             }
             if let Some(cell) = top.rest {
-                rest.get_or_insert_default()[signal] = cell;
+                rest.get_or_insert_default().rows[signal] = cell;
             }
         }
-        let service = |(name, cells): (_, PerSignal<Accumulator>)| Service {
-            name,
-            spans: cells.spans.count,
-            errors: cells.spans.durations().errors,
-            p95_ms: chart::percentile_ms(&cells.spans, 95),
-            logs: cells.logs.count,
-            points: cells.points.count,
-            last_seen: Rfc3339(cells.iter().fold(0, |last, cell| cell.last_time.max(last))),
-        };
-        let mut services: Vec<_> = cells.into_iter().map(service).collect();
-        let rest = rest.map(|cells| service((Arc::default(), cells)));
+        if let Some(rest) = &mut rest {
+            let group = |name: &Arc<str>| Group {
+                key: GroupKey { service: name.clone(), ..GroupKey::default() },
+                ..Group::default()
+            };
+            let requests =
+                by_service(subject.clone().and(Filter::is(Field::IsEndpoint)).of(Signal::Traces));
+            let apart = Some(all.keys().map(group).collect());
+            let [top] = self.totals([Aggregation { apart, ..requests }])?;
+            rest.requests = top.rest.unwrap_or_default();
+        }
+        let mut services: Vec<_> = all.into_iter().map(Service::new).collect();
+        let rest = rest.map(|cells| Service::new((Arc::default(), cells)));
         Ok(Services { listing: self.page(paging, &mut services), services, rest })
     }
 
@@ -97,40 +138,43 @@ impl Queries<'_> {
             buckets(subject, Signal::Traces, Measure::Exceptions)?,
             buckets(subject, Signal::Logs, Measure::Exceptions)?,
         ]);
+        let exceptions = throws_by_bucket(&exceptions, None);
 
-        let error_rate = |cell: &Accumulator| cell.durations().errors as f64 / cell.count as f64;
-        let count = |buckets: &Buckets| buckets.values().map(|cell| cell.count).sum();
+        let error_rate = |cell: &Accumulator| cell.weighted_errors() / cell.weighted_count();
         let all: Accumulator = requests.values().sum();
         let totals = Figures {
-            requests: all.count,
-            request_rate: chart::per_second(all.count as f64, subject.range.length()),
-            errors: all.durations().errors,
+            requests: chart::rounded(all.weighted_count()),
+            request_rate: chart::per_second(all.weighted_count(), subject.range.length()),
+            errors: chart::rounded(all.weighted_errors()),
             error_rate: error_rate(&all),
             p50_ms: chart::percentile_ms(&all, 50),
             p95_ms: chart::percentile_ms(&all, 95),
             p99_ms: chart::percentile_ms(&all, 99),
-            exceptions: count(&exceptions),
-            logs: count(&logs),
+            exceptions: exceptions.values().sum(),
+            logs: logs.values().map(|cell| cell.count).sum(),
         };
         let percentile =
             |percent| chart::points(&requests, |cell| chart::percentile_ms(cell, percent));
         let series = Figures {
-            requests: chart::counts(&requests),
+            requests: chart::points(&requests, |cell| cell.weighted_count().round()),
             request_rate: chart::points(&requests, |cell| {
-                chart::per_second(cell.count as f64, step)
+                chart::per_second(cell.weighted_count(), step)
             }),
-            errors: chart::points(&requests, |cell| cell.durations().errors as f64),
+            errors: chart::points(&requests, |cell| cell.weighted_errors().round()),
             error_rate: chart::points(&requests, error_rate),
             p50_ms: percentile(50),
             p95_ms: percentile(95),
             p99_ms: percentile(99),
-            exceptions: chart::counts(&exceptions),
+            exceptions: chart::points(&exceptions, |count| *count as f64),
             logs: chart::counts(&logs),
         };
         let Figures { requests, request_rate, errors, error_rate, .. } = &series;
         let Figures { p50_ms, p95_ms, p99_ms, exceptions, logs, .. } = &series;
-        let all = [requests, request_rate, errors, error_rate, p50_ms, p95_ms, p99_ms];
+        let (estimated, all) = (
+            all.is_estimate(),
+            [requests, request_rate, errors, error_rate, p50_ms, p95_ms, p99_ms],
+        );
         self.limits.check(all.into_iter().chain([exceptions, logs]))?;
-        Ok(Overview { step_ms: step / MILLISECOND, totals, series })
+        Ok(Overview { step_ms: step / MILLISECOND, estimated, totals, series })
     }
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 
 use super::{Queries, Result};
-use crate::model::{Accumulator, Aggregation, Field, Group, Measure, Rank, Selection, Signal};
+use crate::model::{
+    Accumulator, Aggregation, Field, Group, GroupKey, Measure, Rank, Selection, Signal,
+};
 
 pub const BY_COUNT: Rank = |cell| cell.count;
 
@@ -25,7 +27,15 @@ impl Queries<'_> {
             return Ok(tops);
         }
         // A group that was pooled for a while lacks those rows, so the top is counted again.
-        let apart = HashSet::from_iter(tops.into_iter().flat_map(|top| top.groups.into_keys()));
+        let groups = tops.into_iter().flat_map(|top| top.groups.into_keys());
+        // A service's requests and its other spans are both kept apart, or neither.
+        let with = |group: &Group, endpoint| Group {
+            key: GroupKey { endpoint, ..group.key.clone() },
+            ..group.clone()
+        };
+        let by_endpoint = aggregations.iter().any(|it| it.by.contains(&Field::IsEndpoint));
+        let both = |group| [by_endpoint.then(|| with(&group, !group.key.endpoint)), Some(group)];
+        let apart = HashSet::from_iter(groups.flat_map(both).flatten());
         self.totals(aggregations.map(|one| Aggregation { apart: Some(apart.clone()), ..one }))
     }
 

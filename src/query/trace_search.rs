@@ -1,6 +1,7 @@
 //! The search for traces, which the route `traces` and TraceQL share.
 //!
 //! It walks the matching spans, newest first, and reads the whole of each trace that it meets. The
+//! walk goes on before the range, with the spans that ran into it. The
 //! caller describes those traces, and says which of them to list and where.
 
 use std::sync::Arc;
@@ -45,6 +46,7 @@ pub struct TraceSearch<'a, T> {
     pub spare: usize,
     pub found: Vec<T>,
     pub is_exhausted: bool,
+    range: TimeRange,
     limit: usize,
     columns: Columns,
     /// Every trace that has been read, with its hit until that is listed.
@@ -58,6 +60,7 @@ impl<'a, T> TraceSearch<'a, T> {
     /// A search for `limit` traces with selected spans, of which it reads `columns`.
     pub fn new(queries: &'a Queries, selection: Selection, columns: Columns, limit: usize) -> Self {
         let ids = Columns::of(&[Column::TraceId]);
+        let range = selection.range;
         let scan = Scan::new(selection, ids, Direction::Backward, limit + limit / 8);
         let (columns, budget) =
             (columns | ids | Columns::of(&[Column::Duration]), queries.answer_budget());
@@ -68,6 +71,7 @@ impl<'a, T> TraceSearch<'a, T> {
             spare,
             found,
             is_exhausted,
+            range,
             limit,
             columns,
             met,
@@ -96,6 +100,11 @@ impl<'a, T> TraceSearch<'a, T> {
 
     /// Works through one page of spans, or until the list is full.
     fn advance(&mut self, examine: Examine<T>) -> Result<()> {
+        let start = Position { time: self.range.from, id: 0 };
+        let is_before_range = self.scan.after.is_some_and(|after| after <= start);
+        if is_before_range && self.scan.selection.range == self.range {
+            self.scan.selection = self.scan.selection.running_at_start();
+        }
         let page = self.queries.engine.scan(&self.scan, self.queries.deadline)?;
         self.scan.horizon = Some(page.horizon);
         self.scanned += page.rows.len();
@@ -117,8 +126,8 @@ impl<'a, T> TraceSearch<'a, T> {
             }
             self.scan.after = Some(position);
         }
-        self.is_exhausted = page.next.is_none();
-        self.scan.after = page.next.or(self.scan.after);
+        self.is_exhausted = page.next.is_none() && (is_before_range || self.range.length() == 0);
+        self.scan.after = page.next.or(Some(start));
         let wanted = self.limit - self.found.len() + self.limit / 8;
         let likely = (wanted * self.scanned).checked_div(self.found.len()).unwrap_or(usize::MAX);
         let most = SCAN_SPANS_MAX.min(SCAN_GROWTH_MAX * self.scan.limit);
@@ -140,6 +149,11 @@ impl<'a, T> TraceSearch<'a, T> {
         self.met.extend(ids.into_iter().map(|id| (id, hits.remove(&id))));
         Ok(())
     }
+}
+
+/// Whether a span started in `range`, or before it and ran into it.
+pub fn ran_during(spans: &Batch, row: usize, range: TimeRange) -> bool {
+    spans.time[row] < range.to && spans.end(row) >= range.from
 }
 
 /// Every span of some traces.

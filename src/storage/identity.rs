@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{EngineKind, OpenError, StorageError};
 
 /// The version of the embedded engines' file format. `docs/format.md` says when it rises.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// The contents of `format.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +22,11 @@ pub struct Identity {
 impl Identity {
     pub fn new(engine: EngineKind, ancestors: Vec<String>) -> Result<Self, StorageError> {
         Ok(Self { format: FORMAT, engine, id: random_name()?, ancestors })
+    }
+
+    /// The same store, in this version's format.
+    pub fn upgraded(self) -> Self {
+        Self { format: FORMAT, ..self }
     }
 
     /// Fails if `json` is of a newer format, whose other fields may be anything.

@@ -2,6 +2,9 @@
 //!
 //! To correct a rule, such as what counts as an error, raise the version of each section that it
 //! shapes. Older sections are then ignored, so that the rows answer, until they have been rebuilt.
+//!
+//! The rules of inference shape the stored rows themselves. Rows of an older version go through it
+//! again as they are read, and no section but their zones and widths is used.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -13,12 +16,14 @@ use crate::model::Signal;
 use crate::model::Signal::{Logs, Metrics, Traces};
 
 pub const INDEX: &str = "index";
+pub const INFERENCE: &str = "inference";
 
 /// Each kind of section with its version, the signals that have it, and any sections that go with
 /// it.
-const SECTIONS: [(&str, u32, &[Signal], &[&str]); 9] = [
+const SECTIONS: [(&str, u32, &[Signal], &[&str]); 10] = [
+    (INFERENCE, 2, &[Traces, Logs], &[]),
     (INDEX, 1, &Signal::ALL, &[]),
-    ("zones", 1, &Signal::ALL, &[]),
+    ("zones", 1, &Signal::ALL, &["reaches"]),
     ("widths", 1, &Signal::ALL, &[]),
     ("durations", 1, &[Traces], &["tracks"]),
     ("exceptions", 1, &[Traces, Logs], &[]),
@@ -57,32 +62,28 @@ impl Versions {
         self.0.values().map(|version| u64::from(version.saturating_sub(1))).sum()
     }
 
+    /// These versions, for rows whose inference is as in `rows`.
+    pub fn with_inference_of(mut self, rows: &Self) -> Self {
+        if let Some(version) = self.0.get_mut(INFERENCE) {
+            *version = *rows.0.get(INFERENCE).unwrap_or(&1);
+        }
+        self
+    }
+
     /// Whether the section of this name, such as `values/cpu`, follows this build's rules.
-    pub fn is_current(&self, section: &str) -> bool {
+    pub fn is_current(&self, signal: Signal, section: &str) -> bool {
         let name = section.split_once('/').map_or(section, |(kind, _)| kind);
-        let mut kinds =
-            SECTIONS.iter().filter(|(kind, .., with)| *kind == name || with.contains(&name));
-        kinds.any(|(kind, version, ..)| {
-            self.0.get(*kind).unwrap_or(&1) == &current_version(kind, *version)
+        let kind = SECTIONS.iter().find(|(kind, .., with)| *kind == name || with.contains(&name));
+        kind.is_some_and(|(kind, version, signals, _)| {
+            let is_own_current =
+                self.0.get(*kind).unwrap_or(&1) == &current_version(kind, *version);
+            let needs_inference = ![INFERENCE, "zones", "widths"].contains(kind);
+            (is_own_current || !signals.contains(&signal))
+                && (!needs_inference || self.is_current(signal, INFERENCE))
         })
     }
 
     pub fn are_all_current(&self, signal: Signal) -> bool {
-        SECTIONS
-            .iter()
-            .all(|(kind, _, signals, _)| !signals.contains(&signal) || self.is_current(kind))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A release of format 1 would trust a section of a newer version, and ignore a rebuilt
-    /// partition.
-    #[test]
-    fn no_version_rises_while_the_format_is_1() {
-        let is_raised = SECTIONS.iter().any(|(_, version, ..)| *version > 1);
-        assert!(!is_raised || crate::storage::identity::FORMAT > 1, "raise the format too");
+        SECTIONS.iter().all(|(kind, ..)| self.is_current(signal, kind))
     }
 }

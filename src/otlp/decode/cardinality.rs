@@ -4,12 +4,15 @@
 //! combinations, its key with the most values moves to the rows, for as long as the decoder lives.
 //! The choice affects size and speed, never an answer.
 
+use std::sync::LazyLock;
+
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Result;
 use super::values::{Values, Wire, split_pair};
-use crate::model::{Attributes, Descriptor, STREAM_KEYS};
+use crate::model::rules::requests;
+use crate::model::{Attributes, Descriptor};
 use crate::otlp::DecodeError;
 
 /// The most attribute combinations of one operation. More would let a user id fill the dictionary
@@ -36,7 +39,8 @@ struct Evidence {
 }
 
 fn is_stream_key(key: &[u8]) -> bool {
-    STREAM_KEYS.iter().any(|pinned| pinned.as_bytes() == key)
+    static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| requests::stream_keys().collect());
+    KEYS.iter().any(|pinned| pinned.as_bytes() == key)
 }
 
 impl CardinalityTracker {

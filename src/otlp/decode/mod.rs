@@ -22,6 +22,7 @@ use self::values::Values;
 use super::DecodeError;
 use super::schema::{export_trace_service_request, resource_spans, scope_spans};
 use super::wire::{Fields, Tag};
+use crate::model::rules::inference;
 use crate::model::{
     Attributes, Batch, Descriptor, Nanos, RequestHash, Signal, Source, Stream, Template,
 };
@@ -117,9 +118,9 @@ impl Decoder {
             own: String::new(),
         };
         request.resources(body)?;
+        request.infer()?;
         request.account()?;
         let mut decoded = request.decoded;
-        decoded.batch.streams = Arc::new(request.streams);
         decoded.repaired_strings = request.values.repaired_strings;
         // Two logs without a time can be identical yet distinct, so such a request is never a
         // retry.
@@ -269,6 +270,19 @@ impl Request<'_> {
         } else {
             Ok(())
         }
+    }
+
+    /// Completes the batch with its streams, and with what the rules find in its rows.
+    fn infer(&mut self) -> std::result::Result<(), DecodeError> {
+        let Self { decoded: Decoded { batch, .. }, stream_bytes, reserve, .. } = self;
+        batch.streams = Arc::new(std::mem::take(&mut self.streams));
+        let column_bytes = batch.bytes();
+        let mut admit = |stream: &Stream| {
+            *stream_bytes += stream.bytes;
+            reserve(column_bytes + *stream_bytes)
+        };
+        inference::apply(self.decoder.signal, batch, self.arrival, &mut admit)
+            .map_err(|inference::NoRoom| DecodeError::NoRoom)
     }
 
     fn account(&mut self) -> std::result::Result<(), DecodeError> {

@@ -1,23 +1,37 @@
 //! Groups of exceptions, from spans and logs together.
 
+mod counts;
+mod messages;
+
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::chart;
+pub use self::counts::throws_by_bucket;
+use self::counts::{Counted, count_groups};
+use self::messages::MessageCount;
+use super::chart::{self, Buckets};
 use super::paging::{Listing, Paging};
 use super::top::{BY_COUNT, Top};
 use super::{Queries, Result, Subject};
 use crate::model::text::Needle;
 use crate::model::time::{MILLISECOND, Rfc3339};
 use crate::model::{
-    Accumulator, Aggregation, Batch, Column, Columns, Exception, Field, Filter, Group, Measure,
-    Nanos, Points, Predicate, Signal, Stream, TraceId,
+    Accumulator, Aggregation, ExceptionFilter, Field, Filter, Fingerprint, Group, Measure, Nanos,
+    Points, Signal, ThrowCounter, TraceId,
 };
 
 const SIGNALS: [Signal; 2] = [Signal::Traces, Signal::Logs];
+
+/// Which groups to list. The default is all.
+pub struct ExceptionSearch {
+    /// A part of the type or the message of any of the group's exceptions.
+    pub text: Option<Needle>,
+    pub group: Option<Fingerprint>,
+}
 
 #[derive(Serialize, ToSchema)]
 pub struct Exceptions {
@@ -42,6 +56,8 @@ struct ExceptionGroup {
     #[schema(value_type = Option<String>)]
     trace_id: TraceId,
     points: Points,
+    /// The commonest of the newest messages, if the request has `q` or `fingerprint`.
+    messages: Option<Vec<MessageCount>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -49,23 +65,8 @@ struct OtherExceptions {
     count: u64,
 }
 
-/// A predicate for the rows with an exception that mentions the text.
-#[derive(Debug)]
-struct Mentions(Signal, Needle);
-
-impl Predicate for Mentions {
-    fn on_stream(&self, stream: &Stream) -> Option<bool> {
-        (!stream.descriptor.has_exception).then_some(false)
-    }
-
-    fn columns(&self) -> Columns {
-        Columns::of(&[Column::TraceId, Column::Attributes, Column::Details])
-    }
-
-    fn on_row(&self, batch: &Batch, row: usize) -> bool {
-        Exception::in_row(self.0, batch, row).iter().any(|one| one.mentions(&self.1))
-    }
-}
+/// The groups that a search has found, each with a message that matches.
+type Found = BTreeMap<Group, Option<String>>;
 
 fn by_group(subject: &Subject, signal: Signal) -> Aggregation {
     Aggregation::new(subject.of(signal), Measure::Exceptions)
@@ -90,74 +91,117 @@ impl Queries<'_> {
     pub fn exceptions(
         &self,
         subject: &Subject,
-        search: Option<&Needle>,
+        search: &ExceptionSearch,
         step: Nanos,
         paging: &Paging,
     ) -> Result<Exceptions> {
-        let Top { groups, rest } = match search {
-            Some(text) => self.exceptions_mentioning(subject, text)?,
-            None => joined(self.top(SIGNALS.map(|signal| ranking(subject, signal)))?),
-        };
-        let mut totals = Vec::from_iter(groups);
-        totals.sort_by_key(|(group, cell)| (std::cmp::Reverse(cell.count), group.id));
-        let total = paging.select(&mut totals);
-
-        let mut trends = BTreeMap::new();
-        for signal in SIGNALS.into_iter().filter(|_| !totals.is_empty()) {
-            let apart = Some(totals.iter().map(|(group, _)| group.clone()).collect());
-            let of_page =
-                Aggregation { apart, examples: true, ..by_group(subject, signal).every(step) };
-            for (group, buckets) in self.aggregate(&of_page)? {
-                let known = trends.entry(group).or_default();
-                *known = chart::pool([&*known, &buckets]);
+        let (Top { groups, rest }, found) = match search {
+            ExceptionSearch { text: None, group: None } => {
+                (joined(self.top(SIGNALS.map(|signal| ranking(subject, signal)))?), None)
             }
-        }
-        let exceptions = totals.into_iter().map(|(group, cell)| {
+            _ => self.search_groups(subject, search).map(|(top, found)| (top, Some(found)))?,
+        };
+        let mut listed = count_groups(groups);
+        listed.retain(|it| found.as_ref().is_none_or(|found| found.contains_key(&it.group)));
+        listed.sort_by_key(|it| (Reverse(it.count), it.group.id));
+        let total = paging.select(&mut listed);
+
+        let groups = Vec::from_iter(listed.iter().map(|it| it.group.clone()));
+        let mut trends = self.trends(subject, &groups, step)?;
+        let mut messages = found.map(|found| self.messages(subject, &groups, found)).transpose()?;
+        let exceptions = listed.into_iter().map(|Counted { group, cell, count, deeper }| {
             let mut trend = trends.remove(&group).unwrap_or_default();
             let newest =
-                trend.values_mut().next_back().and_then(|cell| cell.exception_mut().example.take());
+                trend.values_mut().next_back().and_then(|it| it.exceptions_mut().example.take());
             let newest = newest.unwrap_or_default();
             self.mark_cut_if(newest.cut);
             ExceptionGroup {
-                points: chart::counts(&trend),
+                points: chart::points(&throws_by_bucket(&trend, deeper), |count| *count as f64),
+                messages: messages.as_mut().map(|all| all.remove(&group.id).unwrap_or_default()),
                 fingerprint: format!("{:016x}", group.id),
                 service: group.key.service,
                 r#type: newest.kind,
                 message: newest.message,
                 stacktrace: newest.stacktrace,
-                count: cell.count,
+                count,
                 first_seen: Rfc3339(cell.first_time),
                 last_seen: Rfc3339(cell.last_time),
-                trace_id: newest.trace_id,
+                trace_id: cell.exceptions().traced.unwrap_or_default().1,
             }
         });
         let mut exceptions = Vec::from_iter(exceptions);
         self.limits.check(exceptions.iter().map(|group| &group.points))?;
         let listing = self.listing(paging, total, &mut exceptions);
-        let rest = rest.map(|Accumulator { count, .. }| OtherExceptions { count });
+        let rest = rest.map(|cell: Accumulator| OtherExceptions {
+            count: ThrowCounter::default().count_new(&cell.exceptions().throws),
+        });
         Ok(Exceptions { step_ms: step / MILLISECOND, exceptions, rest, listing })
     }
 
-    /// The groups whose newest exception mentions `text`.
-    fn exceptions_mentioning(&self, subject: &Subject, text: &Needle) -> Result<Top> {
-        let searching = |signal| Aggregation {
-            search: Some(text.clone()),
-            examples: true,
-            ..ranking(subject, signal)
-        };
-        let mut top = joined(self.totals(SIGNALS.map(searching))?);
-        if top.rest.is_some() {
-            // The groups are too many to look at each, so the rows tell which of them may match.
-            let mentioning = |signal| {
-                let filter = Filter::opaque(Mentions(signal, text.clone()));
-                ranking(&subject.clone().and(filter), signal)
-            };
-            let Top { groups, rest } = joined(self.top(SIGNALS.map(mentioning))?);
-            let apart = Some(groups.into_keys().collect::<foldhash::HashSet<Group>>());
-            let of_those = |signal| Aggregation { apart: apart.clone(), ..searching(signal) };
-            top = Top { rest, ..joined(self.totals(SIGNALS.map(of_those))?) };
+    /// The buckets of each of `groups`. A group's newest has an example.
+    fn trends(
+        &self,
+        subject: &Subject,
+        groups: &[Group],
+        step: Nanos,
+    ) -> Result<BTreeMap<Group, Buckets>> {
+        let mut trends = BTreeMap::<_, Buckets>::new();
+        for signal in SIGNALS.into_iter().filter(|_| !groups.is_empty()) {
+            let apart = Some(groups.iter().cloned().collect());
+            let of_page =
+                Aggregation { apart, examples: true, ..by_group(subject, signal).every(step) };
+            for (group, buckets) in self.aggregate(&of_page)? {
+                chart::absorb(trends.entry(group).or_default(), buckets);
+            }
         }
-        top.groups.retain(|_, cell| cell.exception_mut().example.take().is_some());
-        Ok(top)
+        Ok(trends)
+    }
+
+    /// Finds the groups that a search asks for. The totals that it gives have those, and may have more.
+    fn search_groups(&self, subject: &Subject, search: &ExceptionSearch) -> Result<(Top, Found)> {
+        let ExceptionSearch { text, group: wanted } = search;
+        let with_examples =
+            |signal| Aggregation { examples: text.is_some(), ..ranking(subject, signal) };
+        let all = joined(self.totals(SIGNALS.map(with_examples))?);
+        let (mut found, mut open) = (Found::new(), Vec::new());
+        // A group's newest exception often settles it, and spares reading its others.
+        for (group, cell) in all.groups.iter().filter(|it| wanted.is_none_or(|id| id.0 == it.0.id))
+        {
+            match (text, &cell.exceptions().example) {
+                (None, _) => _ = found.insert(group.clone(), None),
+                (Some(text), Some(newest)) if newest.mentions(text) => {
+                    found.insert(group.clone(), Some(newest.message.clone()));
+                }
+                _ => open.push(Fingerprint(group.id)),
+            }
+        }
+        let open = if all.rest.is_some() { wanted.map(|id| vec![id]) } else { Some(open) };
+        if open.as_ref().is_some_and(Vec::is_empty) {
+            return Ok((all, found));
+        }
+        let groups = open.map(|open| Arc::new(open.into_iter().collect()));
+        let matching = |signal| {
+            let (text, groups) = (text.clone(), groups.clone());
+            let filter = ExceptionFilter {
+                text: text.clone(),
+                groups,
+                ..ExceptionFilter::within(signal, subject.range)
+            };
+            let of_rows = ranking(&subject.clone().and(Filter::opaque(filter)), signal);
+            Aggregation { examples: text.is_some(), search: text, ..of_rows }
+        };
+        let Top { groups, rest } = joined(self.top(SIGNALS.map(matching))?);
+        for (group, mut cell) in
+            groups.into_iter().filter(|it| wanted.is_none_or(|id| id.0 == it.0.id))
+        {
+            found.insert(group, cell.exceptions_mut().example.take().map(|it| it.message));
+        }
+        if all.rest.is_none() {
+            return Ok((all, found));
+        }
+        // The totals may have lacked these groups, or some of their rows.
+        let apart = Some(found.keys().cloned().collect::<foldhash::HashSet<_>>());
+        let of_found = |signal| Aggregation { apart: apart.clone(), ..ranking(subject, signal) };
+        Ok((Top { rest, ..joined(self.totals(SIGNALS.map(of_found))?) }, found))
     }
 }

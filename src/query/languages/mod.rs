@@ -12,7 +12,7 @@ pub use self::labels::{Labels, METRIC_NAME, label_name};
 pub use self::lexer::{PATTERNS_MAX, Token, Tokens, duration, too_many};
 pub use self::matcher::{Matcher, whole_match};
 pub use self::operator::Operator;
-pub use self::pattern::{Anchor, compile, literal};
+pub use self::pattern::{Anchor, compile, literal, regex};
 use super::QueryError;
 
 pub fn malformed(cause: impl Display) -> QueryError {

@@ -15,6 +15,11 @@ pub enum Anchor {
 }
 
 pub fn compile(pattern: &str, anchor: Anchor) -> Result<Regex> {
+    regex(pattern, anchor).map_err(malformed)
+}
+
+/// Compiles a pattern, or says what is wrong with it.
+pub fn regex(pattern: &str, anchor: Anchor) -> std::result::Result<Regex, String> {
     let build = |pattern: &str| {
         let mut builder = RegexBuilder::new(pattern);
         builder.size_limit(COMPILED_BYTES_MAX).dfa_size_limit(COMPILED_BYTES_MAX).nest_limit(32);
@@ -22,7 +27,7 @@ pub fn compile(pattern: &str, anchor: Anchor) -> Result<Regex> {
             // Only the error's last line is useful: the others repeat the rewritten pattern.
             let cause = error.to_string();
             let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            malformed(format!("a regular expression is wrong: {cause}"))
+            format!("a regular expression is wrong: {cause}")
         })
     };
     // Check the pattern before anchoring it, or `a)|(b` would pass.

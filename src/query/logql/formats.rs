@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use crate::model::value;
+use crate::model::{json, logfmt};
 
 /// Limits on nested objects and on the name that their keys add up to. The rest is left out.
 const DEPTH_MAX: usize = 16;
@@ -23,7 +23,7 @@ pub fn json(line: &str) -> Option<Fields> {
                     add(&(name + "_"), value, depth + 1, fields)?;
                 }
                 [b'{' | b'[' | b'n', ..] => {}
-                [b'"', ..] => insert(fields, &name, unquoted(value)),
+                [b'"', ..] => insert(fields, &name, json::unquoted(value).into()),
                 _ => insert(fields, &name, value.into()),
             }
         }
@@ -35,28 +35,12 @@ pub fn json(line: &str) -> Option<Fields> {
 
 /// Parses a logfmt line, skipping whatever is not `key=value`.
 pub fn logfmt(line: &str) -> Fields {
-    let (mut fields, mut rest) = (Fields::new(), line.trim_start());
-    let word_end = |text: &str| text.find(char::is_whitespace).unwrap_or(text.len());
-    while !rest.is_empty() {
-        let mut end = word_end(rest);
-        if let Some((key, bare)) = rest[..end].split_once('=').filter(|(key, _)| !key.contains('"'))
-        {
-            if bare.starts_with('"') {
-                let Some(length) = value::quoted_length(&rest[key.len() + 1..]) else { break };
-                end = key.len() + 1 + length;
-                insert(&mut fields, key, unquoted(&rest[key.len() + 1..end]));
-            } else if !bare.contains(['"', '=']) {
-                insert(&mut fields, key, bare.into());
-            }
-        }
-        rest = rest[end..].trim_start();
+    let mut fields = Fields::new();
+    for (key, value) in logfmt::pairs(line) {
+        let value = if value.starts_with('"') { json::unquoted(value) } else { value.into() };
+        insert(&mut fields, key, value.into());
     }
     fields
-}
-
-/// Removes the quotes and resolves the escapes, or keeps those if one of them is not JSON's.
-fn unquoted(quoted: &str) -> String {
-    serde_json::from_str(quoted).unwrap_or_else(|_| quoted[1..quoted.len() - 1].into())
 }
 
 fn insert(fields: &mut Fields, key: &str, value: String) {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
+use crate::model::rules::synonyms;
 use crate::model::value::Pairs;
 use crate::model::{Batch, Column, Columns, Source, SpanId, Stream, Value};
 use crate::query::languages::{Labels, label_name};
@@ -90,7 +91,8 @@ impl LineLabels {
         let own = Vec::from_iter(own.map(|(key, _)| label_name(key)));
         let varies =
             |name: &str| ROW_FIELDS.contains(&name) || own.iter().any(|it| name.starts_with(it));
-        (!names.any(varies)).then(|| Self::of(stream, &attributes))
+        let may_vary = |name: &str| varies(name) || other_names(name).any(|it| varies(&it));
+        (!names.any(may_vary)).then(|| Self::of(stream, &attributes))
     }
 
     fn of(stream: &Stream, attributes: &Pairs) -> Self {
@@ -131,6 +133,14 @@ impl LineLabels {
         values.into_iter().find(|value| !value.is_empty()).unwrap_or_default()
     }
 
+    /// The value that a filter on `name` tests: the label's, or else that under its other name.
+    pub fn tested(&self, name: &str) -> &str {
+        match self.get(name) {
+            "" => other_names(name).map(|it| self.get(&it)).find(|it| !it.is_empty()).unwrap_or(""),
+            value => value,
+        }
+    }
+
     /// Adds a label parsed from the line. It replaces no label that the log came with.
     pub fn add_parsed(&mut self, name: &str, value: &str) {
         match self.stream.has(name) || self.metadata.has(name) {
@@ -150,6 +160,15 @@ impl LineLabels {
         self.stream.extend(self.metadata.iter().chain(self.parsed.iter()));
         self.stream
     }
+}
+
+/// The labels of an attribute's old or new names, given the label of its own.
+fn other_names(label: &str) -> impl Iterator<Item = String> {
+    let is_labelled = move |key: &str| {
+        key.len() == label.len()
+            && key.bytes().map(|it| if it == b'.' { b'_' } else { it }).eq(label.bytes())
+    };
+    synonyms::by(is_labelled).map(label_name)
 }
 
 pub fn stream_labels(source: &Source) -> Labels {

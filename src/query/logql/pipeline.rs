@@ -81,9 +81,9 @@ impl LabelFilter {
     /// Whether a line passes. A value that is no number passes, and marks its line with an error.
     pub fn holds(&self, entry: &mut LineLabels) -> bool {
         match self {
-            Self::Text(matcher) => matcher.accepts(entry.get(&matcher.name)),
-            Self::Number { name, .. } if entry.get(name).is_empty() => false,
-            Self::Number { name, operator, operand, unit } => match unit.read(entry.get(name)) {
+            Self::Text(matcher) => matcher.accepts(entry.tested(&matcher.name)),
+            Self::Number { name, .. } if entry.tested(name).is_empty() => false,
+            Self::Number { name, operator, operand, unit } => match unit.read(entry.tested(name)) {
                 Some(value) => operator.compare(&value, operand) == Some(true),
                 None => {
                     entry.fail("LabelFilterErr", &format!("{name} is no number of that kind"));

@@ -1,6 +1,7 @@
 //! Reads a TraceQL query that is one filter on spans.
 
 use super::names::{field_named, keywords};
+use crate::model::rules::requests::HTTP_STATUS;
 use crate::model::{Comparison, Field, Filter, Relation, Value};
 use crate::query::languages::{
     Operator, Token, Tokens, duration, malformed, unsupported, whole_match,
@@ -76,13 +77,16 @@ impl Parser<'_> {
         let operator = Operator::named(if sign == "=" { "==" } else { sign });
         let Some(relation) = operator.and_then(Operator::relation) else {
             let (test, negated) = (whole_match(&self.0.text()?)?, sign == "!~");
-            return Ok(Filter::Compare(field, Comparison::String { test, negated }));
+            let matching =
+                negated.then(|| Comparison::String { test: test.clone(), negated: false });
+            return Ok(compare(field, Comparison::String { test, negated }, matching));
         };
         let operand = self.operand(&field, sign)?;
         let implied = implied(&field, &operand).filter(|_| relation == Relation::Equal);
-        Ok(Filter::ANYTHING
-            .and(implied)
-            .and(Filter::Compare(field, Comparison::Typed(relation, operand))))
+        let equal =
+            (relation == Relation::NotEqual).then(|| comparison(&field, Relation::Equal, &operand));
+        let comparison = comparison(&field, relation, &operand);
+        Ok(Filter::ANYTHING.and(implied).and(compare(field, comparison, equal)))
     }
 
     fn field(&mut self) -> Result<Field> {
@@ -138,6 +142,22 @@ impl Parser<'_> {
         self.0.take();
         Ok(value)
     }
+}
+
+/// Compares by type, but for an HTTP status code, which some senders give as text.
+fn comparison(field: &Field, relation: Relation, operand: &Value) -> Comparison {
+    let is_status =
+        matches!(field, Field::Attribute(_, key) if key.names().any(|it| it == HTTP_STATUS));
+    let untyped = (is_status && matches!(operand, Value::Int(_) | Value::Double(_)))
+        .then(|| Comparison::untyped(relation, &operand.to_text()));
+    untyped.flatten().unwrap_or_else(|| Comparison::Typed(relation, operand.clone()))
+}
+
+/// Builds a comparison. An attribute may have several values, of which none may pass `opposite`.
+fn compare(field: Field, comparison: Comparison, opposite: Option<Comparison>) -> Filter {
+    let opposite = opposite.filter(|_| matches!(field, Field::Attribute(..)));
+    let none = opposite.map(|opposite| Filter::Compare(field.clone(), opposite).negated());
+    Filter::Compare(field, comparison).and(none)
 }
 
 /// A filter that the index supports, and that holds wherever `field` equals `operand`.

@@ -13,7 +13,7 @@ use crate::model::{
     SpanId, Stopped, TimeRange, TraceId, Value,
 };
 use crate::query::paging::json_bytes;
-use crate::query::trace_search::{Extent, Hit, Hits, Spans, TraceSearch};
+use crate::query::trace_search::{Extent, Hit, Hits, Spans, TraceSearch, ran_during};
 use crate::query::{Queries, Result};
 use crate::storage::ReadError;
 
@@ -123,7 +123,7 @@ fn examine(
         }
     })?;
     spans.visit(|spans| {
-        for row in distinct(spans).into_iter().filter(|row| range.contains(spans.time[*row])) {
+        for row in distinct(spans).into_iter().filter(|row| ran_during(spans, *row, range)) {
             let Some(Candidate { extent, matched, shown }) = traces.get_mut(&spans.trace_id[row])
             else {
                 continue;
@@ -177,7 +177,7 @@ fn attributes(filter: &Filter, span: Record) -> Vec<serde_json::Value> {
     all.insert(SERVICE_KEY, json!({"stringValue": span.key.service}));
     for leaf in filter.leaves() {
         let Filter::Compare(field @ Field::Attribute(_, key), _) = leaf else { continue };
-        let value = match field.values(span).first() {
+        let value = match field.values(span).iter().find(|it| !matches!(it, Value::Array(_))) {
             Some(Value::Text(text)) => json!({"stringValue": text}),
             Some(Value::Bool(bool)) => json!({"boolValue": bool}),
             Some(Value::Int(int)) => json!({"intValue": int.to_string()}),

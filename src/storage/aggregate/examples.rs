@@ -34,7 +34,10 @@ impl<'a> Examples<'a> {
         if aggregation.examples && is_final {
             for (group, cells) in aggregate.iter_mut().filter(|(group, _)| **group != rest) {
                 if let Some(newest) = cells.values_mut().next_back() {
-                    wanted.entry(newest.exception().row).or_default().push((group.id, newest));
+                    wanted
+                        .entry(newest.exceptions().newest.id)
+                        .or_default()
+                        .push((group.id, newest));
                 }
             }
         }
@@ -43,12 +46,16 @@ impl<'a> Examples<'a> {
 
     /// Takes the examples from those rows of `batch` that are wanted.
     pub fn take_from(&mut self, batch: &Batch) -> Result<(), ReadError> {
-        let Aggregation { selection, search, .. } = self.aggregation;
+        let filter = self.aggregation.exceptions();
         for row in 0..batch.len() {
             for (fingerprint, cell) in self.wanted.get_mut(&batch.id[row]).into_iter().flatten() {
-                let example = &mut cell.exception_mut().example;
-                *example = Exception::find(selection.signal, batch, row, *fingerprint)
-                    .filter(|found| search.as_ref().is_none_or(|text| found.mentions(text)));
+                let is_wanted = |it: &Exception| {
+                    (it.fingerprint.0, it.time) == (*fingerprint, cell.last_time)
+                        && filter.accepts(it)
+                };
+                let found = Exception::in_row(filter.signal, batch, row).filter(is_wanted).last();
+                let example = &mut cell.exceptions_mut().example;
+                *example = found;
                 if let Some(found) = example
                     && !self.whole.admits(found.text_bytes())
                 {

@@ -1,6 +1,7 @@
 //! Adds rows up into an aggregation's cells.
 
 mod examples;
+mod exceptions;
 mod totals;
 
 use std::borrow::Cow;
@@ -10,10 +11,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use foldhash::HashMap;
 
 pub use self::examples::Examples;
+use self::exceptions::Thinning;
 pub use self::totals::Totals;
 use crate::model::{
     Accumulation, Accumulator, Aggregate, Aggregation, Batch, Exception, Group, GroupKey, Level,
-    Measure, Nanos, Record, Sample, Sketch, Stream, TimeRange, details,
+    Measure, Nanos, Record, Sample, Stream, TimeRange, details,
 };
 
 pub struct Aggregator<'a> {
@@ -29,6 +31,7 @@ pub struct Aggregator<'a> {
     /// The streams that `slots` is for.
     streams: Arc<Vec<Arc<Stream>>>,
     slots: Vec<Slot>,
+    thinning: Thinning,
     measured_bytes: usize,
     added_since_measured: usize,
 }
@@ -49,13 +52,20 @@ struct StreamFacts {
     group: u32,
     recorded: bool,
     error: bool,
+    weight: f64,
     distribution: bool,
 }
 
 impl StreamFacts {
     fn of(stream: &Stream, group: u32) -> Self {
         let distribution = stream.key.metric_kind.is_distribution();
-        Self { group, recorded: stream.is_recorded(), error: stream.error, distribution }
+        Self {
+            group,
+            recorded: stream.is_recorded(),
+            error: stream.error,
+            weight: stream.weight,
+            distribution,
+        }
     }
 }
 
@@ -78,6 +88,7 @@ impl<'a> Aggregator<'a> {
             last_cell: None,
             streams: Arc::default(),
             slots: Vec::new(),
+            thinning: Thinning::default(),
             measured_bytes: 0,
             added_since_measured: 0,
         }
@@ -88,24 +99,28 @@ impl<'a> Aggregator<'a> {
         match self.aggregation.measure {
             Measure::Count | Measure::Increase => self.add_each(batch, |_, _, _| {}),
             Measure::Durations => self.add_each(batch, |cell, facts, row| {
-                let (elapsed, durations) = (batch.elapsed(row), cell.durations_mut());
-                durations.errors += u64::from(facts.error);
-                durations.sum += elapsed as f64;
-                durations.sketch.add(Sketch::bucket_of(elapsed), 1);
+                cell.add_duration(batch.elapsed(row), facts.error, facts.weight);
             }),
             Measure::Values => self.add_each(batch, |cell, facts, row| {
                 add_value(cell, batch, row, facts.distribution);
             }),
-            Measure::Exceptions => (0..batch.len())
-                .filter(|row| batch.stream_of(*row).descriptor.has_exception)
-                .for_each(|row| self.add_exceptions(batch, row)),
+            Measure::Exceptions => self.add_thrown(batch, self.aggregation.selection.range),
         }
     }
 
-    /// The cells of `batch` alone, at `step`. Each stream's group is remembered for the next call.
-    pub fn roll_up(&mut self, batch: &Batch, step: Nanos) -> Aggregate {
+    /// The cells of `batch` alone, which has these `exceptions`, at `step`. Each stream's group is
+    /// remembered for the next call.
+    pub fn roll_up(
+        &mut self,
+        batch: &Batch,
+        exceptions: &[(usize, Exception)],
+        step: Nanos,
+    ) -> Aggregate {
         self.aggregation.to_mut().step = Some(step);
-        self.add(batch);
+        match self.aggregation.measure {
+            Measure::Exceptions => self.add_exceptions(batch, exceptions),
+            _ => self.add(batch),
+        }
         let mut aggregate = Aggregate::new();
         self.merge_into(&mut aggregate);
         aggregate
@@ -140,16 +155,6 @@ impl<'a> Aggregator<'a> {
             let cell = self.cell(group, time);
             measure(cell, StreamFacts::of(batch.stream_of(row), group), row);
             cell.count_at(time);
-        }
-    }
-
-    fn add_exceptions(&mut self, batch: &Batch, row: usize) {
-        let stream = batch.stream_of(row);
-        for exception in Exception::in_row(self.aggregation.selection.signal, batch, row) {
-            let id = exception.fingerprint(&stream.key.service);
-            let group =
-                self.group_id(self.aggregation.group_of_record(Record::of_row(batch, row), id));
-            self.cell(group, batch.time[row]).add_exception(batch.position(row));
         }
     }
 
@@ -258,6 +263,7 @@ impl<'a> Aggregator<'a> {
     /// visits every cell, so it is done only once there has been as much other work.
     pub fn bytes(&mut self) -> usize {
         if self.added_since_measured >= self.cells.len() / 4 {
+            self.thin_throws();
             let groups = self.group_ids.keys().map(|group| 2 * group_bytes(group));
             let cells = self.cells.iter().map(|cell| cell.bytes() + 2 * Accumulator::BYTES);
             (self.measured_bytes, self.added_since_measured) = (groups.chain(cells).sum(), 0);

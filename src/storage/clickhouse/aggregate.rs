@@ -8,21 +8,20 @@ use serde::Deserialize;
 
 use super::condition::{SqlPlan, within};
 use super::rows::KINDS;
-use super::schema::{self, Expressions, LEVELS, NO_SKETCH, POSITION};
+use super::schema::{self, POSITION};
 use super::store::SqlReader;
+use super::views::{Expressions, LEVELS, NO_SKETCH, SKETCH};
+use crate::model::time::{self, MINUTE};
 use crate::model::{
     Accumulator, Aggregate, Aggregation, Durations, Field, Group, GroupKey, LOOKBACK, Level,
-    Measure, MeasureState, Nanos, NewestException, Record, Sample, Selection, Sketch, TimeRange,
-    Values,
+    Measure, MeasureState, Nanos, Record, Sample, Selection, Sketch, TimeRange, Values,
 };
 use crate::storage::ReadError;
-use crate::storage::aggregate::{Aggregator, Examples, Totals};
+use crate::storage::aggregate::{Aggregator, Totals};
 
 const CELLS_AT_ONCE: usize = 1024;
-const EXAMPLES_AT_ONCE: usize = 256;
 
-/// The fields that the table of rollups is keyed by, for exceptions and for the other measures.
-const EXCEPTIONS_KEY: &[Field] = &[Field::Service, Field::Fingerprint];
+/// The fields that the table of rollups is keyed by.
 const ROLLUP_KEY: &[Field] = &[Field::Service, Field::Name, Field::Severity];
 
 type Result<T> = std::result::Result<T, ReadError>;
@@ -36,12 +35,13 @@ struct PartialCell {
     endpoint: bool,
     severity: u8,
     kind: u8,
-    fingerprint: u64,
     rows: u64,
     errors: u64,
     total: f64,
     least: f64,
     most: f64,
+    dropped: f64,
+    dropped_errors: f64,
     first: i64,
     newest: u128,
     last: f64,
@@ -56,34 +56,62 @@ impl SqlReader<'_> {
             self.add_increases(&selection, &mut aggregator)?;
             return Ok(aggregator.into_aggregate());
         }
-        // The rollup of exceptions holds nothing else, so it needs no condition that a row has one.
-        let own = if measure == Measure::Exceptions { &aggregation.selection } else { &selection };
-        let (mut plan, totals) = (self.plan(own)?, Totals::new(aggregation, &self.memory));
+        let totals = Totals::new(aggregation, &self.memory);
+        if measure == Measure::Exceptions {
+            return self.exceptions(aggregation, totals);
+        } else if let Some(rows_max) = aggregation.rows_max {
+            self.check_rows_to_read(&selection, rows_max)?;
+        }
+        let mut plan = self.plan(&selection)?;
         if plan.is_exact && (!is_by_stream(aggregation) || aggregation.group_level() < Level::Row) {
             let sql = self.statement(aggregation, &mut plan);
             self.add_parts(&sql, &plan, (&mut aggregator, &totals))?;
         } else {
-            self.each_batch(&self.plan(&selection)?, aggregation.columns(), "", &mut |batch| {
-                aggregator.add(&batch);
-                totals.account(&mut aggregator).map(Continue)
-            })?;
+            self.add_rows(&plan, (&mut aggregator, &totals))?;
         }
-        let mut aggregate = totals.finish([aggregator]);
-        self.find_examples(&plan, Examples::new(aggregation, &mut aggregate, &self.memory))?;
-        Ok(aggregate)
+        Ok(totals.finish([aggregator]))
+    }
+
+    pub fn add_rows<'t>(
+        &self,
+        plan: &SqlPlan,
+        (aggregator, totals): (&mut Aggregator<'t>, &Totals<'t>),
+    ) -> Result<()> {
+        self.each_batch(plan, aggregator.aggregation.columns(), "", &mut |batch| {
+            aggregator.add(&batch);
+            totals.account(aggregator).map(Continue)
+        })
+    }
+
+    /// Fails if the minutes that a selection touches hold over `rows_max` rows.
+    fn check_rows_to_read(
+        &self,
+        Selection { signal, range, .. }: &Selection,
+        rows_max: usize,
+    ) -> Result<()> {
+        let connection = &self.store.connection;
+        let sql = format!(
+            "SELECT toUInt64(sum(rows)) FROM {} WHERE signal = '{}' AND level = {MINUTE} AND start >= {} AND start < {}",
+            connection.table("summaries"),
+            signal.rows_name(),
+            time::floor(range.from, MINUTE),
+            range.to,
+        );
+        let rows: u64 =
+            connection.all::<u64>(&sql, &Default::default(), &self.deadline)?.into_iter().sum();
+        if rows > rows_max as u64 {
+            Err(ReadError::TooLarge { limit: self.memory.limit() })
+        } else {
+            Ok(())
+        }
     }
 
     fn statement(&self, aggregation: &Aggregation, plan: &mut SqlPlan) -> String {
         let (Selection { signal, range, .. }, measure) =
             (&aggregation.selection, aggregation.measure);
-        let (keys, of_exceptions) = (keys(aggregation, plan), measure == Measure::Exceptions);
-        let bucket = |time: &str| {
-            let of =
-                |step| format!(", intDiv(toUInt64({time}) + {}, {step})", step - aggregation.phase);
-            aggregation.step.map(of).unwrap_or_default()
-        };
-        let rollup_key = if of_exceptions { EXCEPTIONS_KEY } else { ROLLUP_KEY };
-        let serves = aggregation.is_answerable_by(rollup_key)
+        let keys = keys(aggregation, plan);
+        let bucket = |time| bucket(aggregation, time);
+        let serves = aggregation.is_answerable_by(ROLLUP_KEY)
             && !plan.names_streams
             && !self.store.scan_only;
         let fits = |level: &Nanos| {
@@ -93,16 +121,9 @@ impl SqlReader<'_> {
             split(*range, LEVELS.into_iter().filter(|level| serves && fits(level)));
 
         let derived = Expressions::of(*signal);
-        let sketches = if measure == Measure::Durations {
-            ["sumMap([b], [n])", "sumMap(sketch)"]
-        } else {
-            [NO_SKETCH; 2]
-        };
+        let sketches =
+            if measure == Measure::Durations { [SKETCH, "sumMap(sketch)"] } else { [NO_SKETCH; 2] };
         let (connection, rows) = (&self.store.connection, signal.rows_name());
-        let (kept, by_fingerprint) = match aggregation.by.contains(&Field::Fingerprint) {
-            true => ("fingerprint", ", fingerprint"),
-            false => ("toUInt64(0)", ""),
-        };
         let mut parts = Vec::new();
         if !slices.is_empty() {
             let slices = slices.iter().map(|(level, TimeRange { from, to })| {
@@ -110,34 +131,34 @@ impl SqlReader<'_> {
             });
             let slices = Vec::from_iter(slices).join(" OR ");
             parts.push(format!(
-                "SELECT {keys}, {kept}, toUInt64(sum(rows)), toUInt64(sum(errors)), toFloat64(sum(total)), \
-                 toFloat64(min(least)), toFloat64(max(most)), toInt64(min(first)), toUInt128(max(newest)), nan, {} \
-                 FROM {} WHERE {} GROUP BY {KEY_NAMES}{by_fingerprint}{}",
+                "SELECT {keys}, toUInt64(sum(rows)), toUInt64(sum(errors)), toFloat64(sum(total)), \
+                 toFloat64(min(least)), toFloat64(max(most)), toFloat64(sum(dropped)), toFloat64(sum(dropped_errors)), \
+                 toInt64(min(first)), toUInt128(max(newest)), nan, {} \
+                 FROM {} WHERE {} GROUP BY {KEY_NAMES}{}",
                 sketches[1],
                 connection.table("summaries"),
-                plan.sql_with(format!("signal = '{rows}' AND of_exceptions = {of_exceptions} AND ({slices})")),
+                plan.sql_with(format!("signal = '{rows}' AND ({slices})")),
                 bucket("first"),
             ));
         }
         let edges =
             Vec::from_iter(edges.into_iter().map(within).chain(["false".into()])).join(" OR ");
-        let fingerprint = if of_exceptions { "arrayJoin(exceptions)" } else { "toUInt64(0)" };
         let last = if aggregation.by.contains(&Field::Series) {
             format!("argMax({}, {POSITION})", derived.amount)
         } else {
             "nan".into()
         };
         let by_bucket = format!(
-            "SELECT {keys}, {fingerprint} AS fingerprint, {}, {last} AS v FROM {} WHERE {} \
-             GROUP BY {KEY_NAMES}, fingerprint, b{}",
+            "SELECT {keys}, {}, {last} AS v FROM {} WHERE {} \
+             GROUP BY {KEY_NAMES}, b{}",
             derived.measures(),
             connection.table(rows),
             plan.sql_with(format!("({edges})")),
             bucket("time"),
         );
         parts.push(format!(
-            "SELECT {KEY_NAMES}, {kept}, sum(n), sum(e), sum(t), min(l), max(h), min(f), max(p), argMax(v, p), {} \
-             FROM ({by_bucket}) GROUP BY {KEY_NAMES}{by_fingerprint}{}",
+            "SELECT {KEY_NAMES}, sum(n), sum(e), sum(t), min(l), max(h), sum(d), sum(de), min(f), max(p), argMax(v, p), {} \
+             FROM ({by_bucket}) GROUP BY {KEY_NAMES}{}",
             sketches[0],
             bucket("f"),
         ));
@@ -218,26 +239,19 @@ impl SqlReader<'_> {
             self.memory.hold(bytes + aggregator.bytes()).map(Continue)
         })
     }
+}
 
-    fn find_examples(&self, plan: &SqlPlan, mut examples: Examples) -> Result<()> {
-        let rows =
-            Vec::from_iter(examples.wanted.iter().map(|(id, cells)| (cells[0].1.last_time, *id)));
-        for rows in rows.chunks(EXAMPLES_AT_ONCE) {
-            let (times, ids): (Vec<_>, Vec<_>) = rows.iter().copied().unzip();
-            let rest = format!("AND time IN {times:?} AND id IN {ids:?}");
-            self.each_batch(plan, Measure::Exceptions.columns(), &rest, &mut |batch| {
-                examples.take_from(&batch).map(Continue)
-            })?;
-        }
-        Ok(())
-    }
+/// The term that groups by the bucket of `time`, with a comma before it. It is empty without a step.
+pub fn bucket(aggregation: &Aggregation, time: &str) -> String {
+    let of = |step| format!(", intDiv(toUInt64({time}) + {}, {step})", step - aggregation.phase);
+    aggregation.step.map(of).unwrap_or_default()
 }
 
 const KEY_NAMES: &str = "by_stream, by_service, by_name, by_endpoint, by_severity, by_kind";
 
 /// Whether a group field has no column, so that ClickHouse must group by stream.
 fn is_by_stream(aggregation: &Aggregation) -> bool {
-    aggregation.by.iter().any(|it| !ROLLUP_KEY.contains(it) && !EXCEPTIONS_KEY.contains(it))
+    aggregation.by.iter().any(|it| !it.is_among(ROLLUP_KEY))
 }
 
 /// The SQL for a [`PartialCell`]'s first six columns. Those that are not grouped by are constant.
@@ -254,7 +268,7 @@ fn keys(aggregation: &Aggregation, plan: &mut SqlPlan) -> String {
         format!("(service, {name}) IN (SELECT pair[1], pair[2] FROM (SELECT arrayJoin({pairs}) AS pair))")
     });
     let by = |field: Field, own: &str, none: &str| match &is_apart {
-        _ if !aggregation.by.contains(&field) => none.to_owned(),
+        _ if !field.is_among(&aggregation.by) => none.to_owned(),
         Some(is_apart) => format!("if({is_apart}, {own}, {none})"),
         None => own.to_owned(),
     };
@@ -262,7 +276,7 @@ fn keys(aggregation: &Aggregation, plan: &mut SqlPlan) -> String {
         if is_by_stream(aggregation) { "stream" } else { "toUInt64(0)" }.into(),
         by(Field::Service, "service", "''"),
         by(Field::Name, name, "''"),
-        by(Field::Name, endpoint, "false"),
+        by(Field::IsEndpoint, endpoint, "false"),
         by(Field::Severity, severity, "toUInt8(0)"),
         by(Field::Name, kind, "toUInt8(0)"),
     ];
@@ -306,7 +320,7 @@ impl PartialCell {
             severity: self.severity,
             metric_kind: KINDS.get(usize::from(self.kind)).copied().unwrap_or_default(),
         };
-        aggregation.group_of_record(Record::of_key(&key), self.fingerprint)
+        aggregation.group_of_record(Record::of_key(&key), 0)
     }
 
     fn into_cell(self, measure: Measure) -> Accumulator {
@@ -316,22 +330,17 @@ impl PartialCell {
         };
         let (row, sum) = (self.newest as u64, self.total);
         let state = match measure {
-            Measure::Count | Measure::Increase => MeasureState::Count,
-            Measure::Exceptions => MeasureState::Exceptions(NewestException { row, example: None }),
+            Measure::Count | Measure::Increase | Measure::Exceptions => MeasureState::Count,
             Measure::Values => {
                 let (min, max) = (extreme(self.least), extreme(self.most));
                 MeasureState::Values(Values { sum, min, max, last: (row, self.last) })
             }
             Measure::Durations => {
                 let mut sketch = Sketch::EMPTY;
-                for (bucket, mut count) in self.sketch.0.into_iter().zip(self.sketch.1) {
-                    while count > 0 {
-                        let part = count.min(u32::MAX.into());
-                        sketch.add(bucket, part as u32);
-                        count -= part;
-                    }
-                }
-                MeasureState::Durations(Durations { errors: self.errors, sum, sketch })
+                let buckets = self.sketch.0.into_iter().zip(self.sketch.1);
+                buckets.for_each(|(bucket, count)| sketch.add_many(bucket, count));
+                let Self { errors, dropped, dropped_errors, .. } = self;
+                MeasureState::Durations(Durations { errors, sum, sketch, dropped, dropped_errors })
             }
         };
         let last_time = (self.newest >> 64) as Nanos;

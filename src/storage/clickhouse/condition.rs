@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::connection::Bindings;
 use super::dictionary::IDS_MAX;
 use super::rows::{key, term};
-use super::schema::{Expressions, FOLDED_BODY};
+use super::schema::{END, FOLDED_BODY, SEARCHED};
 use super::store::SqlReader;
+use super::views::Expressions;
 use crate::model::text::Needle;
 use crate::model::time::{HOUR, SECOND};
 use crate::model::{
-    Comparison, Field, Filter, IndexHint, Record, Relation, Selection, Signal, Stream, TextTest,
-    TimeRange, Value,
+    Comparison, ExceptionFilter, Field, Filter, IndexHint, Record, Relation, Selection, Signal,
+    Stream, TextTest, TimeRange, Value,
 };
 use crate::storage::ReadError;
 
@@ -27,6 +28,8 @@ pub struct SqlPlan {
     pub is_exact: bool,
     /// Whether a condition lists stream ids, which the table of rollups does not have.
     pub names_streams: bool,
+    /// Whether some rows may have been inferred by other rules.
+    pub is_stale: bool,
 }
 
 /// The streams that have rows in or near a range.
@@ -39,7 +42,14 @@ pub fn within(range: TimeRange) -> String {
 impl SqlPlan {
     fn new(selection: Selection) -> Self {
         let (bindings, conditions) = Default::default();
-        Self { selection, bindings, conditions, is_exact: true, names_streams: false }
+        Self {
+            selection,
+            bindings,
+            conditions,
+            is_exact: true,
+            names_streams: false,
+            is_stale: false,
+        }
     }
 
     /// The condition on a table of rows.
@@ -101,8 +111,7 @@ impl SqlPlan {
         reader: &SqlReader,
     ) -> Option<String> {
         let signal = self.selection.signal;
-        let Expressions { name, endpoint, severity, recorded, error, exceptions, .. } =
-            Expressions::of(signal);
+        let Expressions { name, endpoint, severity, recorded, error, .. } = Expressions::of(signal);
         Some(match (field, comparison) {
             (Field::Service, _) => format!("service IN {}", self.texts(comparison.strings()?)?),
             (Field::Name, _) => format!("{name} IN {}", self.texts(comparison.strings()?)?),
@@ -110,7 +119,6 @@ impl SqlPlan {
                 Field::IsEndpoint => endpoint.into(),
                 Field::IsRecorded => recorded.into(),
                 Field::IsError => error.into(),
-                Field::HasException => format!("notEmpty({exceptions})"),
                 _ => return None,
             },
             (Field::Severity, Comparison::Typed(relation, Value::Int(number))) => {
@@ -120,7 +128,17 @@ impl SqlPlan {
                 format!("greatest(duration, 0) {} {nanos}", sign(*relation))
             }
             (Field::Body, Comparison::Text(TextTest::ContainsInAnyCase(needle))) => {
-                self.body_like(needle)?
+                let like = self.like(needle)?;
+                // Only the second is indexed.
+                format!("{FOLDED_BODY} {like} AND {SEARCHED} {like}")
+            }
+            (Field::Searched, Comparison::Text(TextTest::ContainsInAnyCase(needle))) => {
+                let like = self.like(needle).filter(|_| !needle.folded().contains(&0))?;
+                // A body with colour codes counts only as it stands in `searched`.
+                format!("{SEARCHED} {like} AND (position(body, '\\x1B') = 0 OR searched {like})")
+            }
+            (Field::End, Comparison::Typed(relation, Value::Int(time))) => {
+                format!("{END} {} {time}", sign(*relation))
             }
             (Field::TraceId, Comparison::AmongTraceIds(ids)) if signal != Signal::Metrics => {
                 let ids = Vec::from_iter(ids.iter().map(|id| hex::encode(id.0)));
@@ -130,8 +148,11 @@ impl SqlPlan {
                 let seconds = format!(
                     "SELECT second FROM {traces} WHERE signal = '{rows}' AND trace IN (SELECT cityHash64({id}))"
                 );
-                match reader.store.scan_only || reader.store.is_stale(signal, self.selection.range)
-                {
+                match reader.store.scan_only || self.is_stale {
+                    // Inference may yet find a log's trace id in its fields.
+                    true if self.is_stale && signal == Signal::Logs => {
+                        format!("(trace_id IN (SELECT {id}) OR empty(trace_id))")
+                    }
                     true => format!("trace_id IN (SELECT {id})"),
                     false => format!(
                         "intDiv(time, {SECOND}) GLOBAL IN ({seconds}) AND trace_id IN (SELECT {id})"
@@ -142,11 +163,12 @@ impl SqlPlan {
         })
     }
 
-    fn body_like(&mut self, needle: &Needle) -> Option<String> {
+    /// The `LIKE` and its pattern that find `needle` in a folded text.
+    fn like(&mut self, needle: &Needle) -> Option<String> {
         let text = Some(needle.folded()).filter(|text| text.len() <= TEXT_BYTES_MAX)?;
         let text = String::from_utf8_lossy(text);
         let text = text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
-        Some(format!("{FOLDED_BODY} LIKE {}", self.bindings.bind("String", format!("%{text}%"))))
+        Some(format!("LIKE {}", self.bindings.bind("String", format!("%{text}%"))))
     }
 
     /// The condition that a row's stream is one of `wanted`, if it can be written briefly.
@@ -185,20 +207,37 @@ impl SqlPlan {
             .filter(|it| possible.iter().any(|stream| is_open(it, stream)))
         {
             self.is_exact = false;
-            if let [IndexHint::AttributePairs(pairs)] =
-                &conjunct.index_hints(self.selection.signal)[..]
-            {
-                let terms = self
-                    .bindings
-                    .bind("Array(UInt32)", Vec::from_iter(pairs.iter().map(|it| term(it))));
+            if let Some(on_row) = self.on_row(conjunct) {
                 let settled = match possible.iter().all(|stream| is_open(conjunct, stream)) {
                     true => Some("false".into()),
                     false => self.among(&possible, |stream| !is_open(conjunct, stream)),
                 };
-                self.conditions.extend(
-                    settled.map(|settled| format!("(hasAny(terms, {terms}) OR {settled})")),
-                );
+                self.conditions.extend(settled.map(|settled| format!("({on_row} OR {settled})")));
             }
+        }
+    }
+
+    /// A condition that a row meets if it passes `filter` by something that its stream lacks.
+    fn on_row(&mut self, filter: &Filter) -> Option<String> {
+        if let Filter::Or(all) = filter {
+            let any = all.iter().map(|it| self.on_row(it)).collect::<Option<Vec<_>>>()?;
+            return (!any.is_empty()).then(|| any.join(" OR "));
+        }
+        let is_leaf = matches!(filter, Filter::Compare(..) | Filter::Opaque(_));
+        match filter.index_hints(self.selection.signal).pop().filter(|_| is_leaf)? {
+            // A key alone is a term of the stream, not of the row.
+            IndexHint::Attribute(terms) if !terms.iter().any(|it| it.ends_with(':')) => {
+                let terms = Vec::from_iter(terms.iter().map(|it| term(it)));
+                Some(format!("hasAny(terms, {})", self.bindings.bind("Array(UInt32)", terms)))
+            }
+            IndexHint::Contains(needle) => Some(format!("{SEARCHED} {}", self.like(&needle)?)),
+            IndexHint::Exception(ExceptionFilter { groups: Some(groups), .. })
+                if groups.len() <= IDS_MAX =>
+            {
+                let groups = Vec::from_iter(groups.iter().map(|it| it.0));
+                Some(format!("hasAny(exceptions, {})", self.bindings.bind("Array(UInt64)", groups)))
+            }
+            _ => None,
         }
     }
 }
@@ -207,6 +246,7 @@ impl SqlReader<'_> {
     /// Plans a selection. If its streams are too large to hold at once, ClickHouse gets only the
     /// conditions that need none of them, and the others are checked here.
     pub fn plan(&self, selection: &Selection) -> Result<SqlPlan, ReadError> {
+        let selection = &Selection { range: self.row_times(selection)?, ..selection.clone() };
         if self.store.is_stale(selection.signal, selection.range) {
             return Ok(self.plan_without_derived_data(selection));
         }
@@ -229,14 +269,21 @@ impl SqlReader<'_> {
         }
         if !rest.is_empty() {
             let rest = Filter::And(rest);
-            for hint in rest.index_hints(selection.signal) {
-                let IndexHint::BodyContains(needle) = hint else { continue };
-                let like = plan.body_like(&needle);
-                plan.conditions.extend(like);
-            }
             match early.map_or_else(candidates, Ok)? {
                 Some(candidates) => plan.on_streams(&rest, &candidates),
-                None => plan.is_exact = false,
+                None => {
+                    plan.is_exact = false;
+                    for hint in rest.index_hints(selection.signal) {
+                        let condition = match hint {
+                            IndexHint::Contains(text) => {
+                                plan.like(&text).map(|it| format!("{SEARCHED} {it}"))
+                            }
+                            IndexHint::Exception(_) => Some("notEmpty(exceptions)".into()),
+                            _ => None,
+                        };
+                        plan.conditions.extend(condition);
+                    }
+                }
             }
         }
         Ok(plan)
@@ -245,9 +292,10 @@ impl SqlReader<'_> {
     /// Plans for rows whose derived columns and rollups may follow other rules. ClickHouse tests
     /// only times and trace ids, which are stored as they came, and all else is checked here.
     fn plan_without_derived_data(&self, selection: &Selection) -> SqlPlan {
-        let mut plan = SqlPlan { is_exact: false, ..SqlPlan::new(selection.clone()) };
+        let mut plan =
+            SqlPlan { is_exact: false, is_stale: true, ..SqlPlan::new(selection.clone()) };
         for conjunct in selection.filter.conjuncts() {
-            if let Filter::Compare(field @ Field::TraceId, comparison) = conjunct {
+            if let Filter::Compare(field @ (Field::TraceId | Field::End), comparison) = conjunct {
                 let condition = plan.comparison(field, comparison, self);
                 plan.conditions.extend(condition);
             }

@@ -9,10 +9,13 @@ mod condition;
 mod connection;
 mod convert;
 mod dictionary;
+mod exceptions;
 mod expiry;
 mod health;
 mod ids;
+mod migration;
 mod periods;
+mod reach;
 mod read;
 mod rebuild;
 mod rows;
@@ -20,6 +23,7 @@ mod schema;
 mod status;
 mod store;
 mod upkeep;
+mod views;
 mod write;
 
 use std::ops::ControlFlow;
@@ -29,7 +33,7 @@ use parking_lot::Mutex;
 
 use self::connection::Connection;
 pub use self::connection::{Address, Name};
-pub use self::schema::statements;
+pub use self::migration::statements;
 use self::status::DiskUsage;
 use self::store::Store;
 use self::upkeep::Upkeep;
@@ -53,7 +57,7 @@ impl ClickHouse {
     /// Makes the database and its tables if they are not there.
     pub fn open(address: &Address, options: &Options) -> Result<Self, StorageError> {
         let connection = Connection::open(address)?;
-        schema::ensure(&connection)?;
+        migration::ensure(&connection)?;
         let store = Arc::new(Store::new(connection, options));
         Ok(Self { store, upkeep: Mutex::default(), usage: Mutex::default() })
     }

@@ -10,6 +10,7 @@ use super::connection::Bindings;
 use super::ids;
 use super::rows::{Fetched, columns_of};
 use super::store::SqlReader;
+use crate::model::rules::inference;
 use crate::model::time::{self, HOUR, SECOND};
 use crate::model::{
     Batch, ByteBudget, Columns, Deadline, Direction, Field, Filter, Nanos, Page, Position, RowId,
@@ -68,8 +69,8 @@ impl SqlReader<'_> {
     ) -> Result<()> {
         let (connection, Selection { signal, filter, .. }) =
             (&self.store.connection, &plan.selection);
-        let columns =
-            columns_of(*signal, if plan.is_exact { columns } else { columns | filter.columns() });
+        let checked = if plan.is_stale { Columns::ALL } else { filter.columns() };
+        let columns = columns_of(*signal, if plan.is_exact { columns } else { columns | checked });
         let (list, table) = (Fetched::select_list(columns), connection.table(signal.rows_name()));
         let sql = format!("SELECT {list} FROM {table} WHERE {} {rest}", plan.sql());
         let mut cursor = connection.select::<Fetched>(&sql, &plan.bindings, &self.deadline)?;
@@ -97,6 +98,9 @@ impl SqlReader<'_> {
             batch.streams.iter().for_each(|stream| _ = size.admits_stream(stream));
             let fitting = BATCH_BYTES * ids.len() / size.offered().max(1);
             streams_max = fitting.min(BATCH_STREAMS_GROWTH * streams_max).max(2);
+            if plan.is_stale {
+                inference::apply_but_for_times(*signal, &mut batch);
+            }
             if !batch.is_empty() && take(batch)?.is_break() || !has_more {
                 return Ok(());
             }
@@ -196,10 +200,14 @@ impl SqlReader<'_> {
     ) -> Result<()> {
         let mut plan = self.plan(&scan.selection)?;
         plan.conditions.push(format!("id >= {} AND id < {horizon}", scan.floor));
+        let scan = &Scan { selection: plan.selection.clone(), ..scan.clone() };
         let is_search = |filter: &&Filter| {
-            matches!(filter, Filter::Compare(Field::Body | Field::Attribute(..), _))
+            matches!(
+                filter,
+                Filter::Compare(Field::Body | Field::Searched | Field::Attribute(..), _)
+            )
         };
-        let is_search = scan.floor == 0 && scan.selection.filter.conjuncts().iter().any(is_search);
+        let is_search = scan.floor == 0 && scan.selection.filter.leaves().iter().any(is_search);
         let (mut width, mut asked) = (if is_search { HOUR } else { Nanos::MAX }, scan.limit + 1);
         let (order, sign) =
             if scan.direction == Direction::Forward { ("ASC", '>') } else { ("DESC", '<') };
@@ -273,10 +281,5 @@ fn checked(plan: &SqlPlan, batch: Batch) -> Batch {
     if plan.is_exact {
         return batch;
     }
-    let filters =
-        Vec::from_iter(batch.streams.iter().map(|stream| plan.selection.filter.for_stream(stream)));
-    let matches = |row: &usize| {
-        filters[batch.stream[*row] as usize].as_ref().is_some_and(|it| it.matches(&batch, *row))
-    };
-    batch.take(&Vec::from_iter((0..batch.len()).filter(matches).map(|row| row as u32)))
+    batch.take(&Vec::from_iter(plan.selection.filter.rows_in(&batch).map(|row| row as u32)))
 }

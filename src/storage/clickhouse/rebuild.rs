@@ -15,9 +15,12 @@ use std::{mem, thread};
 use super::connection::{Bindings, Connection};
 use super::periods::{self, Period, RECORD_ID, Rebuilt, current_revision};
 use super::rows::{self, Placed};
-use super::schema::{self, ROLLUP_TABLES};
+use super::schema::ROLLUP_TABLES;
 use super::store::Store;
+use super::write::PeriodStreams;
+use super::{ids, views};
 use crate::failpoint::failpoint;
+use crate::model::rules::inference;
 use crate::model::time::{self, MINUTE, Rfc3339};
 use crate::model::{Batch, Columns, Deadline, Filter, Nanos, Selection, TimeRange};
 use crate::storage::{ReadError, StorageError, random_name};
@@ -116,7 +119,7 @@ impl Rebuild<'_> {
         let (connection, Period { signal, key, .. }) = (&self.store.connection, self.period);
         let (rows, staged_rows) = (signal.rows_name(), connection.table(&self.name));
         let statements =
-            schema::staging_statements(&connection.address.database, signal, &self.name);
+            views::staging_statements(&connection.address.database, signal, &self.name);
         statements.iter().try_for_each(|statement| connection.execute(statement))?;
         drop_staging(connection, |name| !self.owns(name))?;
         self.fence_writers()?;
@@ -137,7 +140,7 @@ impl Rebuild<'_> {
         self.record(0)?;
         let rollups = ROLLUP_TABLES.map(|table| (table, format!("{staged_rows}_{table}")));
         for (table, staged) in [(rows, staged_rows.clone())].into_iter().chain(rollups) {
-            // Only `traces` can be empty, and an old entry there just widens a search.
+            // Only `traces` and `throws` can be empty, and then the old partition is too.
             if count(&staged)? > 0 {
                 let (partition, table) =
                     (periods::partition(table, signal, key), connection.table(table));
@@ -179,7 +182,14 @@ impl Rebuild<'_> {
     fn copy_rows(&self) -> std::result::Result<(), ReadError> {
         let (reader, Period { signal, key, .. }) =
             (self.store.reader(&Deadline::never()), self.period);
-        let insert = |batches: Vec<Batch>| {
+        let mut streams = PeriodStreams::new(key);
+        let mut insert = |batches: Vec<Batch>| {
+            streams.write_new(
+                &self.store.connection,
+                signal,
+                &Vec::from_iter(&batches),
+                &random_name()?,
+            )?;
             rows::insert(&self.store.connection, signal, &self.name, &random_name()?, || {
                 batches.iter().flat_map(|batch| {
                     (0..batch.len()).map(move |row| Placed {
@@ -194,13 +204,20 @@ impl Rebuild<'_> {
         let all =
             reader.plan(&Selection { signal, range: TimeRange::ALL, filter: Filter::ANYTHING })?;
         let mut waiting = Vec::new();
-        reader.each_batch(&all, Columns::ALL, &format!("AND period = {key}"), &mut |batch| {
-            if waiting.iter().map(Batch::bytes).sum::<usize>() > INSERT_BYTES {
-                insert(mem::take(&mut waiting))?;
-            }
-            waiting.push(batch);
-            Ok(Continue(()))
-        })?;
+        reader.each_batch(
+            &all,
+            Columns::ALL,
+            &format!("AND period = {key}"),
+            &mut |mut batch| {
+                let arrivals = Vec::from_iter(batch.id.iter().copied().map(ids::arrival_of));
+                inference::apply_again(signal, &mut batch, |row| arrivals[row]);
+                if waiting.iter().map(Batch::bytes).sum::<usize>() > INSERT_BYTES {
+                    insert(mem::take(&mut waiting))?;
+                }
+                waiting.push(batch);
+                Ok(Continue(()))
+            },
+        )?;
         Ok(insert(waiting)?)
     }
 

@@ -1,5 +1,7 @@
 //! Rows as they travel to ClickHouse and back.
 
+use std::borrow::Cow;
+
 use clickhouse::Row;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -7,7 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::connection::Connection;
 use crate::model::details::{self, PointDetails};
 use crate::model::{
-    Batch, Column, Columns, Exception, MetricKind, RowId, Signal, Sketch, TraceId, text, value,
+    Batch, Column, Columns, Exception, MetricKind, RowId, Signal, Sketch, TraceId, attribute,
+    searched, text,
 };
 use crate::storage::StorageError;
 
@@ -32,7 +35,7 @@ pub struct Placed<'a> {
 
 /// Declares a signal's row, with the columns that all have, and how each of its own is computed.
 macro_rules! row {
-    ($name:ident($batch:ident, $row:ident, $stream:ident) { $($field:ident: $type:ty = $value:expr,)* }) => {
+    ($name:ident($batch:ident, $row:ident, $stream:ident $(, $thrown:ident of $signal:expr)?) { $($field:ident: $type:ty = $value:expr,)* }) => {
         #[derive(Row, Serialize)]
         pub struct $name<'a> {
             period: u64,
@@ -47,6 +50,7 @@ macro_rules! row {
         impl<'a> From<Placed<'a>> for $name<'a> {
             fn from(Placed { batch: $batch, row: $row, period, id }: Placed<'a>) -> Self {
                 let $stream = $batch.stream_of($row);
+                $(let $thrown = Vec::from_iter(Exception::in_row($signal, $batch, $row));)?
                 Self {
                     period,
                     id,
@@ -61,7 +65,7 @@ macro_rules! row {
     };
 }
 
-row!(SpanRow(batch, row, stream) {
+row!(SpanRow(batch, row, stream, thrown of Signal::Traces) {
     name: &'a str = &stream.key.name,
     endpoint: bool = stream.key.endpoint,
     error: bool = stream.error,
@@ -72,10 +76,13 @@ row!(SpanRow(batch, row, stream) {
     span_id: i64 = batch.span_id[row],
     attributes: &'a str = batch.attributes.get(row),
     terms: Vec<u32> = terms(batch, row),
-    exceptions: Vec<u64> = fingerprints(Signal::Traces, batch, row),
+    exceptions: Vec<u64> = thrown.iter().map(|it| it.fingerprint.0).collect(),
+    throw_times: Vec<i64> = thrown.iter().map(|it| it.time).collect(),
+    throws: Vec<u64> = throws(&thrown, batch.trace_id[row]),
+    weight: f64 = stream.weight,
 });
 
-row!(LogRow(batch, row, stream) {
+row!(LogRow(batch, row, stream, thrown of Signal::Logs) {
     severity: u8 = stream.key.severity,
     observed_after: i64 = batch.observed_after[row],
     body: &'a str = batch.body.get(row),
@@ -84,7 +91,10 @@ row!(LogRow(batch, row, stream) {
     span_id: i64 = batch.span_id[row],
     attributes: &'a str = batch.attributes.get(row),
     terms: Vec<u32> = terms(batch, row),
-    exceptions: Vec<u64> = fingerprints(Signal::Logs, batch, row),
+    exceptions: Vec<u64> = thrown.iter().map(|it| it.fingerprint.0).collect(),
+    throw_times: Vec<i64> = thrown.iter().map(|it| it.time).collect(),
+    throws: Vec<u64> = throws(&thrown, batch.trace_id[row]),
+    searched: String = searched(batch, row),
 });
 
 row!(PointRow(batch, row, stream) {
@@ -144,17 +154,33 @@ pub fn term(pair: &str) -> u32 {
 }
 
 fn terms(batch: &Batch, row: usize) -> Vec<u32> {
-    value::stored_pairs(batch.attributes.get(row)).map(term).collect()
+    let mut terms = Vec::new();
+    attribute::terms_of_row(batch.attributes.get(row), &mut |it| terms.push(term(it)));
+    if batch.stream_of(row).descriptor.inferred.fields {
+        attribute::terms_of_object(batch.body.get(row), &mut |it| terms.push(term(it)));
+    }
+    terms
 }
 
-fn fingerprints(signal: Signal, batch: &Batch, row: usize) -> Vec<u64> {
-    let stream = batch.stream_of(row);
-    let all = if stream.descriptor.has_exception {
-        Exception::in_row(signal, batch, row)
-    } else {
-        Vec::new()
+/// The key of each exception's throw, or 0 outside any trace.
+fn throws(exceptions: &[Exception], trace: TraceId) -> Vec<u64> {
+    exceptions.iter().map(|it| it.fingerprint.throw_in(trace).unwrap_or(0)).collect()
+}
+
+/// The texts that a search looks in beside the body as it was sent: folded, each after a zero byte.
+fn searched(batch: &Batch, row: usize) -> String {
+    let mut all = String::new();
+    let mut add = |text: &str| {
+        all.push('\0');
+        text::push_folded(text, &mut all);
+        false
     };
-    all.iter().map(|exception| exception.fingerprint(&stream.key.service)).collect()
+    if let Cow::Owned(plain) = text::without_colours(batch.body.get(row)) {
+        add(&plain);
+    }
+    searched::any_value(&batch.stream_of(row).attributes.0, &mut add);
+    searched::any_beside_body(batch, row, &mut add);
+    all
 }
 
 fn folded(batch: &Batch, row: usize) -> String {

@@ -23,11 +23,16 @@ const TRUSTED_FOR: Nanos = 10 * MINUTE;
 pub struct Writer {
     recent: RecentRequests,
     ids: Ids,
-    period: u64,
-    /// The sources and streams that this period is known to have.
-    written: HashSet<u64>,
-    /// When `written` is next forgotten, in case ClickHouse has lost them.
+    streams: PeriodStreams,
+    /// When `streams` is next forgotten, in case ClickHouse has lost them.
     trusted_until: Nanos,
+}
+
+/// The sources and streams that a period is known to have.
+#[derive(Default)]
+pub struct PeriodStreams {
+    period: u64,
+    written: HashSet<u64>,
 }
 
 #[derive(Row, Serialize)]
@@ -51,8 +56,8 @@ struct StreamRow<'a> {
 
 impl Writer {
     pub fn new(cache_bytes: usize) -> Self {
-        let (ids, period, written, trusted_until) = Default::default();
-        Self { recent: RecentRequests::new(cache_bytes), ids, period, written, trusted_until }
+        let (ids, streams, trusted_until) = Default::default();
+        Self { recent: RecentRequests::new(cache_bytes), ids, streams, trusted_until }
     }
 
     /// Stores the batches that are not repeats, and counts their rows.
@@ -70,13 +75,12 @@ impl Writer {
             return Ok(0);
         }
         let period = periods::key_at(signal, arrival, period_length);
-        if period != self.period || self.written.len() > WRITTEN_MAX || arrival > self.trusted_until
-        {
+        if period != self.streams.period || arrival > self.trusted_until {
             self.trusted_until = arrival + TRUSTED_FOR;
-            (self.period, self.written) = (period, HashSet::default());
+            self.streams = PeriodStreams::new(period);
         }
         let token = random_name()?;
-        self.write_streams(connection, signal, &batches, &token)?;
+        self.streams.write_new(connection, signal, &batches, &token)?;
         failpoint("streams-inserted");
 
         let first = self.ids.take(count, arrival, u8::from_str_radix(&token[..2], 16).unwrap_or(0));
@@ -98,14 +102,24 @@ impl Writer {
         batches.iter().filter_map(|it| it.request).for_each(|it| self.recent.insert(arrival, it));
         Ok(count)
     }
+}
 
-    fn write_streams(
+impl PeriodStreams {
+    pub fn new(period: u64) -> Self {
+        Self { period, written: HashSet::default() }
+    }
+
+    /// Stores the sources and streams of `batches` that the period may lack.
+    pub fn write_new(
         &mut self,
         connection: &Connection,
         signal: Signal,
         batches: &[&Batch],
         token: &str,
     ) -> Result<(), StorageError> {
+        if self.written.len() > WRITTEN_MAX {
+            self.written = HashSet::default();
+        }
         let is_new = |identity: u128| !self.written.contains(&key(identity));
         let streams =
             batches.iter().flat_map(|batch| batch.streams.iter()).filter(|it| is_new(it.identity));

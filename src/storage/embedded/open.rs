@@ -21,7 +21,7 @@ pub fn open(options: &Options) -> Result<Arc<dyn StorageEngine>, OpenError> {
         (Some(Identity { engine: stored, .. }), Some(asked)) if stored != asked => {
             return Err(OpenError::WrongEngine { stored, asked });
         }
-        (Some(identity), _) => identity,
+        (Some(identity), _) => identity.upgraded(),
         (None, asked) => Identity::new(asked.unwrap_or(EngineKind::DEFAULT), Vec::new())?,
     };
     let database = database(identity.engine, options, &dir)?;
@@ -47,7 +47,7 @@ pub fn create(options: &Options, identity: Identity) -> Result<NewStore, OpenErr
 }
 
 pub fn open_to_convert(options: &Options) -> Result<Conversion, OpenError> {
-    Ok(Conversion::open(existing(options)?)?)
+    Ok(Conversion::open(existing(options, false)?)?)
 }
 
 /// Verifies a store that is not open. With `repair`, it rebuilds what it can and quarantines the
@@ -57,13 +57,17 @@ pub fn check(
     repair: bool,
     report: &mut dyn FnMut(Finding),
 ) -> Result<(), OpenError> {
-    Ok(super::tools::check::check(&existing(options)?, repair, report)?)
+    Ok(super::tools::check::check(&existing(options, repair)?, repair, report)?)
 }
 
-fn existing(options: &Options) -> Result<Context, OpenError> {
+/// Opens a store for a tool. One that `will_write` partitions raises the store's format.
+fn existing(options: &Options, will_write: bool) -> Result<Context, OpenError> {
     let identity = DataDir::identity_of(&options.data_dir)?.ok_or(OpenError::NoStore)?;
     let dir = DataDir::lock(&options.data_dir)?;
-    let database = database(identity.engine, options, &dir)?;
+    let (database, identity) = (database(identity.engine, options, &dir)?, identity.upgraded());
+    if will_write {
+        dir.write_identity(&identity)?;
+    }
     Ok(Context::new(dir, identity, database, options))
 }
 

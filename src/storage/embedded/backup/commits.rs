@@ -117,7 +117,7 @@ impl Commits {
         decoder.take(INFLATED_BYTES_MAX).read_to_end(&mut plain).map_err(StorageError::new)?;
         let (format, plain): (u32, _) =
             postcard::take_from_bytes(&plain).map_err(StorageError::new)?;
-        if format != FORMAT {
+        if format > FORMAT {
             return Err(StorageError::new(format!(
                 "it has format {format}, which this version does not read"
             )));

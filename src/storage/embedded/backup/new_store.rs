@@ -9,11 +9,13 @@ use bytes::Bytes;
 use super::commits::Commits;
 use super::partition_files::PartitionFiles;
 use crate::failpoint::failpoint;
+use crate::model::rules::inference;
 use crate::model::{PerSignal, RowId, Signal};
 use crate::storage::embedded::context::Context;
 use crate::storage::embedded::disk::files::{self, At};
 use crate::storage::embedded::disk::inventory::Corruption;
 use crate::storage::embedded::disk::listing;
+use crate::storage::embedded::disk::manifest::arrival_of;
 use crate::storage::embedded::retention::expiry;
 use crate::storage::embedded::write::head::Head;
 use crate::storage::embedded::write::seal;
@@ -81,7 +83,11 @@ impl NewStore {
         frame: &VerifiedFrame,
         ids: &Range<RowId>,
     ) -> Result<(), StorageError> {
-        let Commits { signal, list, rows } = frame.0.slice(ids);
+        let Commits { signal, list, mut rows } = frame.0.slice(ids);
+        // A frame does not say by which rules its rows were inferred.
+        inference::apply_again(signal, &mut rows, |row| {
+            arrival_of(&list, ids.start + row as RowId)
+        });
         let takes_more = |head: &Head| {
             let manifest = &head.partition.manifest;
             manifest.row_ids().end == ids.start

@@ -14,7 +14,7 @@ use crate::storage::embedded::disk::directory::Directory;
 use crate::storage::embedded::disk::manifest::Manifest;
 use crate::storage::embedded::disk::sidecar::Sidecar;
 use crate::storage::embedded::disk::{files, listing, marker};
-use crate::storage::embedded::index::zones::{self, Zone};
+use crate::storage::embedded::index::zones;
 use crate::storage::embedded::partition::Partition;
 use crate::storage::{Damage, StorageError};
 
@@ -73,7 +73,7 @@ fn times_of(manifest: &Manifest) -> Option<TimeRange> {
 }
 
 fn times_in_zones(dir: &Path) -> Option<TimeRange> {
-    let zones: Vec<Zone> = Sidecar::load(dir).ok()?.section(zones::SECTION).ok()??;
+    let zones = zones::read(&Sidecar::load(dir).ok()?).ok()?;
     zones.iter().flat_map(|zone| zone.times.within(TimeRange::ALL)).reduce(TimeRange::hull)
 }
 

@@ -61,10 +61,11 @@ impl DataDir {
         Ok(Some(serde_json::from_slice(&text).map_err(StorageError::corruption).at(&path)?))
     }
 
-    /// Marks a new directory as a store.
+    /// Marks a new directory as a store, or raises an older one's format. That comes before any
+    /// other change, so that no older version opens what this one has written.
     pub fn write_identity(&self, identity: &Identity) -> Result<(), StorageError> {
         let path = self.path.join(FORMAT_FILE);
-        if path.exists() {
+        if self.identity.as_ref().is_some_and(|stored| stored.format == identity.format) {
             return Ok(());
         }
         files::replace(

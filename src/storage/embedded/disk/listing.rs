@@ -18,7 +18,7 @@ use crate::storage::StorageError;
 /// head, ids resume at a multiple of this.
 pub const HEAD_IDS: RowId = 1 << 32;
 /// A marker that is written once a head's empty tables are on disk. A head without it never took a
-/// row.
+/// row. It holds the versions of the rules that wrote the head.
 pub const READY_FILE: &str = "ready";
 const HEAD: &str = "head-";
 const START: &str = "start-";

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::files::At;
 use super::intervals::Intervals;
 use super::inventory::Inventory;
-use crate::model::{Nanos, RowId};
+use super::reach::Reach;
+use crate::model::{Nanos, RowId, TimeRange};
 use crate::storage::identity::FORMAT;
 use crate::storage::versions::Versions;
 use crate::storage::{Identity, StorageError, checksummed};
@@ -21,6 +22,12 @@ pub const FILE_NAME: &str = "partition.json";
 pub struct Commit {
     pub first_row: RowId,
     pub arrival: Nanos,
+}
+
+/// When the row `id` arrived, given its partition's commits.
+pub fn arrival_of(commits: &[Commit], id: RowId) -> Nanos {
+    let later = commits.partition_point(|commit| commit.first_row <= id);
+    commits.get(later.saturating_sub(1)).map_or(0, |commit| commit.arrival)
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,6 +43,9 @@ pub struct Manifest {
     pub first_arrival: Nanos,
     pub last_arrival: Nanos,
     pub times: Intervals,
+    /// How far its spans reach. Other signals have none, and neither has format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Reach>,
     /// How often the partition has been rewritten under the same ids. A higher generation replaces
     /// a lower one.
     #[serde(default)]
@@ -87,6 +97,15 @@ impl Manifest {
 
     pub fn positions_of(&self, blocks: Range<u32>) -> Range<u32> {
         blocks.start * self.block_rows..self.rows.min(blocks.end * self.block_rows)
+    }
+
+    /// How far its spans may reach. If that was not recorded, they ended before they arrived.
+    pub fn reach_bound(&self) -> Reach {
+        self.reach.unwrap_or_else(|| {
+            let arrival = TimeRange::at(self.last_arrival);
+            let times = self.times.within(TimeRange::ALL).fold(arrival, TimeRange::hull);
+            Reach { last_end: times.to, thrown: Some(times) }
+        })
     }
 
     pub fn set_arrivals(&mut self, commits: &[Commit]) {

@@ -10,6 +10,7 @@ pub mod inventory;
 pub mod listing;
 pub mod manifest;
 pub mod marker;
+pub mod reach;
 pub mod reservation;
 pub mod sealed_files;
 pub mod sidecar;

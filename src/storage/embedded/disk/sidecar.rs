@@ -20,6 +20,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::files::At;
+use crate::model::Signal;
 use crate::storage::StorageError;
 use crate::storage::versions::Versions;
 
@@ -160,8 +161,8 @@ impl Sidecar {
     }
 
     /// Forgets the sections that old rules computed, so that they count as missing.
-    pub fn without_stale(mut self, versions: &Versions) -> Self {
-        self.contents.sections.retain(|name, _| versions.is_current(name));
+    pub fn without_stale(mut self, signal: Signal, versions: &Versions) -> Self {
+        self.contents.sections.retain(|name, _| versions.is_current(signal, name));
         self
     }
 

@@ -1,5 +1,6 @@
 //! Finds the terms of each block.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet, HashSetExt};
@@ -7,11 +8,12 @@ use foldhash::{HashMap, HashSet, HashSetExt};
 use super::postings::{Posting, Term, entry};
 use super::terms::{self, Graded};
 use super::zones;
-use crate::model::value::{stored_key, stored_pairs};
-use crate::model::{Batch, Signal, Stream, text};
+use crate::model::{Batch, Exception, Signal, Stream, attribute, searched, text};
 
 /// Caps a block's grams, or a blob's index would outgrow the blob. Ordinary text has far fewer.
 const TEXT_BYTES_PER_GRAM: usize = 4;
+/// The most text of one exception, or of one stream's attributes, that is cut into grams.
+const SHORT_TEXT_BYTES_MAX: usize = 4096;
 
 /// Builds the index entries of one partition.
 pub struct Indexer {
@@ -28,6 +30,7 @@ pub struct Indexer {
 struct StreamTerms {
     plain: Box<[Term]>,
     graded: Box<[Graded]>,
+    has_fields: bool,
     /// The highest grade among the stream's rows in the current block, if it has any.
     grade: Option<u8>,
 }
@@ -64,8 +67,12 @@ impl Indexer {
         }
     }
 
-    /// The sorted entries of `batch`, which holds the partition's next rows.
-    pub fn entries(&mut self, batch: &Batch) -> Vec<Posting> {
+    /// The sorted entries of `batch`, which holds the partition's next rows and has these `exceptions`.
+    pub fn entries(
+        &mut self,
+        batch: &Batch,
+        mut exceptions: &[(usize, Exception)],
+    ) -> Vec<Posting> {
         let known = self.streams.len();
         self.streams.extend(
             batch.streams[known..].iter().map(|stream| StreamTerms::of(self.signal, stream)),
@@ -76,6 +83,10 @@ impl Indexer {
             if self.signal != Signal::Metrics {
                 self.add_rows(batch, rows.clone());
             }
+            let own;
+            (own, exceptions) =
+                exceptions.split_at(exceptions.partition_point(|it| it.0 < rows.end));
+            own.iter().for_each(|(_, exception)| self.add_exception(exception));
             if self.signal == Signal::Logs {
                 self.add_text(batch, rows);
             }
@@ -109,7 +120,7 @@ impl Indexer {
         sources.sort_unstable_by_key(|source| source.identity);
         sources.dedup_by_key(|source| source.identity);
         for source in sources {
-            let of_resource = || shared_terms(&source.resource.0).collect();
+            let of_resource = || shared_terms(&source.resource.0).into();
             let terms = self.sources.entry(source.identity).or_insert_with(of_resource);
             terms.iter().for_each(|term| self.found.add(*term));
         }
@@ -120,25 +131,46 @@ impl Indexer {
             if !batch.trace_id[row].is_none() {
                 self.found.add(terms::trace_id(batch.trace_id[row]));
             }
-            attribute_terms(batch.attributes.get(row)).for_each(|term| self.found.add(term));
+            let mut add = |term: &str| self.found.add(terms::attribute(term));
+            attribute::terms_of_row(batch.attributes.get(row), &mut add);
+            if self.signal == Signal::Logs && self.streams[batch.stream[row] as usize].has_fields {
+                attribute::terms_of_object(batch.body.get(row), &mut add);
+            }
         }
     }
 
-    /// Indexes log bodies. Most bodies and words repeat in a block, so each is cut into grams once.
+    fn add_exception(&mut self, Exception { kind, message, fingerprint, .. }: &Exception) {
+        let group = terms::exception(Some(*fingerprint));
+        [group, terms::exception(None)].into_iter().for_each(|term| self.found.add(term));
+        short_text_terms(&format!("{kind} {message}"), |term| self.found.add(term ^ group));
+    }
+
+    /// Indexes the texts of logs. Most texts and words repeat in a block, so each is cut into grams
+    /// once.
     fn add_text(&mut self, batch: &Batch, rows: Range<usize>) {
         let (before, mut bytes) = (self.found.entries.len(), 0);
         let (mut bodies, mut folded) = (HashSet::with_capacity(rows.len()), String::new());
-        for body in rows.map(|row| batch.body_text(row)) {
-            bytes += body.len();
-            if bodies.insert(body.clone()) {
-                text::push_folded(&body, &mut folded);
+        let mut add = |text: &str| {
+            if text.len() >= terms::SHORT_GRAM {
+                text::push_folded(text, &mut folded);
                 folded.push(' ');
             }
+            false
+        };
+        for row in rows {
+            let body = batch.body_text(row);
+            bytes += body.len() + batch.attributes.get(row).len();
+            if bodies.insert(body.clone()) {
+                add(&body);
+                if let Cow::Owned(plain) = text::without_colours(&body) {
+                    add(&plain);
+                }
+            }
+            searched::any_beside_body(batch, row, &mut add);
         }
         let mut words = HashSet::with_capacity(bodies.len());
         for word in terms::words(folded.as_bytes()).filter(|word| words.insert(*word)) {
-            terms::short_grams(word).for_each(|term| self.found.add(term));
-            terms::long_grams(word, 0).for_each(|term| self.found.add(term));
+            terms::grams(word).for_each(|term| self.found.add(term));
         }
         if self.found.entries.len() - before > bytes / TEXT_BYTES_PER_GRAM + self.found.recent.len()
         {
@@ -150,13 +182,20 @@ impl Indexer {
     }
 }
 
-fn attribute_terms(stored: &str) -> impl Iterator<Item = Term> {
-    stored_pairs(stored).map(terms::attribute)
+fn short_text_terms(text: &str, mut add: impl FnMut(Term)) {
+    if text.len() > SHORT_TEXT_BYTES_MAX {
+        return add(terms::UNINDEXED_TEXT);
+    }
+    let mut folded = String::new();
+    text::push_folded(text, &mut folded);
+    terms::words(folded.as_bytes()).flat_map(terms::grams).for_each(add);
 }
 
 /// The terms of a stream's or resource's attributes. A stream has its rows' attribute keys too.
-fn shared_terms(stored: &str) -> impl Iterator<Item = Term> {
-    attribute_terms(stored).chain(stored_pairs(stored).map(stored_key).map(terms::attribute))
+fn shared_terms(stored: &str) -> Vec<Term> {
+    let mut all = Vec::new();
+    attribute::terms_of_object(stored, &mut |term| all.push(terms::attribute(term)));
+    all
 }
 
 impl StreamTerms {
@@ -172,9 +211,16 @@ impl StreamTerms {
                 let names = names.chain(stream.key.endpoint.then_some(Some(&*stream.key.name)));
                 graded.extend(names.map(|name| Graded::spans(name, stream.error)));
             }
-            Signal::Logs => plain.push(Graded::logs().at(stream.key.severity)),
+            Signal::Logs => {
+                plain.push(Graded::logs().at(stream.key.severity));
+                searched::any_value(&stream.attributes.0, &mut |text| {
+                    short_text_terms(text, |term| plain.push(term));
+                    false
+                });
+            }
             Signal::Metrics => plain.push(terms::metric(&stream.key.name)),
         }
-        Self { plain: plain.into(), graded: graded.into(), grade: None }
+        let has_fields = stream.descriptor.inferred.fields;
+        Self { plain: plain.into(), graded: graded.into(), has_fields, grade: None }
     }
 }

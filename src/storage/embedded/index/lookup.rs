@@ -5,13 +5,15 @@ use std::ops::RangeInclusive;
 
 use super::postings::Term;
 use super::terms::{self, Graded};
-use crate::model::{IndexHint, Selection};
+use crate::model::{ExceptionFilter, IndexHint, Selection, Signal};
 use crate::storage::StorageError;
 use crate::storage::embedded::disk::sidecar::{Opened, Postings};
 
 /// The most grams for each word or phase. Each costs two reads per partition, and few are enough.
 const GRAMS_MAX: usize = 3;
 const WORDS_MAX: usize = 4;
+/// The most groups of exceptions that are looked up one by one.
+const GROUPS_MAX: usize = 256;
 
 #[derive(Clone, Debug)]
 pub enum Lookup {
@@ -24,18 +26,26 @@ pub enum Lookup {
 impl Lookup {
     /// The index lookup for a selection, or `None` if the index cannot help.
     pub fn of(selection: &Selection) -> Option<Self> {
+        Self::of_hints(selection.filter.index_hints(selection.signal))
+    }
+
+    fn of_hints(hints: Vec<IndexHint>) -> Option<Self> {
         let (mut rare, mut common) = (Vec::new(), Vec::new());
         let (mut span_name, mut outcomes, mut grade) = (None, &[false, true][..], 0);
-        for hint in selection.filter.index_hints(selection.signal) {
+        for hint in hints {
             match hint {
                 IndexHint::TraceIds(ids) => {
                     rare.push(Self::any(ids.iter().copied().map(terms::trace_id)))
                 }
-                IndexHint::BodyContains(needle) => rare.extend(Self::text(needle.folded())),
-                IndexHint::AttributeKey(key) => rare.push(Self::term(terms::attribute(key))),
-                IndexHint::AttributePairs(pairs) => {
-                    rare.push(Self::any(pairs.iter().map(|it| terms::attribute(it))))
+                IndexHint::Contains(needle) => rare.extend(Self::text(needle.folded(), 0)),
+                IndexHint::Attribute(all) => {
+                    rare.push(Self::any(all.iter().map(|it| terms::attribute(it))))
                 }
+                IndexHint::Exception(filter) => rare.extend(Self::exception(filter)),
+                IndexHint::AnyOf(all) => rare.extend(
+                    all.into_iter().map(Self::of_hints).collect::<Option<_>>().map(Self::Any),
+                ),
+                IndexHint::MinEnd(_) => {}
                 IndexHint::SpanName(name) => span_name = Some(name),
                 IndexHint::Error => outcomes = &[true],
                 IndexHint::MinDuration(least) => grade = grade.max(terms::duration_grade(least)),
@@ -68,11 +78,26 @@ impl Lookup {
         Some(Vec::from_iter(lookups)).filter(|all| !all.is_empty()).map(Self::All)
     }
 
-    /// The lookup for a substring. Each of its words may lie anywhere within a word of the body.
-    fn text(folded: &[u8]) -> Option<Self> {
+    fn exception(ExceptionFilter { signal, text, groups, .. }: &ExceptionFilter) -> Option<Self> {
+        let of_group = |group| {
+            let term = terms::exception(Some(group));
+            text.as_ref()
+                .and_then(|text| Self::text(text.folded(), term))
+                .unwrap_or(Self::term(term))
+        };
+        match groups.as_ref().filter(|groups| groups.len() <= GROUPS_MAX) {
+            Some(groups) => Some(Self::Any(groups.iter().copied().map(of_group).collect())),
+            // The zones of spans tell which blocks have an exception.
+            None => (*signal == Signal::Logs).then(|| Self::term(terms::exception(None))),
+        }
+    }
+
+    /// The lookup for a substring, with its terms XORed with `salt`. Each of its words may lie
+    /// anywhere within a word of the text.
+    fn text(folded: &[u8], salt: Term) -> Option<Self> {
         let spread = |grams: Vec<Term>| {
             let step = grams.len().div_ceil(GRAMS_MAX).max(1);
-            Self::all(grams.into_iter().rev().step_by(step).map(Self::term))
+            Self::all(grams.into_iter().rev().step_by(step).map(|gram| Self::term(gram ^ salt)))
         };
         let mut words = Vec::from_iter(terms::words(folded));
         words.sort_by_key(|word| std::cmp::Reverse(word.len()));
@@ -84,7 +109,10 @@ impl Lookup {
                 spread(terms::short_grams(word).collect()),
             ]
         });
-        Some(Self::Any(vec![Self::all(lookups.flatten())?, Self::term(terms::UNINDEXED_TEXT)]))
+        Some(Self::Any(vec![
+            Self::all(lookups.flatten())?,
+            Self::term(terms::UNINDEXED_TEXT ^ salt),
+        ]))
     }
 
     /// Leaves out the terms that are known to be absent. Gives `None` if nothing can then match.

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::postings::Term;
-use crate::model::{Nanos, TraceId};
+use crate::model::{Fingerprint, Nanos, TraceId};
 
 /// The term of a block that has too much text to index, and so may match any text.
-pub const UNINDEXED_TEXT: Term = 0;
+pub const UNINDEXED_TEXT: Term = 1;
 
 /// Every run of this many letters is a term. Digits are left out, as ids would fill the index with
 /// runs that every block has.
@@ -32,6 +32,7 @@ enum TermKind {
     NamedSpan = 6,
     AnyFailedSpan = 7,
     NamedFailedSpan = 8,
+    Exception = 9,
 }
 
 #[inline]
@@ -56,6 +57,12 @@ pub fn service(name: &str) -> Term {
 
 pub fn metric(name: &str) -> Term {
     term(TermKind::Metric, name.as_bytes())
+}
+
+/// The term of a group of exceptions, or of any. XORed with a term of text, it gives that of the text
+/// in the group's types and messages.
+pub fn exception(group: Option<Fingerprint>) -> Term {
+    term(TermKind::Exception, group.map(|it| it.0.to_le_bytes()).as_slice().as_flattened())
 }
 
 /// Terms that differ only in their low bits, so that one lookup finds all from some grade up.
@@ -108,6 +115,12 @@ fn gram<const N: usize>(bytes: &[u8; N]) -> Term {
     packed[..N].copy_from_slice(bytes);
     let mixed = u64::from_le_bytes(packed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32) as Term
+}
+
+/// The terms under which a word is indexed.
+#[inline]
+pub fn grams(word: &[u8]) -> impl Iterator<Item = Term> {
+    short_grams(word).chain(long_grams(word, 0))
 }
 
 #[inline]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::tables::MetadataRows;
-use crate::model::Stream;
+use crate::model::{Batch, Stream};
 
 #[derive(Default)]
 pub struct Dictionary {
@@ -24,6 +24,16 @@ impl Dictionary {
             dictionary.id_of(stream, entries);
         }
         dictionary
+    }
+
+    /// Gives `rows` this dictionary's stream ids. Only the streams that they use are added.
+    pub fn number(&mut self, mut rows: Batch, entries: &mut MetadataRows) -> Batch {
+        let mut ids = vec![None; rows.streams.len()];
+        for index in &mut rows.stream {
+            let stream = &rows.streams[*index as usize];
+            *index = *ids[*index as usize].get_or_insert_with(|| self.id_of(stream, entries));
+        }
+        Batch { streams: self.streams.clone(), ..rows }
     }
 
     /// Gives the stream's id. A new stream or source is added to `entries`, which the caller must

@@ -161,9 +161,7 @@ impl Partition {
             State::Open { zones, .. } => Ok(zones.clone()),
             State::Sealed { files } => files.cached(zones::SECTION, || {
                 // Without zone maps, no block is ruled out.
-                let zones: Vec<Zone> = self
-                    .suspect_on_error(self.sidecar()?.section(zones::SECTION))?
-                    .unwrap_or_default();
+                let zones = self.suspect_on_error(zones::read(&*self.sidecar()?))?;
                 if !zones.is_empty() && zones.len() != self.manifest.blocks() as usize {
                     return self.suspect_on_error(Err(StorageError::corruption(
                         "its zones do not fit its rows",
@@ -194,7 +192,12 @@ impl Partition {
 
     /// Whether the index follows the current rules, and so may be used.
     pub fn has_index(&self) -> bool {
-        self.manifest.derived.is_current(versions::INDEX)
+        self.manifest.derived.is_current(self.signal, versions::INDEX)
+    }
+
+    /// Whether the rows hold what the current rules infer. If not, a read must infer it.
+    pub fn is_inferred(&self) -> bool {
+        self.manifest.derived.is_current(self.signal, versions::INFERENCE)
     }
 
     /// A sealed partition's derived data, without the sections that are stale.
@@ -205,7 +208,7 @@ impl Partition {
         files.cached("sidecar", || {
             let sidecar = self
                 .suspect_on_error(Sidecar::load(&self.dir.path))?
-                .without_stale(&self.manifest.derived);
+                .without_stale(self.signal, &self.manifest.derived);
             let bytes = sidecar.bytes();
             Ok((sidecar, bytes))
         })
@@ -270,14 +273,14 @@ impl Partition {
     /// Reads every column of every row, in pieces that are small enough to hold twice.
     pub fn pieces(
         &self,
-        streams: &Arc<Vec<Arc<Stream>>>,
+        streams: Arc<Vec<Arc<Stream>>>,
     ) -> impl Iterator<Item = Result<Batch, StorageError>> {
         let Manifest { rows, block_rows, .. } = self.manifest;
         // A piece is a fixed share of the partition, so that it has fewer rows where they are wide.
         let piece_rows = block_rows * (self.manifest.blocks() / 16).clamp(1, 8);
         (0..rows).step_by(piece_rows as usize).map(move |start| {
             let positions = start..rows.min(start + piece_rows);
-            let piece = self.read(streams, Columns::ALL, vec![positions.clone()], Vec::new())?;
+            let piece = self.read(&streams, Columns::ALL, vec![positions.clone()], Vec::new())?;
             let whole = piece.len() == positions.len();
             if whole {
                 Ok(piece)

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Batch, Nanos, Signal, Stream};
+use crate::model::{Batch, Exception, Nanos, Signal, Stream};
 use crate::storage::StorageError;
 use crate::storage::aggregate::Aggregator;
 use crate::storage::embedded::disk::intervals::Intervals;
@@ -56,10 +56,11 @@ impl SegmentBuilder {
         let first = self.segments.last().map_or(0, |segment| segment.blocks.end);
         let blocks = first..first + rows.len().div_ceil(self.block_rows) as u32;
         let mut sidecar = SidecarWriter::new();
-        Postings::write(&self.indexer.entries(rows), blocks.end, &mut sidecar);
+        let exceptions = Exception::in_batch(self.signal, rows);
+        Postings::write(&self.indexer.entries(rows, &exceptions), blocks.end, &mut sidecar);
         let step = levels::finest_step(&Intervals::of(&rows.time), rows.len(), 1, self.block_rows);
         for (rollup, aggregator) in &mut self.aggregators {
-            let cells = aggregator.roll_up(rows, step);
+            let cells = aggregator.roll_up(rows, &exceptions, step);
             rollup.write((&cells, step), std::iter::empty(), usize::MAX, &mut sidecar);
         }
         Arc::make_mut(&mut self.segments)
@@ -139,7 +140,7 @@ pub fn of_sorted_points(
         widths.add(&points, 0..points.len());
         aggregators.iter_mut().for_each(|aggregator| aggregator.add(&points));
         cutter.add(&points);
-        entries.extend(indexer.entries(&points));
+        entries.extend(indexer.entries(&points, &[]));
     }
 
     let mut sidecar = SidecarWriter::new();

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use super::partition_scan::{PartitionScan, ScanPlan};
 use super::{Result, SnapshotReader};
-use crate::model::{Aggregate, Aggregation, Filter, Measure, RowId, Selection, TimeRange};
+use crate::model::{Aggregate, Aggregation, Filter, Measure, RowId, Selection, Signal, TimeRange};
+use crate::storage::ReadError;
 use crate::storage::aggregate::{Aggregator, Examples, Totals};
+use crate::storage::embedded::disk::reach::WantedReach;
 use crate::storage::embedded::partition::Partition;
 use crate::storage::embedded::rollup::levels::Rollup;
 
@@ -33,22 +35,48 @@ impl SnapshotReader<'_> {
             return self.increases(aggregation, parts, rollup.is_some());
         }
         let totals = Totals::new(aggregation, &self.memory);
-        let partitions = self.partitions_in(selection.range);
+        let (partitions, range) = (self.partitions_of(&whole.plan), aggregation.selection.range);
+        if let (Some(rows_max), None) = (aggregation.rows_max, rollup) {
+            self.check_rows_to_read(&whole.plan, &partitions, rows_max)?;
+        }
         let aggregators = self.fold(
             &partitions,
             || Aggregator::new(aggregation),
             |aggregator, partition| {
                 let mut rest = 0..partition.manifest.blocks();
-                if let Some(rollup) = rollup {
+                if let Some(rollup) = rollup.filter(|_| partition.is_inferred()) {
                     self.add_segments(rollup, parts, partition, (aggregator, &totals))?;
                     rest.start = partition.first_unindexed();
                 }
-                self.add_rows(partition, &whole.plan, selection.range, rest, (aggregator, &totals))
+                self.add_rows(partition, &whole.plan, range, rest, (aggregator, &totals))
             },
         )?;
         let mut aggregate = totals.finish(aggregators);
         self.find_examples(&whole.plan, Examples::new(aggregation, &mut aggregate, &self.memory))?;
         Ok(aggregate)
+    }
+
+    fn check_rows_to_read(
+        &self,
+        plan: &ScanPlan,
+        partitions: &[&Partition],
+        rows_max: usize,
+    ) -> Result<()> {
+        let mut rows = 0;
+        for partition in partitions.iter().rev() {
+            let manifest = &partition.manifest;
+            let blocks =
+                plan.blocks(partition, (plan.selection.range, plan.reach), 0..manifest.blocks())?;
+            rows += blocks
+                .iter()
+                .map(|it| manifest.positions_of(it.index..it.index + 1).len())
+                .sum::<usize>();
+            if rows > rows_max {
+                return Err(ReadError::TooLarge { limit: self.memory.limit() });
+            }
+            self.deadline.check()?;
+        }
+        Ok(())
     }
 
     /// Adds a partition's indexed blocks: from their rollups, and from rows at the range's edges.
@@ -62,7 +90,7 @@ impl SnapshotReader<'_> {
         let segments = partition.segments()?;
         for (segment, part) in segments.iter().flat_map(|s| parts.iter().map(move |part| (s, part)))
         {
-            let mut leftovers = vec![part.plan.selection.range];
+            let mut leftovers = vec![aggregator.aggregation.selection.range];
             let section = rollup.section(&part.metric);
             let cover = rollup.resolve(&segment.sidecar, &section, &aggregator.aggregation);
             if let Some(cover) = partition.suspect_on_error(cover)? {
@@ -77,6 +105,7 @@ impl SnapshotReader<'_> {
         totals.account(aggregator)
     }
 
+    /// Adds what lies in `range`: rows, or exceptions, whose spans may have started at any time.
     fn add_rows<'t>(
         &self,
         partition: &Partition,
@@ -85,11 +114,24 @@ impl SnapshotReader<'_> {
         blocks: Range<u32>,
         (aggregator, totals): (&mut Aggregator<'t>, &Totals<'t>),
     ) -> Result<()> {
-        let Some(scan) = PartitionScan::of_part(partition, plan, range, blocks)? else {
+        let is_thrown = aggregator.aggregation.measure == Measure::Exceptions;
+        let (times, thrown) = match is_thrown {
+            true if partition.signal == Signal::Traces => {
+                (TimeRange::ALL, plan.reach.thrown.and(Some(range)))
+            }
+            _ => (range, None),
+        };
+        let blocks =
+            plan.blocks(partition, (times, WantedReach { thrown, ..plan.reach }), blocks)?;
+        let Some(scan) = PartitionScan::of_blocks(partition, plan, times, blocks)? else {
             return Ok(());
         };
         scan.batches(aggregator.aggregation.columns(), self.deadline).try_for_each(|batch| {
-            aggregator.add(&batch?);
+            if is_thrown {
+                aggregator.add_thrown(&batch?, range)
+            } else {
+                aggregator.add(&batch?)
+            }
             totals.account(aggregator)
         })
     }

@@ -21,7 +21,7 @@ use self::bloom::BloomProbes;
 use self::partition_scan::{PartitionScan, ScanPlan};
 use super::catalog::snapshot::Snapshot;
 use super::partition::Partition;
-use crate::model::{Batch, Columns, Deadline, Selection, TimeRange};
+use crate::model::{Batch, Columns, Deadline, Selection, Signal, TimeRange};
 use crate::storage::{MemoryReservation, Options, ReadError};
 
 /// The fewest blocks worth a thread: fewer are read faster than a thread and a statement start.
@@ -47,8 +47,9 @@ impl SnapshotReader<'_> {
         columns: Columns,
         sink: &mut dyn FnMut(Batch) -> ControlFlow<()>,
     ) -> Result<()> {
-        let mut rest =
-            VecDeque::from_iter(self.partitions_in(selection.range).into_iter().cloned());
+        let mut rest = VecDeque::from_iter(
+            self.partitions_of(&self.plan(selection.clone())).into_iter().cloned(),
+        );
         self.snapshot = Snapshot::default();
         let plan = self.plan(selection.clone());
         while let Some(partition) = rest.pop_front() {
@@ -70,7 +71,7 @@ impl SnapshotReader<'_> {
         sink: &(dyn Fn(Batch) -> Result<()> + Sync),
     ) -> Result<()> {
         let (plan, range) = (self.plan(selection.clone()), selection.range);
-        let all = self.not_ruled_out(&plan, &self.partitions_in(range), |it| it)?;
+        let all = self.not_ruled_out(&plan, &self.partitions_of(&plan), |it| it)?;
         for partitions in all.chunks(self.scans_max(&all)) {
             let scans = self.fold(partitions, Vec::new, |all, partition| {
                 PartitionScan::of(partition, &plan).map(|scan| all.extend(scan))
@@ -104,6 +105,14 @@ impl SnapshotReader<'_> {
 
     fn partitions_in(&self, range: TimeRange) -> Vec<&Partition> {
         self.snapshot.iter().filter(|partition| self.times_of(partition, range).is_some()).collect()
+    }
+
+    fn partitions_of(&self, plan: &ScanPlan) -> Vec<&Partition> {
+        let mut partitions = self.partitions_in(plan.selection.range);
+        if plan.selection.signal == Signal::Traces {
+            partitions.retain(|partition| partition.manifest.reach_bound().meets(plan.reach));
+        }
+        partitions
     }
 
     /// The `items` whose partition's index leaves a block to read, in no order.

@@ -4,11 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::bloom::BloomProbes;
-use crate::model::{Batch, Column, Columns, Deadline, RowFilter, Selection, Stream, TimeRange};
+use crate::model::rules::inference;
+use crate::model::{
+    Batch, Column, Columns, Deadline, IndexHint, RowFilter, Selection, Signal, Stream, TimeRange,
+};
 use crate::pressure;
 use crate::storage::Options;
 use crate::storage::ReadError;
 use crate::storage::embedded::backend::database::Condition;
+use crate::storage::embedded::disk::reach::WantedReach;
 use crate::storage::embedded::index::lookup::Lookup;
 use crate::storage::embedded::partition::Partition;
 use crate::storage::embedded::partition::segments::Segment;
@@ -33,11 +37,14 @@ pub struct Block {
     pub index: u32,
     /// The selected times that it may hold.
     pub times: TimeRange,
+    /// The least and the greatest stream id that it may hold.
+    streams: (u32, u32),
 }
 
 /// A selection, with what is worked out for it once for all partitions.
 pub struct ScanPlan {
     pub selection: Selection,
+    pub reach: WantedReach,
     lookup: Option<Lookup>,
     probes: BloomProbes,
     scan_only: bool,
@@ -50,7 +57,16 @@ impl ScanPlan {
         let lookup = Lookup::of(&selection).filter(|_| !scan_only);
         // A read is held about three times over, by each thread, and no query counts it.
         let read_bytes = READ_BYTES_MAX.min(query_bytes / 32);
-        Self { selection, lookup, probes, scan_only, read_bytes }
+        let mut reach = WantedReach::default();
+        for hint in selection.filter.index_hints(selection.signal) {
+            match hint {
+                _ if scan_only || selection.signal != Signal::Traces => {}
+                IndexHint::MinEnd(least) => reach.min_end = reach.min_end.max(least),
+                IndexHint::Exception(filter) => reach.thrown = Some(filter.range),
+                _ => {}
+            }
+        }
+        Self { selection, reach, lookup, probes, scan_only, read_bytes }
     }
 
     pub fn uses_index(&self) -> bool {
@@ -77,6 +93,28 @@ impl ScanPlan {
         found.retain(|block| blocks.contains(block));
         Ok(found)
     }
+
+    /// The `blocks` that neither the index nor the zone maps rule out, with `range` and `reach` in
+    /// place of the plan's.
+    pub fn blocks(
+        &self,
+        partition: &Partition,
+        (range, reach): (TimeRange, WantedReach),
+        blocks: Range<u32>,
+    ) -> Result<Vec<Block>> {
+        let candidates = self.candidates(partition, blocks)?;
+        let has_zones = !self.scan_only && !candidates.is_empty();
+        let zones = if has_zones { partition.zones()? } else { Arc::default() };
+        let block = |index: u32| {
+            let Some(zone) = zones.get(index as usize) else {
+                return Some(Block { index, times: range, streams: (0, u32::MAX) });
+            };
+            let times = zone.times.hull_within(range)?;
+            let block = Block { index, times, streams: zone.streams };
+            zone.reach.is_none_or(|own| own.meets(reach)).then_some(block)
+        };
+        Ok(candidates.into_iter().filter_map(block).collect())
+    }
 }
 
 pub struct PartitionScan<'a> {
@@ -89,6 +127,8 @@ pub struct PartitionScan<'a> {
     filters: Vec<Option<RowFilter<'a>>>,
     /// The streams that may match.
     wanted: Vec<u32>,
+    /// The columns that `filters` read.
+    filter_columns: Columns,
 }
 
 impl<'a> PartitionScan<'a> {
@@ -106,32 +146,41 @@ impl<'a> PartitionScan<'a> {
         range: TimeRange,
         blocks: Range<u32>,
     ) -> Result<Option<Self>> {
-        let (selection, candidates) = (&plan.selection, plan.candidates(partition, blocks)?);
-        if candidates.is_empty() {
-            return Ok(None);
-        }
-        let zones = if plan.scan_only { Arc::default() } else { partition.zones()? };
-        let block = |index: u32| {
-            let zone = zones.get(index as usize);
-            Some(Block {
-                index,
-                times: zone.map_or(Some(range), |zone| zone.times.hull_within(range))?,
-            })
-        };
-        let mut blocks: Vec<_> = candidates.into_iter().filter_map(block).collect();
+        Self::of_blocks(
+            partition,
+            plan,
+            range,
+            plan.blocks(partition, (range, plan.reach), blocks)?,
+        )
+    }
+
+    /// Plans a scan of what [`ScanPlan::blocks`] has left.
+    pub fn of_blocks(
+        partition: &'a Partition,
+        plan: &'a ScanPlan,
+        range: TimeRange,
+        mut blocks: Vec<Block>,
+    ) -> Result<Option<Self>> {
         if blocks.is_empty() {
             return Ok(None);
         }
         let streams = pressure::in_turn(|| partition.streams())?;
-        let filters = Vec::from_iter(streams.iter().map(|s| selection.filter.for_stream(s)));
+        let (filters, filter_columns) = if partition.is_inferred() {
+            let filters =
+                Vec::from_iter(streams.iter().map(|it| plan.selection.filter.for_stream(it)));
+            let columns =
+                filters.iter().flatten().fold(Columns::NONE, |all, it| all | it.columns());
+            (filters, columns)
+        } else {
+            (streams.iter().map(|_| Some(RowFilter::default())).collect(), Columns::ALL)
+        };
         let wanted: Vec<u32> =
             (0..).zip(&filters).filter_map(|(id, f)| f.as_ref().map(|_| id)).collect();
-        blocks.retain(|block| {
-            let (least, most) =
-                zones.get(block.index as usize).map_or((0, u32::MAX), |zone| zone.streams);
-            wanted.get(wanted.partition_point(|id| *id < least)).is_some_and(|id| *id <= most)
+        blocks.retain(|Block { streams: (least, most), .. }| {
+            wanted.get(wanted.partition_point(|id| id < least)).is_some_and(|id| id <= most)
         });
-        let scan = Self { partition, blocks, plan, range, streams, filters, wanted };
+        let scan =
+            Self { partition, blocks, plan, range, streams, filters, wanted, filter_columns };
         Ok((!scan.blocks.is_empty()).then_some(scan))
     }
 
@@ -147,7 +196,7 @@ impl<'a> PartitionScan<'a> {
         columns: Columns,
     ) -> Result<Vec<ReadRanges>> {
         let (Self { partition, plan, .. }, mut runs) = (self, Vec::<ReadRanges>::new());
-        let columns = columns | plan.selection.filter.columns();
+        let columns = columns | self.filter_columns;
         let texts = [Column::Body, Column::Attributes, Column::Details];
         let (widths, row_bytes_min) = match texts.into_iter().any(|it| columns.contains(it)) {
             true => (partition.widths()?, ROW_BYTES_MIN_WITH_TEXT),
@@ -195,28 +244,33 @@ impl<'a> PartitionScan<'a> {
         batches.filter(|batch| !batch.as_ref().is_ok_and(Batch::is_empty)).chain(error)
     }
 
-    /// The selected rows of `run` that lie in `range`.
+    /// The selected rows of `run` that lie in `range`, with just these `columns`.
     pub fn read(&self, run: &ReadRanges, columns: Columns, range: TimeRange) -> Result<Batch> {
         pressure::in_turn(|| self.select(run.clone(), columns, range))
     }
 
     fn select(&self, positions: ReadRanges, columns: Columns, range: TimeRange) -> Result<Batch> {
-        let per_row = self.filters.iter().flatten().any(|filter| !filter.is_trivial());
-        let columns =
-            if per_row { columns | self.plan.selection.filter.columns() } else { columns };
+        let (wanted_columns, columns) = (columns, columns | self.filter_columns);
         let Self { partition, streams, plan, .. } = self;
         let in_memory =
             (!plan.scan_only).then(|| partition.read_unindexed(streams, columns, &positions));
-        let batch = match in_memory.flatten() {
+        let mut batch = match in_memory.flatten() {
             Some(batch) => batch,
             None => partition.read(streams, columns, positions, self.conditions(range))?,
         };
-        let matches = |row: &u32| {
-            let row = *row as usize;
-            let filter = self.filters[batch.stream[row] as usize].as_ref();
-            range.contains(batch.time[row]) && filter.is_some_and(|f| f.matches(&batch, row))
+        let rows: Vec<u32> = if partition.is_inferred() {
+            let matches = |row: &u32| {
+                let row = *row as usize;
+                let filter = self.filters[batch.stream[row] as usize].as_ref();
+                range.contains(batch.time[row]) && filter.is_some_and(|f| f.matches(&batch, row))
+            };
+            (0..batch.len() as u32).filter(matches).collect()
+        } else {
+            inference::apply_but_for_times(partition.signal, &mut batch);
+            let rows = plan.selection.filter.rows_in(&batch);
+            rows.filter(|row| range.contains(batch.time[*row])).map(|row| row as u32).collect()
         };
-        let rows: Vec<u32> = (0..batch.len() as u32).filter(matches).collect();
+        batch.keep_columns(wanted_columns);
         Ok(if rows.len() == batch.len() { batch } else { batch.take(&rows) })
     }
 
@@ -230,7 +284,8 @@ impl<'a> PartitionScan<'a> {
         if self.wanted.len() <= self.streams.len() / 2 {
             conditions.push(Condition::AmongIndexes(field_of(Column::Stream), &self.wanted));
         }
-        if let Some(ids) = self.plan.selection.filter.named_traces() {
+        let has_ids = self.partition.signal == Signal::Traces || self.partition.is_inferred();
+        if let Some(ids) = self.plan.selection.filter.named_traces().filter(|_| has_ids) {
             let ids = ids.iter().copied().collect();
             conditions.push(Condition::AmongTraceIds(field_of(Column::TraceId), ids));
         }

@@ -96,7 +96,7 @@ impl<'a> Search<'a> {
     fn new(query: &'a SnapshotReader, scan: &'a Scan, plan: &'a ScanPlan) -> Self {
         let selection = &plan.selection;
         let horizon = query.snapshot.end().min(scan.horizon.unwrap_or(RowId::MAX));
-        let mut partitions = query.partitions_in(selection.range);
+        let mut partitions = query.partitions_of(plan);
         partitions.retain(|partition| {
             let ids = partition.manifest.row_ids();
             ids.start < horizon && scan.floor < ids.end
@@ -250,9 +250,7 @@ impl<'a> Search<'a> {
             &runs,
             || (),
             |(), (part_scan, run)| {
-                // All batches need the same columns, whether or not their filter looks at them.
-                let columns = self.scan.columns | self.plan.selection.filter.columns();
-                let best = self.best_of(&part_scan.read(run, columns, range)?);
+                let best = self.best_of(&part_scan.read(run, self.scan.columns, range)?);
                 let found = &mut *found.lock();
                 found.extend(Some(best.rows).filter(|rows| !rows.is_empty()));
                 // Each read of wide rows may give a whole page.

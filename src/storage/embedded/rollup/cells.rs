@@ -1,8 +1,26 @@
 //! Cells as a rollup stores them: only the fields that their measure fills.
 
-use crate::model::{Accumulator, Durations, Measure, Nanos, TimeRange, Values};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Accumulator, Durations, Exceptions, Measure, Nanos, Position, RowId, TimeRange, TraceId, Values,
+};
 use crate::storage::embedded::disk::sidecar::encode;
 use crate::storage::embedded::index::postings::{read_varint, write_varint};
+
+/// A stored cell of exceptions. Its times count back from the slice's last, and its throws' keys
+/// follow it in order.
+#[derive(Serialize, Deserialize)]
+struct StoredExceptions {
+    last: u64,
+    first: u64,
+    /// The newest exception's row: its id, and how long before the exception it starts.
+    row: (RowId, Nanos),
+    traced: Option<(u64, [u8; 16])>,
+    untraced: u64,
+    /// The count of traced throws and the threshold, unless every key follows.
+    sample: Option<(f64, u64)>,
+}
 
 /// Encodes a cell. Its slice's `times` stand in for its own where no page shows those.
 pub fn write(measure: Measure, cell: &Accumulator, times: TimeRange, into: &mut Vec<u8>) {
@@ -11,8 +29,19 @@ pub fn write(measure: Measure, cell: &Accumulator, times: TimeRange, into: &mut 
     match measure {
         Measure::Count => write_varint(until_end(cell.last_time), into),
         Measure::Exceptions => {
-            let row = cell.exception().row;
-            encode(&(until_end(cell.last_time), until_end(cell.first_time), row), into);
+            let Exceptions { throws, newest, traced, .. } = cell.exceptions();
+            let mut throws = throws.clone();
+            throws.settle();
+            let stored = StoredExceptions {
+                last: until_end(cell.last_time),
+                first: until_end(cell.first_time),
+                row: (newest.id, cell.last_time - newest.time),
+                traced: traced.map(|(time, id)| (until_end(time), id.0)),
+                untraced: throws.untraced,
+                sample: (throws.threshold < u64::MAX).then_some((throws.traced, throws.threshold)),
+            };
+            encode(&stored, into);
+            into.extend(throws.keys.iter().flat_map(|key| key.to_le_bytes()));
         }
         Measure::Values => {
             let Values { sum, min, max, .. } = *cell.values();
@@ -20,8 +49,9 @@ pub fn write(measure: Measure, cell: &Accumulator, times: TimeRange, into: &mut 
         }
         Measure::Increase => encode(cell.increase(), into),
         Measure::Durations => {
-            let Durations { errors, sum, sketch } = cell.durations();
-            encode(&(until_end(cell.last_time), errors, sum), into);
+            let Durations { errors, sum, sketch, dropped, dropped_errors } = cell.durations();
+            let dropped = (*dropped != 0.0).then_some([dropped, dropped_errors]);
+            encode(&(until_end(cell.last_time), errors, sum, dropped), into);
             sketch.write(into);
         }
     }
@@ -41,9 +71,25 @@ pub fn merge(
     match measure {
         Measure::Count => cell.last_time = time(read_varint(&mut bytes)?),
         Measure::Exceptions => {
-            let (last, first, id) = postcard::from_bytes(bytes).ok()?;
+            let (stored, keys) = postcard::take_from_bytes(bytes).ok()?;
+            let StoredExceptions { last, first, row: (id, lead), traced, untraced, sample } =
+                stored;
             (cell.last_time, cell.first_time) = (time(last), time(first));
-            cell.exception_mut().row = id;
+            let traced = traced.map(|(until_end, id)| (time(until_end), TraceId(id)));
+            into.note_exception(
+                cell.last_time,
+                Position { time: cell.last_time - lead, id },
+                traced,
+            );
+            let (throws, keys) = (&mut into.exceptions_mut().throws, keys.as_chunks().0);
+            let (count, threshold) = sample.unwrap_or((keys.len() as f64, u64::MAX));
+            let kept = keys.partition_point(|key| u64::from_le_bytes(*key) <= throws.threshold);
+            throws.untraced += untraced;
+            throws.add_sample(
+                count,
+                threshold,
+                keys[..kept].iter().copied().map(u64::from_le_bytes),
+            );
         }
         Measure::Values => {
             let Values { sum, min, max, .. } = cell.values_mut();
@@ -52,11 +98,15 @@ pub fn merge(
         Measure::Increase => *cell.increase_mut() = postcard::from_bytes(bytes).ok()?,
         Measure::Durations => {
             // Merge straight into `into`, which spares building a sketch only to merge it.
-            let ((last, errors, sum), sketch): ((_, u64, f64), _) =
+            let ((last, errors, sum, dropped), sketch): ((_, u64, f64, Option<[f64; 2]>), _) =
                 postcard::take_from_bytes(bytes).ok()?;
             let own = into.durations_mut();
             (own.errors, own.sum, cell.last_time) =
                 (own.errors + errors, own.sum + sum, time(last));
+            if let Some([dropped, errors]) = dropped {
+                (own.dropped, own.dropped_errors) =
+                    (own.dropped + dropped, own.dropped_errors + errors);
+            }
             own.sketch.merge_stored(sketch)?;
         }
     }

@@ -73,7 +73,7 @@ fn answer(
     for (group, cells) in query.aggregate(aggregation)? {
         for (start, cell) in cells {
             let (count, last_time) = (cell.count, cell.last_time);
-            let Durations { errors, sum, sketch } = cell.durations();
+            let Durations { errors, sum, sketch, .. } = cell.durations();
             let last = (group != Group::default()).then_some(last_time);
             let spread = [1, 25, 50, 75, 95, 100].map(|percent| sketch.percentile(percent));
             lines.push(format!("{group:?} {start} {count} {errors} {sum} {last:?} {spread:?}"));

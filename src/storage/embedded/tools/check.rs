@@ -115,17 +115,20 @@ fn rebuild(
     let stream_bytes = Dictionary::of(&streams, &mut MetadataRows::default()).bytes;
     let mut manifest = Manifest { bytes: stream_bytes, stream_bytes, ..partition.manifest.clone() };
     manifest.set_arrivals(&tables::read_commits(&*partition.reader)?);
-    for piece in partition.pieces(&streams) {
+    for piece in partition.pieces(streams) {
         let piece = piece?;
         manifest.times.add_times(&piece.time);
         manifest.bytes += piece.bytes() - size_of_val(&piece.id[..]);
     }
-    partition.manifest = Manifest { derived: Versions::current(partition.signal), ..manifest };
+    // The rows stay as they are. If it is lost by which rules they were inferred, a server rebuilds.
+    let stored = Manifest::read(&dir).map(|(stored, _)| stored.derived).unwrap_or_default();
+    let derived = Versions::current(partition.signal).with_inference_of(&stored);
+    partition.manifest = Manifest { derived, ..manifest };
 
     let temporary = context.dir.scratch().join("repair");
     fs::create_dir_all(context.dir.scratch()).at(&temporary)?;
     files::create_empty(&temporary)?;
-    seal::derive_again(&partition)?.write(&temporary)?;
+    partition.manifest.reach = seal::derive_again(&partition)?.write(&temporary)?;
     let members = bloom::due(earlier, partition.manifest.first_row);
     partition.manifest.bloom_filter = bloom::write(context, &temporary, &members);
     let replaced = [&DERIVED_FILES[..], &[manifest::FILE_NAME, marker::FILE_NAME]].concat();

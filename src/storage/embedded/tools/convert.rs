@@ -9,7 +9,7 @@ use crate::storage::embedded::partition::checksum::ColumnHasher;
 use crate::storage::embedded::partition::{Partition, tables};
 use crate::storage::embedded::retention::expiry;
 use crate::storage::embedded::store::Store;
-use crate::storage::embedded::write::{bloom, seal};
+use crate::storage::embedded::write::{bloom, reinfer, seal};
 use crate::storage::{Damage, EngineKind, StorageError};
 
 /// A store that no server has open, with all of its rows sealed.
@@ -19,6 +19,9 @@ impl Conversion {
     /// Seals what a kill left open, as the next server would. Nothing else changes.
     pub fn open(context: Context) -> Result<Self, StorageError> {
         let store = Store::recover(context)?;
+        if store.signals.iter().any(|signal_store| signal_store.has_full_heads()) {
+            store.context.dir.write_identity(&store.context.identity)?;
+        }
         store.seal_all().map(|()| Self(store))
     }
 
@@ -53,10 +56,8 @@ impl Conversion {
         mut take: impl FnMut(Batch, Nanos) -> Result<(), StorageError>,
     ) -> Result<(), StorageError> {
         self.0.signals[signal].catalog.snapshot().iter().try_for_each(|partition| {
-            let streams = partition.streams()?;
-            partition
-                .pieces(&streams)
-                .try_for_each(|piece| take(piece?, partition.manifest.last_arrival))
+            let arrival = partition.manifest.last_arrival;
+            reinfer::pieces(partition)?.try_for_each(|piece| take(piece?.rows, arrival))
         })
     }
 
@@ -107,7 +108,7 @@ fn rewrite(
 fn digest(partition: &Partition) -> Result<Vec<[u64; 2]>, StorageError> {
     let (streams, columns) = (partition.streams()?, partition.signal.columns());
     let mut hashers = vec![ColumnHasher::default(); columns.len()];
-    for piece in partition.pieces(&streams) {
+    for piece in partition.pieces(streams.clone()) {
         let piece = piece?;
         // A rewrite may number the streams differently.
         let identities = piece.stream.iter().map(|stream| streams[*stream as usize].identity);

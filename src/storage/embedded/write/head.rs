@@ -52,12 +52,15 @@ impl Head {
         let dir = listing::head_path(&context.dir, signal, first_row);
         files::create_empty(&dir)?;
         let acknowledged = Acknowledged::create(&dir)?;
-        let head = Self { acknowledged, ..Self::open(context, signal, dir.clone(), first_row)? };
+        let mut head =
+            Self { acknowledged, ..Self::open(context, signal, dir.clone(), first_row)? };
+        head.partition.manifest.derived = Versions::current(signal);
+        let versions = serde_json::json!(head.partition.manifest.derived).to_string();
         failpoint("creating");
         // The database has synced its own files. Opening one here would release its POSIX locks.
         // Their names are synced first, or a power cut could keep `ready` and lose them.
-        let ready =
-            files::sync(&dir).and_then(|()| fs::write(dir.join(listing::READY_FILE), "").at(&dir));
+        let ready = files::sync(&dir)
+            .and_then(|()| fs::write(dir.join(listing::READY_FILE), versions).at(&dir));
         let synced = ready.and_then(|()| files::sync(&dir)).and_then(|()| files::sync_parent(&dir));
         synced.inspect_err(|_| head.partition.dir.retire()).map(|()| head)
     }
@@ -69,12 +72,15 @@ impl Head {
         first_row: RowId,
     ) -> Result<Self, StorageError> {
         let writer = context.database.open_head(&dir, tables::all(signal)).at(&dir)?;
+        // Versions that are lost to a power cut, or that format 1 did not write, only cost a rebuild.
+        let ready = fs::read(dir.join(listing::READY_FILE)).unwrap_or_default();
+        let written_by: Versions = serde_json::from_slice(&ready).unwrap_or_default();
         let partition = Partition {
             signal,
             manifest: Manifest {
                 first_row,
                 block_rows: context.block_rows,
-                derived: Versions::current(signal),
+                derived: Versions::current(signal).with_inference_of(&written_by),
                 ..Manifest::default()
             },
             state: empty_state(signal, context.block_rows),
@@ -123,7 +129,7 @@ impl Head {
         stored.manifest.rows = rows;
         // Verify the rows before indexing them, as a changed time or duration could be out of any
         // valid range.
-        let pieces = stored.pieces(&dictionary.streams).collect::<Result<Vec<_>, _>>()?;
+        let pieces = stored.pieces(dictionary.streams.clone()).collect::<Result<Vec<_>, _>>()?;
         let mut checksum = HeadChecksum::new(*signal);
         if rows > 0 {
             pieces.iter().for_each(|piece| checksum.add_rows(piece));
@@ -264,11 +270,12 @@ fn empty_state(signal: Signal, block_rows: u32) -> State {
 
 /// Makes committed rows part of an open partition.
 fn absorb(partition: &mut Partition, points: &mut Option<Batch>, mut rows: Batch) {
-    let Partition { manifest, state, .. } = partition;
+    let Partition { signal, manifest, state, .. } = partition;
     if let State::Open { streams, zones, index, .. } = state {
         index.add(&rows);
         *streams = rows.streams.clone();
-        zones::extend(Arc::make_mut(zones), manifest.block_rows, manifest.rows, &rows);
+        zones::extend(Arc::make_mut(zones), *signal, manifest.block_rows, manifest.rows, &rows);
+        manifest.reach = zones::reach(zones);
     }
     rows.id.clear();
     manifest.times.add_times(&rows.time);

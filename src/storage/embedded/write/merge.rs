@@ -2,7 +2,7 @@
 
 use crate::model::{Nanos, Signal};
 use crate::storage::embedded::disk::manifest::Manifest;
-use crate::storage::embedded::partition::{Partition, State};
+use crate::storage::embedded::partition::Partition;
 
 /// How many full partitions of short series are merged into one.
 const POINTS_FAN_IN: usize = 4;
@@ -13,9 +13,8 @@ const POINTS_FAN_IN: usize = 4;
 pub fn candidates(all: &[&Partition], full_bytes: usize, span_max: Nanos) -> Vec<Partition> {
     for start in 0..all.len() {
         let (mut run, mut end) = (MergeRun::default(), start);
-        for (index, Partition { signal, manifest, state, .. }) in
-            all.iter().copied().enumerate().skip(start)
-        {
+        for (index, partition) in all.iter().enumerate().skip(start) {
+            let Partition { signal, manifest, .. } = partition;
             run.add(manifest);
             let age = manifest.last_arrival.abs_diff(all[start].manifest.first_arrival);
             let adjoins =
@@ -23,7 +22,8 @@ pub fn candidates(all: &[&Partition], full_bytes: usize, span_max: Nanos) -> Vec
             if run.bytes > (POINTS_FAN_IN + 1) * full_bytes
                 || age > span_max as u64
                 || !adjoins
-                || matches!(state, State::Open { .. })
+                || !partition.is_sealed()
+                || !partition.is_inferred()
             {
                 break;
             } else if run.pays(*signal, full_bytes) {

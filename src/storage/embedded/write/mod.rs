@@ -5,5 +5,6 @@ pub mod by_series;
 pub mod head;
 pub mod merge;
 pub mod recovery;
+pub mod reinfer;
 pub mod seal;
 pub mod signal_store;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::bloom;
 use super::by_series::{self, SeriesMerge};
 use super::head::Head;
+use super::reinfer::{self, Survey};
 use crate::failpoint::failpoint;
 use crate::model::{Batch, Signal, Stream, TimeRange, time};
 use crate::storage::StorageError;
@@ -13,9 +14,10 @@ use crate::storage::embedded::context::Context;
 use crate::storage::embedded::disk::files::{self, At};
 use crate::storage::embedded::disk::inventory::{CHECKSUMS_FILE, Depth, Inventory};
 use crate::storage::embedded::disk::manifest::Manifest;
+use crate::storage::embedded::disk::reach::Reach;
 use crate::storage::embedded::disk::sidecar::{SIDECAR_FILE, SidecarWriter};
 use crate::storage::embedded::index::bloom::FILE_NAME as BLOOM_FILE;
-use crate::storage::embedded::index::zones;
+use crate::storage::embedded::index::zones::{self, Zone};
 use crate::storage::embedded::partition::dictionary::Dictionary;
 use crate::storage::embedded::partition::head_index::HeadIndex;
 use crate::storage::embedded::partition::tables::{self, MetadataRows};
@@ -24,6 +26,20 @@ use crate::storage::versions::Versions;
 
 /// A sealed partition's files that can be computed again from its rows, beside the manifest.
 pub const DERIVED_FILES: [&str; 3] = [SIDECAR_FILE, BLOOM_FILE, CHECKSUMS_FILE];
+
+/// All that is derived from a partition's rows.
+pub struct Derived {
+    sidecar: SidecarWriter,
+    zones: Arc<Vec<Zone>>,
+}
+
+impl Derived {
+    /// Writes the sidecar into `dir`, and gives the reach for the manifest.
+    pub fn write(mut self, dir: &Path) -> Result<Option<Reach>, StorageError> {
+        zones::write(&self.zones, &mut self.sidecar);
+        self.sidecar.write(dir).map(|()| zones::reach(&self.zones))
+    }
+}
 
 /// Seals a head. The new partition also holds the Bloom filter of `members`, if there are any.
 pub fn seal(
@@ -44,9 +60,7 @@ pub fn seal(
         writer.seal(dir)?;
         let index =
             partition.head_index().ok_or_else(|| StorageError::new("it is sealed already"))?;
-        let mut sidecar = index.finish(&partition.manifest)?;
-        sidecar.add(zones::SECTION.to_owned(), &partition.zones()?);
-        Ok(sidecar)
+        Ok(Derived { sidecar: index.finish(&partition.manifest)?, zones: partition.zones()? })
     })
 }
 
@@ -60,15 +74,15 @@ pub fn merge(
     let (rewrite, ids) = Rewrite::of(context, parts)?;
     let streams = parts.iter().map(Partition::streams).collect::<Result<Vec<_>, _>>()?;
     let inputs =
-        parts.iter().zip(&streams).zip(&ids).map(|((part, streams), ids)| {
+        parts.iter().zip(streams).zip(&ids).map(|((part, streams), ids)| {
             part.pieces(streams).map(|piece| Ok(renumber(piece?, ids)))
         });
     let chunks = in_order(rewrite.signal, &rewrite.streams, inputs);
     rewrite.write(context, members, chunks)
 }
 
-/// Writes the next generation of a sealed partition: the same files of rows, with derived data that
-/// follows the current rules.
+/// Writes the next generation of a sealed partition, by the current rules. It has the same files of
+/// rows, unless inference now finds something else in them.
 pub fn rebuild(
     context: &Context,
     old: &Partition,
@@ -78,7 +92,12 @@ pub fn rebuild(
         return Err(StorageError::new("it is not sealed"));
     };
     verify(old)?;
-    let manifest = Manifest { generation: old.manifest.generation + 1, ..old.manifest.clone() };
+    let (generation, derived) = (old.manifest.generation + 1, Versions::current(old.signal));
+    let manifest = Manifest { generation, derived, ..old.manifest.clone() };
+    let survey = (!old.is_inferred()).then(|| Survey::of(old)).transpose()?;
+    if let Some(survey) = survey.filter(|survey| survey.is_changed) {
+        return rewrite_inferred(context, old, manifest, survey, members);
+    }
     publish(context, old.signal, &manifest, members, |dir| {
         for name in files.inventory.0.keys().filter(|name| !DERIVED_FILES.contains(&name.as_str()))
         {
@@ -88,6 +107,30 @@ pub fn rebuild(
     })
 }
 
+fn rewrite_inferred(
+    context: &Context,
+    old: &Partition,
+    manifest: Manifest,
+    Survey { mut dictionary, mut entries, times, .. }: Survey,
+    members: &[Partition],
+) -> Result<Partition, StorageError> {
+    copy_commits(old, &mut entries)?;
+    let (stream_bytes, block_rows) = (dictionary.bytes, context.block_rows);
+    let bytes = manifest.bytes - manifest.stream_bytes + stream_bytes;
+    let manifest = Manifest { times, bytes, stream_bytes, block_rows, ..manifest };
+    let rewrite =
+        Rewrite { signal: old.signal, manifest, streams: dictionary.streams.clone(), entries };
+    let chunks = reinfer::pieces(old)?
+        .map(|piece| Ok(dictionary.number(piece?.rows, &mut MetadataRows::default())));
+    rewrite.write(context, members, chunks)
+}
+
+fn copy_commits(partition: &Partition, entries: &mut MetadataRows) -> Result<(), StorageError> {
+    let commits = tables::read_commits_with_requests(&*partition.reader, time::now())?;
+    commits.iter().for_each(|(commit, requests)| entries.push_commit(*commit, requests));
+    Ok(())
+}
+
 /// Fails if a file has changed, so that damage never comes out under a new checksum.
 fn verify(partition: &Partition) -> Result<(), StorageError> {
     let first = partition.corruptions(Depth::Contents)?.into_iter().next();
@@ -95,10 +138,10 @@ fn verify(partition: &Partition) -> Result<(), StorageError> {
 }
 
 /// Computes a sealed partition's derived data again from its rows.
-pub fn derive_again(partition: &Partition) -> Result<SidecarWriter, StorageError> {
+pub fn derive_again(partition: &Partition) -> Result<Derived, StorageError> {
     let Partition { signal, manifest, .. } = partition;
     let streams = partition.streams()?;
-    let chunks = in_order(*signal, &streams, std::iter::once(partition.pieces(&streams)));
+    let chunks = in_order(*signal, &streams, std::iter::once(partition.pieces(streams.clone())));
     derive(*signal, manifest, &streams, chunks, |_| Ok(()))
 }
 
@@ -123,25 +166,24 @@ fn derive(
     streams: &Arc<Vec<Arc<Stream>>>,
     chunks: impl Iterator<Item = Chunk>,
     mut store: impl FnMut(&Batch) -> Result<(), StorageError>,
-) -> Result<SidecarWriter, StorageError> {
+) -> Result<Derived, StorageError> {
     let (mut zones, mut position) = (Vec::new(), 0);
     let mut stored = chunks.map(|rows| {
         let mut rows = Batch { streams: streams.clone(), ..rows? };
         rows.id = manifest.row_ids().skip(position as usize).take(rows.len()).collect();
         store(&rows)?;
-        zones::extend(&mut zones, manifest.block_rows, position, &rows);
+        zones::extend(&mut zones, signal, manifest.block_rows, position, &rows);
         position += rows.len() as u32;
         Ok(rows)
     });
-    let mut sidecar = if signal == Signal::Metrics {
+    let sidecar = if signal == Signal::Metrics {
         segments::of_sorted_points(manifest, streams, stored)?
     } else {
         let index = HeadIndex::new(signal, manifest.block_rows);
         stored.try_for_each(|rows: Chunk| rows.map(|rows| index.add(&rows)))?;
         index.finish(manifest)?
     };
-    sidecar.add(zones::SECTION.to_owned(), &zones);
-    Ok(sidecar)
+    Ok(Derived { sidecar, zones: zones.into() })
 }
 
 fn renumber(mut rows: Batch, ids: &[u32]) -> Batch {
@@ -175,8 +217,7 @@ impl Rewrite {
         let mut ids = Vec::new();
         for (part, own) in parts.iter().zip(of_parts) {
             ids.push(own.iter().map(|stream| dictionary.id_of(stream, &mut entries)).collect());
-            let commits = tables::read_commits_with_requests(&*part.reader, time::now())?;
-            commits.iter().for_each(|(commit, requests)| entries.push_commit(*commit, requests));
+            copy_commits(part, &mut entries)?;
         }
         let manifest = joined(context, parts, dictionary.bytes);
         Ok((Self { signal, manifest, streams: dictionary.streams, entries }, ids))
@@ -191,11 +232,11 @@ impl Rewrite {
         let Self { signal, manifest, streams, mut entries } = self;
         publish(context, signal, &manifest, members, |dir| {
             let mut loader = context.database.create_sealed(dir, tables::all(signal))?;
-            let sidecar = derive(signal, &manifest, &streams, chunks, |rows| {
+            let derived = derive(signal, &manifest, &streams, chunks, |rows| {
                 let entries = std::mem::take(&mut entries);
                 entries.with_rows(signal, rows).iter().try_for_each(|one| loader.append(one))
             })?;
-            loader.finish().map(|()| sidecar)
+            loader.finish().map(|()| derived)
         })
     }
 }
@@ -220,17 +261,18 @@ fn publish(
     signal: Signal,
     manifest: &Manifest,
     members: &[Partition],
-    fill: impl FnOnce(&Path) -> Result<SidecarWriter, StorageError>,
+    fill: impl FnOnce(&Path) -> Result<Derived, StorageError>,
 ) -> Result<Partition, StorageError> {
     let path = context.dir.of(signal).join(manifest.name());
     let temporary = context.dir.scratch().join(format!("sealing-{}", signal.name()));
     // Keep what an earlier try published, as deleting it would not be atomic.
     if !path.exists() {
         let written = files::create_empty(&temporary).and_then(|()| {
-            fill(&temporary)?.write(&temporary)?;
+            let reach = fill(&temporary)?.write(&temporary)?;
+            let derived = Versions::current(signal).with_inference_of(&manifest.derived);
             let bloom_filter = bloom::write(context, &temporary, members);
             let inventory = Inventory::record(files::list(&temporary)?, &temporary)?;
-            Manifest { bloom_filter, derived: Versions::current(signal), ..manifest.clone() }
+            Manifest { bloom_filter, reach, derived, ..manifest.clone() }
                 .write(inventory, &temporary)?;
             files::sync_all_in(&temporary)?;
             failpoint("sealing");

@@ -243,7 +243,11 @@ impl SignalStore {
     /// its members.
     pub fn next_to_rebuild(&self) -> Option<Partition> {
         let snapshot = self.catalog.snapshot();
-        self.rebuild_backoff.allowed(&snapshot).into_iter().find(|it| it.is_stale()).cloned()
+        self.rebuild_backoff
+            .allowed(&snapshot)
+            .into_iter()
+            .find(|it| it.is_stale() && it.is_sealed())
+            .cloned()
     }
 
     /// Whether a head waits to be sealed, or partitions to be merged.

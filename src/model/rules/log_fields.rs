@@ -1,0 +1,73 @@
+//! Finds a log's level and ids among its fields.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use super::severity;
+use crate::model::attribute::text_of;
+use crate::model::{SpanId, TraceId, json, logfmt};
+
+/// Field names, in lower case and without their signs.
+const LEVEL_NAMES: &[&str] = &["level", "lvl", "loglevel", "levelname", "severity", "severitytext"];
+const TRACE_ID_NAMES: &[&str] = &["traceid", "oteltraceid"];
+const SPAN_ID_NAMES: &[&str] = &["spanid", "otelspanid"];
+
+/// The places where a log may have a field, in the order in which they are tried.
+pub struct LogFields<'a> {
+    /// The stream's attributes, the row's, and the body if it is an object. Any may be empty.
+    pub objects: [&'a str; 3],
+    /// The body if it is plain text, without its colour codes.
+    pub line: Cow<'a, str>,
+}
+
+/// Whether `text` may hold a trace id field. This is the only work that most logs cause.
+#[inline]
+pub fn may_name_a_trace(text: &str) -> bool {
+    static STEMS: LazyLock<[Finder; 2]> = LazyLock::new(|| ["race", "RACE"].map(Finder::new));
+    !text.is_empty() && STEMS.iter().any(|stem| stem.find(text.as_bytes()).is_some())
+}
+
+impl LogFields<'_> {
+    pub fn severity(&self) -> Option<u8> {
+        self.find(LEVEL_NAMES, severity::from_field)
+            .or_else(|| severity::from_leading_word(&self.line))
+    }
+
+    pub fn trace_id(&self) -> Option<TraceId> {
+        self.find(TRACE_ID_NAMES, |id| id.parse().ok().filter(|_| [16, 32].contains(&id.len())))
+    }
+
+    pub fn span_id(&self) -> Option<SpanId> {
+        let parse = |id: &str| {
+            let mut bytes = [0; 8];
+            hex::decode_to_slice(id, &mut bytes).ok()?;
+            Some(SpanId::from_bytes(&bytes)).filter(|id| !id.is_none())
+        };
+        self.find(SPAN_ID_NAMES, parse)
+    }
+
+    /// The first value that `parse` takes, of a field with one of `names`.
+    fn find<T>(&self, names: &[&str], parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let read = |path: [&str; 2], value: &str| {
+            names.iter().any(|name| spells(path, name)).then(|| parse(&text_of(value)))?
+        };
+        let in_member = |(key, value): (Cow<str>, &str)| match json::is_map(value) {
+            true => json::members(value).find_map(|(inner, value)| read([&key, &inner], value)),
+            false => read([&key, ""], value),
+        };
+        let in_line = || {
+            let pairs = self.line.contains('=').then(|| logfmt::pairs(&self.line))?;
+            let named = pairs.filter(|(key, _)| names.iter().any(|name| spells([key, ""], name)));
+            named.map(|(_, value)| value.trim_matches(['"', ',', ']', ')'])).find_map(&parse)
+        };
+        self.objects.into_iter().flat_map(json::members).find_map(in_member).or_else(in_line)
+    }
+}
+
+/// Whether the letters of a path's two keys are `name`.
+fn spells(path: [&str; 2], name: &str) -> bool {
+    let letters = path.into_iter().flat_map(str::bytes).filter(|byte| !b"._-@[(".contains(byte));
+    letters.map(|byte| byte.to_ascii_lowercase()).eq(name.bytes())
+}
