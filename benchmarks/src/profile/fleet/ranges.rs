@@ -107,6 +107,11 @@ impl<T> Cells<T> {
         self.cells.get_mut(self.cursor)
     }
 
+    pub fn share_a_cell(&self, a: Nanos, b: Nanos) -> bool {
+        let cell = |time| self.cuts.partition_point(|cut| *cut <= time);
+        cell(a) == cell(b)
+    }
+
     fn index(&self, edge: Nanos) -> usize {
         self.cuts.binary_search(&edge).expect("probes are asked for only at the plan's levels")
     }

@@ -40,6 +40,12 @@ pub struct Span {
     pub watched: bool,
 }
 
+impl Span {
+    pub fn end(&self) -> Nanos {
+        self.start + self.duration
+    }
+}
+
 /// Traces that probes ask for by id. All are of one user, who is otherwise as rare as any.
 #[derive(Clone, Copy)]
 pub enum Landmark {

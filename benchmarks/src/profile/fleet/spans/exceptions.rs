@@ -69,7 +69,7 @@ impl Exception {
     }
 
     pub fn write(&self, event: &mut Wire, span: &Span) {
-        event.fixed64(1, span.start + span.duration);
+        event.fixed64(1, span.end());
         event.bytes(2, "exception");
         event.text_attribute(3, "exception.type", &self.name);
         built_attribute(event, 3, "exception.message", |text| self.push_message(text, span));

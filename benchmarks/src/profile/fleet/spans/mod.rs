@@ -4,6 +4,7 @@ mod durations;
 mod exceptions;
 mod probes;
 mod tally;
+mod throws;
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;

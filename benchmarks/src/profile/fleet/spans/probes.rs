@@ -1,6 +1,7 @@
 //! The questions about spans.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -8,7 +9,8 @@ use serde_json::Value;
 use super::Shape;
 use super::durations::{Durations, ERROR};
 use super::exceptions::{EXCEPTIONS, Exception};
-use super::tally::{CHART_STEP, ChartCell, Group, Hour, Tallies, Thrown};
+use super::tally::{CHART_STEP, ChartCell, Group, Tallies};
+use super::throws::Thrown;
 use crate::probe::{Probe, Question, SUM_ERROR, list, near, rfc3339, same, same_points};
 use crate::profile::Signal;
 use crate::profile::fleet::checks::{self, PAGE, same_counts};
@@ -164,14 +166,19 @@ fn check_line(
     Ok(())
 }
 
+/// How far a count of throws may be off, and a chart's points among `all` throws, by the manual.
+fn throw_errors(count: u64, all: u64) -> (f64, f64) {
+    let of_count = if count > 16_384 { 0.01 } else { 0.0 };
+    (of_count, if all > 260_000 { 0.05 } else { of_count })
+}
+
 fn exceptions(tallies: &Tallies, range: Range) -> Probe {
     let group = |exception: &'static Exception| {
-        let of = |hour: &Hour| hour.exceptions[exception.index];
-        let thrown = tallies.hours.within(range).iter().filter_map(of).reduce(Thrown::merge)?;
-        let points = tallies.hours.counts(range, |hour| of(hour).map_or(0, |thrown| thrown.count));
+        let (thrown, points) = tallies.throws.of(exception.index, range)?;
         Some((exception, thrown, points))
     };
     let groups = Vec::from_iter(EXCEPTIONS.iter().filter_map(group));
+    let all = groups.iter().map(|(_, thrown, _)| thrown.count).sum();
     range.chart("exceptions", HOUR).probe(range.label("exceptions"), move |answer| {
         let rows = list(answer, "exceptions")?;
         same("total", &answer["total"], groups.len())?;
@@ -185,13 +192,14 @@ fn exceptions(tallies: &Tallies, range: Range) -> Probe {
             exception.push_message(&mut message, newest);
             exception.push_stack(&mut stack, newest);
             same("an exception's service", &row["service"], SERVICES[exception.service])?;
-            same("an exception's count", &row["count"], count)?;
+            let (count_error, point_error) = throw_errors(*count, all);
+            near("an exception's count", &row["count"], *count as f64, count_error)?;
             same("first_seen", &row["first_seen"], &rfc3339(*first))?;
-            same("last_seen", &row["last_seen"], &rfc3339(newest.start))?;
+            same("last_seen", &row["last_seen"], &rfc3339(newest.end()))?;
             same("a trace id", &row["trace_id"], &format!("{:032x}", newest.trace_id))?;
             same("a message", &row["message"], &String::from_utf8(message)?)?;
             same("a stack", &row["stacktrace"], &String::from_utf8(stack)?)?;
-            same_counts(&exception.name, &row["points"], points)
+            same_points(&exception.name, &row["points"], points, point_error)
         })
     })
 }
@@ -208,20 +216,24 @@ fn services(tallies: &Tallies, range: Range) -> Probe {
 }
 
 fn overview(tallies: &Tallies, range: Range) -> Probe {
-    let summary = |hours: &[Hour]| Summary::of(hours.iter().map(|hour| &hour.requests));
-    let thrown = |hour: &Hour| hour.exceptions.iter().flatten().map(|t| t.count).sum::<u64>();
-    let totals = summary(tallies.hours.within(range));
-    let exceptions: u64 = tallies.hours.within(range).iter().map(thrown).sum();
+    let summary = |hours: &[Group]| Summary::of(hours.iter());
+    let (totals, mut thrown) = (summary(tallies.hours.within(range)), BTreeMap::new());
+    let of_kinds = EXCEPTIONS.iter().filter_map(|it| tallies.throws.of(it.index, range));
+    for (time, count) in of_kinds.flat_map(|(_, points)| points) {
+        *thrown.entry(time).or_default() += count;
+    }
+    let (exceptions, thrown): (f64, _) = (thrown.values().sum(), Vec::from_iter(thrown));
+    let (count_error, point_error) = throw_errors(exceptions as u64, exceptions as u64);
     let counts = [
-        ("requests", tallies.hours.counts(range, |hour| hour.requests.seen.count)),
-        ("errors", tallies.hours.counts(range, |hour| hour.requests.errors)),
-        ("exceptions", tallies.hours.counts(range, thrown)),
+        ("requests", tallies.hours.counts(range, |hour| hour.seen.count)),
+        ("errors", tallies.hours.counts(range, |hour| hour.errors)),
     ];
     let hours = tallies.hours.chart(range).map(|(time, hours)| (time, summary(hours)));
     let hours = Vec::from_iter(hours.filter(|(_, hour)| hour.count > 0));
     range.chart("overview", HOUR).probe("overview", move |answer| {
         totals.check(&answer["totals"], "requests")?;
-        same("the number of exceptions", &answer["totals"]["exceptions"], exceptions)?;
+        near("the number of exceptions", &answer["totals"]["exceptions"], exceptions, count_error)?;
+        same_points("exceptions", &answer["series"]["exceptions"], &thrown, point_error)?;
         for (field, points) in &counts {
             same_counts(field, &answer["series"][field], points)?;
         }
@@ -258,7 +270,9 @@ fn trace(tallies: &Tallies, name: &str, route: &str, id: u128) -> Probe {
 /// The first page of a search whose matches are all in watched traces.
 fn trace_page(tallies: &Tallies, range: Range, matches: impl Fn(&Span) -> bool) -> Vec<Vec<Span>> {
     let found = tallies.watched.values().filter_map(|spans| {
-        let matching = spans.iter().filter(|span| range.contains(span.start) && matches(span));
+        let matching = spans
+            .iter()
+            .filter(|span| span.start < range.to && span.end() >= range.from && matches(span));
         Some((matching.map(|span| span.start).min()?, spans))
     });
     let mut found = Vec::from_iter(found);
@@ -278,7 +292,7 @@ fn check_trace_row(row: &Value, spans: &[Span]) -> Result<()> {
     let head = spans.iter().min_by_key(|span| (span.parent != 0, span.start));
     let head = head.context("a trace has no spans")?;
     let start = spans.iter().map(|span| span.start).fold(Nanos::MAX, Nanos::min);
-    let end = spans.iter().map(|span| span.start + span.duration).fold(0, Nanos::max);
+    let end = spans.iter().map(Span::end).fold(0, Nanos::max);
     same("a trace id", &row["trace_id"], &format!("{:032x}", head.trace_id))?;
     same("a trace's service", &row["service"], SERVICES[head.instance.service()])?;
     same("a trace's name", &row["name"], &Shape::of(head.operation).name)?;

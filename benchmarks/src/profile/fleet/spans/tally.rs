@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::durations::{Bin, Durations};
-use super::exceptions::{Exception, KINDS};
+use super::throws::Throws;
 use crate::profile::Plan;
 use crate::profile::fleet::checks::{ByService, Seen};
 use crate::profile::fleet::draw::{ZIPF_RANKS, mix};
@@ -18,7 +18,9 @@ const SAMPLED_ONE_IN: u64 = 16;
 
 pub struct Tallies {
     pub segments: Cells<Segment>,
-    pub hours: Cells<Hour>,
+    /// The requests of each hour.
+    pub hours: Cells<Group>,
+    pub throws: Throws,
     pub chart: Cells<ChartCell>,
     pub needles: Needles,
     /// The spans of the watched traces, by trace id.
@@ -36,18 +38,6 @@ pub struct Group {
 pub struct Segment {
     pub services: ByService<Group>,
     pub endpoints: [Group; ZIPF_RANKS],
-}
-
-pub struct Hour {
-    pub requests: Group,
-    pub exceptions: [Option<Thrown>; KINDS],
-}
-
-#[derive(Clone, Copy)]
-pub struct Thrown {
-    pub count: u64,
-    pub first: Nanos,
-    pub newest: Span,
 }
 
 #[derive(Clone)]
@@ -77,13 +67,6 @@ impl Group {
     }
 }
 
-impl Thrown {
-    pub fn merge(self, other: Self) -> Self {
-        let newest = std::cmp::max_by_key(self.newest, other.newest, |span| span.start);
-        Self { count: self.count + other.count, first: self.first.min(other.first), newest }
-    }
-}
-
 impl Tallies {
     pub fn new(plan: &Plan) -> Self {
         let cut = HashSet::from_iter(edges(plan).map(|edge| edge - edge % CHART_STEP));
@@ -95,10 +78,8 @@ impl Tallies {
                 services: Default::default(),
                 endpoints: std::array::from_fn(|_| Group::default()),
             }),
-            hours: Cells::buckets(plan, HOUR, |_| Hour {
-                requests: Group::default(),
-                exceptions: [None; KINDS],
-            }),
+            hours: Cells::buckets(plan, HOUR, |_| Group::default()),
+            throws: Throws::new(plan),
             chart: Cells::buckets(plan, CHART_STEP, |bucket| ChartCell {
                 present: [false; ZIPF_RANKS],
                 sample: sampled(bucket).then(Vec::new),
@@ -112,6 +93,7 @@ impl Tallies {
         if span.watched {
             self.watched.entry(span.trace_id).or_default().push(*span);
         }
+        self.throws.add(span);
         let (time, bin) = (span.start, Bin::of(span.duration));
         let (Some(segment), Some(hour), Some(cell)) =
             (self.segments.at(time), self.hours.at(time), self.chart.at(time))
@@ -121,16 +103,11 @@ impl Tallies {
         segment.services[span.instance.service()].add(span, bin);
         if let Operation::Serve(endpoint) = span.operation {
             segment.endpoints[usize::from(endpoint)].add(span, bin);
-            hour.requests.add(span, bin);
+            hour.add(span, bin);
             cell.present[usize::from(endpoint)] = true;
             if let Some(sample) = &mut cell.sample {
                 sample.push((endpoint, bin));
             }
-        }
-        if let Some(exception) = Exception::of(span) {
-            let thrown = Thrown { count: 1, first: time, newest: *span };
-            let earlier = &mut hour.exceptions[exception.index];
-            *earlier = Some(earlier.map_or(thrown, |earlier| earlier.merge(thrown)));
         }
     }
 }
