@@ -36,9 +36,31 @@ const INSTRUMENTATION_FILES: [&str; 7] = [
 ];
 const INSTRUMENTATION_FUNCTIONS: [&str; 3] =
     ["io.opentelemetry.", "OpenTelemetry", "go.opentelemetry.io/"];
-/// Java's reflection changes its frames once a call is hot.
-const REFLECTION: [&str; 4] =
-    ["jdk.internal.reflect.", "sun.reflect.", "java.lang.reflect.", "java.lang.invoke."];
+/// Java's reflection, thread pools and servers, whose frames change with how a call was scheduled.
+const JAVA_PLUMBING: [&str; 19] = [
+    "jdk.internal.",
+    "sun.reflect.",
+    "java.lang.reflect.",
+    "java.lang.invoke.",
+    "java.lang.Thread.",
+    "java.lang.VirtualThread",
+    "java.util.concurrent.",
+    "kotlin.coroutines.",
+    "kotlinx.coroutines.",
+    "reactor.",
+    "io.netty.",
+    "io.undertow.",
+    "org.xnio.",
+    "org.jboss.threads.",
+    "org.apache.catalina.",
+    "org.apache.coyote.",
+    "org.apache.tomcat.",
+    "org.eclipse.jetty.",
+    // A lambda's hidden class, whose name ends in its address.
+    "0x",
+];
+/// .NET's frames for a call that was awaited rather than finished at once.
+const DOT_NET_PLUMBING: [&str; 2] = ["System.Runtime.", "System.Threading."];
 
 /// Parses a stack trace. Gives `None` if no line is a frame in a known format.
 pub fn parse(text: &str) -> Option<Stack<'_>> {
@@ -72,12 +94,11 @@ fn is_instrumentation(Frame { function, file }: Frame) -> bool {
 fn is_incidental(language: Language, Frame { function, file }: Frame) -> bool {
     match language {
         Language::Python => file.ends_with("contextlib.py") || file == "<frozen contextlib>",
-        Language::Java => {
-            REFLECTION.iter().any(|start| function.starts_with(start)) || function.starts_with("0x")
-        }
+        Language::Java => JAVA_PLUMBING.iter().any(|start| function.starts_with(start)),
+        Language::DotNet => DOT_NET_PLUMBING.iter().any(|start| function.starts_with(start)),
         Language::JavaScript => file.starts_with("node:") || file.starts_with("index "),
         Language::Go => function.starts_with("created by "),
-        Language::DotNet | Language::Ruby | Language::Php => false,
+        Language::Ruby | Language::Php => false,
     }
 }
 
