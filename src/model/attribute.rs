@@ -150,27 +150,38 @@ fn any_within(value: &str, path: Option<&str>, depth: usize, visit: Visitor) -> 
     }
 }
 
-/// Visits `value`, which lies at `path`, and all that lies within it, each with its own path.
-fn walk(path: &mut String, value: &str, depth: usize, visit: &mut dyn FnMut(&str, &str)) {
-    visit(path, value);
-    if depth < DEPTH_MAX && json::is_array(value) {
-        json::items(value).for_each(|element| walk(path, element, depth + 1, visit));
-    } else if depth < DEPTH_MAX && json::is_map(value) {
-        let length = path.len();
-        for (key, member) in json::members(value) {
-            path.extend([".", value::nested_key(&key)]);
-            walk(path, member, depth + 1, visit);
-            path.truncate(length);
-        }
-    }
-}
-
 /// Visits every path of an object, with each of its values.
 pub fn walk_object(object: &str, visit: &mut dyn FnMut(&str, &str)) {
-    let mut path = String::new();
-    for (key, value) in json::members(object) {
-        path.replace_range(.., &key);
-        walk(&mut path, value, 0, visit);
+    walk_members(&mut String::new(), object, 0, visit);
+}
+
+fn walk_members(path: &mut String, object: &str, depth: usize, visit: &mut dyn FnMut(&str, &str)) {
+    let length = path.len();
+    let enter = |path: &mut String, key: &str| {
+        path.truncate(length);
+        path.extend(if depth == 0 { ["", key] } else { [".", value::nested_key(key)] });
+    };
+    let containers = json::find_in_members(object, |key, value| {
+        enter(path, key);
+        visit(path, value);
+        (json::is_map(value) || json::is_array(value)).then_some(value)
+    });
+    for (key, container) in Vec::from_iter(containers) {
+        enter(path, &key);
+        walk_within(path, container, depth + 1, visit);
+    }
+    path.truncate(length);
+}
+
+/// Visits all that lies within `value`, which lies at `path`.
+fn walk_within(path: &mut String, value: &str, depth: usize, visit: &mut dyn FnMut(&str, &str)) {
+    if depth <= DEPTH_MAX && json::is_array(value) {
+        for element in json::items(value) {
+            visit(path, element);
+            walk_within(path, element, depth + 1, visit);
+        }
+    } else if depth <= DEPTH_MAX && json::is_map(value) {
+        walk_members(path, value, depth, visit);
     }
 }
 

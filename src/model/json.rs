@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use foldhash::HashMap;
 use serde::de::IgnoredAny;
 
 /// How many levels a walk descends. Each level is scanned anew, so this bounds the work.
@@ -50,6 +51,24 @@ pub fn members(object: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
         let (key, rest) = pair.split_at_checked(quoted_length(pair)?)?;
         Some((unquoted(key), rest.trim_ascii_start().get(1..)?.trim_ascii_start()))
     })
+}
+
+/// What `read` finds in each member, in order, but for those whose key comes again later.
+pub fn find_in_members<'a, T>(
+    object: &'a str,
+    mut read: impl FnMut(&str, &'a str) -> Option<T>,
+) -> impl Iterator<Item = (Cow<'a, str>, T)> {
+    let (mut found, mut places) = (Vec::new(), HashMap::<Cow<str>, usize>::default());
+    for (key, value) in members(object) {
+        if let Some(earlier) = (!places.is_empty()).then(|| places.remove(&key)).flatten() {
+            found[earlier] = None;
+        }
+        if let Some(result) = read(&key, value) {
+            places.insert(key.clone(), found.len());
+            found.push(Some((key, result)));
+        }
+    }
+    found.into_iter().flatten()
 }
 
 /// The last value of `key` in an object.

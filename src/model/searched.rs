@@ -28,7 +28,7 @@ pub fn any_value(json: &str, visit: Visitor) -> bool {
         if json::is_array(value) {
             json::items(value).any(descend)
         } else if json::is_map(value) || depth == 0 && value.starts_with('{') {
-            json::members(value).any(|(_, member)| descend(member))
+            json::find_in_members(value, |_, member| descend(member).then_some(())).next().is_some()
         } else {
             !["", "null"].contains(&value) && visit(&without_colours(&text_of(value)))
         }

@@ -53,16 +53,19 @@ impl LogFields<'_> {
         let read = |path: [&str; 2], value: &str| {
             names.iter().any(|name| spells(path, name)).then(|| parse(&text_of(value)))?
         };
-        let in_member = |(key, value): (Cow<str>, &str)| match json::is_map(value) {
-            true => json::members(value).find_map(|(inner, value)| read([&key, &inner], value)),
-            false => read([&key, ""], value),
+        let in_member = |key: &str, value| match json::is_map(value) {
+            true => json::find_in_members(value, |inner, value| read([key, inner], value))
+                .next()
+                .map(|it| it.1),
+            false => read([key, ""], value),
         };
+        let in_object = |object| json::find_in_members(object, in_member).next().map(|it| it.1);
         let in_line = || {
             let pairs = self.line.contains('=').then(|| logfmt::pairs(&self.line))?;
             let named = pairs.filter(|(key, _)| names.iter().any(|name| spells([key, ""], name)));
             named.map(|(_, value)| value.trim_matches(['"', ',', ']', ')'])).find_map(&parse)
         };
-        self.objects.into_iter().flat_map(json::members).find_map(in_member).or_else(in_line)
+        self.objects.into_iter().find_map(in_object).or_else(in_line)
     }
 }
 

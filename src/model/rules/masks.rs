@@ -79,7 +79,10 @@ pub fn message(mut text: &str) -> String {
             let word = &text[..text.find(|it| !is_in_word(it)).unwrap_or(text.len())];
             // A full stop at the end belongs to the sentence.
             let word = Some(word.trim_end_matches('.')).filter(|it| !it.is_empty()).unwrap_or(word);
-            (length, varies) = (word.len(), has_digit(word) || is_email(word) || is_random(word));
+            (length, varies) = (
+                word.len(),
+                has_digit(word) || starts_with_uuid(word) || is_email(word) || is_random(word),
+            );
         } else if quotes.contains(&first) && !masked.ends_with(char::is_alphanumeric) {
             let closes = |end: &usize| !text[end + 1..].starts_with(char::is_alphanumeric);
             match text.match_indices(first).skip(1).map(|(end, _)| end).find(closes) {
