@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use super::attribute::{List, text_of};
 use super::rules::fingerprint::Fingerprint;
-use super::text::Needle;
+use super::text::{Needle, without_colours};
 use super::{Batch, Column, Columns, IndexHint, Nanos, Predicate, Signal, Stream, TimeRange, json};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -61,7 +61,7 @@ impl Exception {
 
     /// Whether the exception's type or message contains `text`.
     pub fn mentions(&self, text: &Needle) -> bool {
-        text.is_in(&self.kind) || text.is_in(&self.message)
+        text.is_in(&self.kind) || text.is_in(&without_colours(&self.message))
     }
 
     pub fn text_bytes(&self) -> usize {

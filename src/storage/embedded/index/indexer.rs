@@ -142,6 +142,7 @@ impl Indexer {
     fn add_exception(&mut self, Exception { kind, message, fingerprint, .. }: &Exception) {
         let group = terms::exception(Some(*fingerprint));
         [group, terms::exception(None)].into_iter().for_each(|term| self.found.add(term));
+        let message = text::without_colours(message);
         short_text_terms(&format!("{kind} {message}"), |term| self.found.add(term ^ group));
     }
 
