@@ -9,6 +9,7 @@ import { Tiles } from "../../parts/figures";
 import { Loaded, sentence } from "../../parts/Loaded";
 import { type Column, Table } from "../../parts/Table";
 import { DAY, SECOND, range } from "../../state/range";
+import { Clocks } from "./Clocks";
 import { Refusals } from "./Refusals";
 
 type Status = Schema<"Status">;
@@ -49,6 +50,7 @@ export function System(): VNode {
             }}
           />
           <Damage status={status} />
+          <Clocks senders={status.skewed_services} />
           <Chart
             title="Ingest rate"
             controls={
@@ -63,7 +65,6 @@ export function System(): VNode {
           <Stored status={status} />
           <Load status={status} />
           <Refusals refusals={status.refusals} />
-          <Clocks status={status} />
         </div>
       )}
     </Loaded>
@@ -160,19 +161,4 @@ function Damage({ status: { damaged } }: { status: Status }): VNode {
       ))}
     </>
   );
-}
-
-function Clocks({ status: { skewed_services } }: { status: Status }): VNode | null {
-  const skews = skewed_services.map(
-    ({ service, skew_seconds: skew }) =>
-      `${service} (${duration(Math.abs(skew) * SECOND)} ${skew > 0 ? "ahead" : "behind"})`,
-  );
-  return skews.length ? (
-    <div class="notice warn">
-      <p>
-        <b>Some records’ times are far from this server’s.</b> Unless they were imported, check the
-        clocks of {skews.join(", ")}.
-      </p>
-    </div>
-  ) : null;
 }
