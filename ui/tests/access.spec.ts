@@ -75,7 +75,7 @@ test("markup from a sender is shown as text", async ({ page, server, open }) => 
     ["endpoints", "", name, service],
     ["traces", "", name],
     [`traces/${traceId(1)}?span=${spanId(1)}`, "", name, key, value, body],
-    ["logs?q=<script>", "button.line", body, key, value],
+    ['logs?search="<script>"', "button.line", body, key, value],
     ["exceptions", "button.group", name, body, value],
     [`metrics?by=service&name=${encodeURIComponent(name)}`, "figcaption button", name, service],
   ]) {

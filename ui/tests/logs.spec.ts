@@ -5,7 +5,7 @@ import { logs, times } from "./telemetry";
 const numbered = (count: number, word = "line", newest = 60) =>
   times(count, (n) => ({ body: `${word} ${n}`, ago: newest + n / 10 }));
 
-test("a search is plain text in any case, and its match is marked and in sight", async ({
+test("a word is plain text in any case, and its match is marked and in sight", async ({
   page,
   server,
   open,

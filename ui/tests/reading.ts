@@ -11,6 +11,12 @@ export const linesOf = (page: Page, list: string) =>
 export const chartOf = (page: Page, title: string) =>
   page.getByRole("region", { name: title, exact: true });
 
+export const tileOf = (page: Page, name: string) =>
+  page
+    .locator(".tiles div")
+    .filter({ has: page.getByText(name, { exact: true }) })
+    .locator("dd");
+
 export const paramsOf = (page: Page) => new URLSearchParams(page.url().split("?")[1]);
 
 /** Points at the middle of a chart, which must then show each of `values`. */
@@ -20,6 +26,11 @@ export async function expectValues(chart: Locator, ...values: string[]) {
     await chart.locator(".u-over").hover();
     await expect(chart.locator(".tip p")).toHaveText(values, { timeout: 500 });
   }).toPass();
+}
+
+export async function addFilter(page: Page, condition: string) {
+  await page.getByRole("combobox", { name: "Filter by attribute" }).fill(condition);
+  await page.keyboard.press("Enter");
 }
 
 export async function drag(area: Locator, start: number, end: number) {

@@ -9,6 +9,8 @@ export const spanId = (number: number) => number.toString(16).padStart(16, "0");
 
 function value(plain) {
   if (typeof plain === "string") return { stringValue: plain };
+  if (Array.isArray(plain)) return { arrayValue: { values: plain.map(value) } };
+  if (typeof plain === "object") return { kvlistValue: { values: attributes(plain) } };
   return { intValue: String(plain) };
 }
 
@@ -46,16 +48,16 @@ export function spans(service: string, list) {
   };
 }
 
-export function exception(type: string, message: string, stacktrace: string) {
+export function exception(type: string, message: string, stacktrace: string, ago = 60) {
   const pairs = {
     "exception.type": type,
     "exception.message": message,
     "exception.stacktrace": stacktrace,
   };
-  return { name: "exception", timeUnixNano: nanos(60), attributes: attributes(pairs) };
+  return { name: "exception", timeUnixNano: nanos(ago), attributes: attributes(pairs) };
 }
 
-export function logs(service: string, list, resourcePairs = {}) {
+export function logs(service: string, list, resourcePairs = {}, logger = "") {
   const log = ({ body, ago = 60, severity = "INFO", trace, span, attrs }) => ({
     timeUnixNano: nanos(ago),
     severityText: severity,
@@ -64,7 +66,7 @@ export function logs(service: string, list, resourcePairs = {}) {
     spanId: span && spanId(span),
     attributes: attributes(attrs),
   });
-  const scopeLogs = [{ logRecords: list.map(log) }];
+  const scopeLogs = [{ scope: { name: logger }, logRecords: list.map(log) }];
   return { resourceLogs: [{ resource: resource(service, resourcePairs), scopeLogs }] };
 }
 

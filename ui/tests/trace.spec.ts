@@ -117,3 +117,36 @@ test("a held key outruns the address, which catches up", async ({ page, server, 
   expect(writes).toBeLessThan(200);
   await expect(page).toHaveURL(new RegExp(`span=${spanId(250)}`));
 });
+
+test("a 16-digit id opens its trace, but other pasted text stays text", async ({
+  page,
+  server,
+  context,
+  open,
+}) => {
+  const short = "7c01d2e3f4a5b697";
+  const full = short.padStart(32, "0");
+  await server.send(spans("shop", [{ trace: 1, traceId: full, name: "from zipkin" }]));
+  await context.grantPermissions(["clipboard-write"]);
+  const paste = async (text: string) => {
+    await page.evaluate((text) => navigator.clipboard.writeText(text), text);
+    await page.keyboard.press("ControlOrMeta+V");
+  };
+  await open(`traces/${short}`);
+  await expect(page.getByText(full)).toBeVisible();
+  await page.getByRole("searchbox").focus();
+  await paste("00f067aa0ba902b7");
+  await expect(page.getByRole("searchbox")).toHaveValue("00f067aa0ba902b7");
+
+  await open("system");
+  await expect(page.getByText("The ingest gate")).toBeVisible();
+  for (const text of ["1700000000123456", "dead-beef-cafe-f00d", "decade"]) await paste(text);
+  await expect(page).toHaveURL(/system$/);
+  await paste(short);
+  await expect(page.getByRole("heading", { name: "from zipkin" })).toBeVisible();
+
+  await open("system");
+  await page.getByLabel("Trace id").fill(short.toUpperCase());
+  await page.keyboard.press("Enter");
+  await expect(page.getByRole("heading", { name: "from zipkin" })).toBeVisible();
+});

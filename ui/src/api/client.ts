@@ -53,7 +53,7 @@ export async function request(
 /** Keeps the digits of integers that a number would round, such as ids, where the browser can. */
 export function parse(text: string): unknown {
   const { rawJSON } = JSON as { rawJSON?: (text: string) => unknown };
-  if (!rawJSON || !/[:,[]-?\d{16,}[,\]}]/.test(text)) return JSON.parse(text);
+  if (!rawJSON || !/[:,[\s]-?\d{16,}[,\]}\s]/.test(text)) return JSON.parse(text);
   return JSON.parse(text, (_, value: unknown, context?: { source?: string }) => {
     const source = context?.source ?? "";
     return /^-?\d+$/.test(source) && !Number.isSafeInteger(value) ? rawJSON(source) : value;

@@ -1,21 +1,23 @@
-// Attributes and bodies as text, and as filters.
+// Attributes and bodies as text.
 
-/** As `attr=KEY=VALUE` matches it. */
+/** A terminal's colours, moves and links, and colours as JSON escapes them. */
+// eslint-disable-next-line no-control-regex
+const CODES = /(?:\x1b|\\u001[bB])(?:\[[0-?]*[@-~]?|\(B)|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)/g;
+
+export function withoutColors(text: string): string {
+  return text.replace(CODES, "");
+}
+
+/** A value as `attr=KEY=VALUE` matches it. */
 export function textOf(value: unknown): string {
   return typeof value === "string" ? value : value == null ? "" : JSON.stringify(value);
 }
 
-/** A key as a filter spells it. */
-export function quoted(key: string): string {
-  return /[=<>]/.test(key) ? `"${key}"` : key;
-}
-
-/** The id in a pasted text: alone, with a UUID's dashes, or in a `traceparent`. */
-export function traceIdIn(text: string): string | undefined {
-  const digits = /^(?:00([\da-f]{32})[\da-f]{18}|([\da-f]{32}))$/.exec(
-    text.trim().toLowerCase().replace(/["-]/g, ""),
-  );
-  return digits?.[1] ?? digits?.[2];
+/** A value as the reader sees it, which is without colour codes. */
+export function readable(value: unknown, indent?: number): string {
+  const clean = (_: string, one: unknown) => (typeof one === "string" ? withoutColors(one) : one);
+  if (typeof value === "string") return withoutColors(value);
+  return value == null ? "" : JSON.stringify(value, clean, indent);
 }
 
 /** FNV-1a. */

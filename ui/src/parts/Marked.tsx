@@ -1,22 +1,31 @@
-import type { VNode } from "preact";
+import type { ComponentChildren, VNode } from "preact";
+import { type Finder, literal, merged } from "../format/marks";
+import { withoutColors } from "../format/text";
 
 const LEAD = 40;
 
 interface Props {
   text: string;
-  match: string | undefined;
+  /** Plain text to mark in any case, or a finder. */
+  match: string | Finder | undefined;
   /** Shows at most so many characters, from shortly before a match that would be out of sight. */
   within?: number;
+  /** The characters to keep before such a match. */
+  lead?: number;
 }
 
-/** Text with each match of a search marked. */
-export function Marked({ text, match, within }: Props): VNode {
-  const pattern = match && new RegExp(`(${match.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "iu");
-  if (within) {
-    const first = pattern ? text.search(pattern) : 0;
-    text =
-      first > 2 * LEAD ? `…${text.slice(first - LEAD, first + within)}` : text.slice(0, within);
+/** Text without its colour codes, and with each match of a search marked. */
+export function Marked({ text: sent, match, within, lead = LEAD }: Props): VNode {
+  const text = withoutColors(sent);
+  const places = merged((typeof match === "function" ? match : literal(match))(text));
+  const first = places[0]?.[0] ?? 0;
+  const isFar = !!within && first > 2 * lead;
+  const last = within ? (isFar ? first : 0) + within : text.length;
+  const parts: ComponentChildren[] = isFar ? ["…"] : [];
+  let done = isFar ? first - lead : 0;
+  for (const [start, end] of places.filter(([start]) => start < last)) {
+    parts.push(text.slice(done, start), <mark>{text.slice(start, Math.min(end, last))}</mark>);
+    done = end;
   }
-  const parts = pattern ? text.split(pattern) : [text];
-  return <>{parts.map((part, index) => (index % 2 ? <mark key={index}>{part}</mark> : part))}</>;
+  return <>{[...parts, text.slice(done, last)]}</>;
 }

@@ -2,6 +2,7 @@
 
 import type { VNode } from "preact";
 import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
+import { givenTraceId } from "../format/traceId";
 import { Endpoint } from "../pages/endpoints/Endpoint";
 import { Endpoints } from "../pages/endpoints/Endpoints";
 import { Exceptions } from "../pages/exceptions/Exceptions";
@@ -21,7 +22,11 @@ import { SignIn } from "./SignIn";
 const SECTIONS: (Section & { page: (rest: string) => VNode })[] = [
   { path: "", title: "Overview", page: () => <Overview />, ofAllServices: true },
   { path: "endpoints", title: "Endpoints", page: (rest) => (rest ? <Endpoint /> : <Endpoints />) },
-  { path: "traces", title: "Traces", page: (id) => (id ? <Trace id={id} /> : <Traces />) },
+  {
+    path: "traces",
+    title: "Traces",
+    page: (id) => (id ? <Trace id={givenTraceId(id) ?? id} /> : <Traces />),
+  },
   { path: "logs", title: "Logs", page: () => <Logs /> },
   { path: "exceptions", title: "Exceptions", page: () => <Exceptions /> },
   { path: "metrics", title: "Metrics", page: () => <Metrics /> },

@@ -1,10 +1,17 @@
 import type { VNode } from "preact";
 import { useEffect } from "preact/hooks";
-import { traceIdIn } from "../format/text";
+import { fullTraceId, givenTraceId, likelyTraceId } from "../format/traceId";
 import { to } from "../state/route";
 
-function open(text: string): boolean {
-  const id = traceIdIn(text);
+/** The id that a paste means. In another field a short one is text, as it may be a span's id. */
+function pastedId({ target, clipboardData }: ClipboardEvent): string | undefined {
+  const text = clipboardData?.getData("text") ?? "";
+  if (!(target instanceof HTMLInputElement)) return likelyTraceId(text);
+  if (target.matches(".jump")) return givenTraceId(text);
+  return target.matches("[data-literal]") ? undefined : fullTraceId(text);
+}
+
+function open(id: string | undefined): boolean {
   if (id) location.hash = to(`traces/${id}`);
   return id !== undefined;
 }
@@ -13,16 +20,15 @@ function open(text: string): boolean {
 export function TraceJump(): VNode {
   useEffect(() => {
     const onPaste = (event: ClipboardEvent) => {
-      const isLiteral = event.target instanceof Element && event.target.closest("[data-literal]");
-      if (!isLiteral && open(event.clipboardData?.getData("text") ?? "")) event.preventDefault();
+      if (open(pastedId(event))) event.preventDefault();
     };
     document.addEventListener("paste", onPaste);
     return () => document.removeEventListener("paste", onPaste);
   }, []);
 
   const onEnter = (input: HTMLInputElement) => {
-    if (open(input.value)) input.value = "";
-    else input.setCustomValidity("A trace id has 32 hexadecimal digits.");
+    if (open(givenTraceId(input.value))) input.value = "";
+    else input.setCustomValidity("A trace id has 32 or 16 hexadecimal digits.");
     input.reportValidity();
   };
   return (

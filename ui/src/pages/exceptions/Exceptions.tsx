@@ -1,13 +1,11 @@
 import type { VNode } from "preact";
-import { useCallback } from "preact/hooks";
 import type { Schema } from "../../api/types";
-import { type Answer, useQuery } from "../../api/useQuery";
-import { RED } from "../../format/colors";
+import { useQuery } from "../../api/useQuery";
+import { literal } from "../../format/marks";
 import { amount, counted } from "../../format/quantity";
-import { ago, dateTime } from "../../format/time";
-import { Chart } from "../../parts/chart/Chart";
+import { withoutColors } from "../../format/text";
+import { ago } from "../../format/time";
 import { Sparkline } from "../../parts/chart/Sparkline";
-import { Copy } from "../../parts/Copy";
 import { Empty } from "../../parts/Empty";
 import { AttributeFilter, Chips } from "../../parts/filters/attributes";
 import { Search, ServiceSelect } from "../../parts/filters/fields";
@@ -16,13 +14,9 @@ import { Loaded } from "../../parts/Loaded";
 import { Marked } from "../../parts/Marked";
 import { More } from "../../parts/More";
 import { subject } from "../../state/range";
-import { amend, param, params, to, toggled } from "../../state/route";
+import { amend, param, params, toggled } from "../../state/route";
+import { Details, type GroupProps } from "./Details";
 import "./exceptions.css";
-
-interface GroupProps {
-  group: Schema<"ExceptionGroup">;
-  answer: Answer<Schema<"Exceptions">>;
-}
 
 export function Exceptions(): VNode {
   const answer = useQuery("exceptions", { ...subject(), attr: params("attr"), q: param("q") });
@@ -66,8 +60,15 @@ export function Exceptions(): VNode {
   );
 }
 
+/** The message for a group's row: the newest, unless only another one matches the search. */
+function messageOf({ message, messages }: Schema<"ExceptionGroup">, q: string | undefined): string {
+  const all = [message, ...(messages ?? []).map((one) => one.message)];
+  const find = literal(q);
+  return all.find((one) => find(withoutColors(one)).length) ?? message;
+}
+
 function Group({ group, answer }: GroupProps): VNode {
-  const { fingerprint, service, type, message, count, last_seen, points } = group;
+  const { fingerprint, service, type, count, last_seen, points } = group;
   const isOpen = params("open").includes(fingerprint);
   return (
     <li>
@@ -82,7 +83,7 @@ function Group({ group, answer }: GroupProps): VNode {
           </b>{" "}
           <small>{service}</small>
           <span>
-            <Marked text={message} match={param("q")} within={400} />
+            <Marked text={messageOf(group, param("q"))} match={param("q")} within={400} />
           </span>
         </span>
         <Sparkline points={points} period={answer.period} step={answer.data?.step_ms ?? 1} />
@@ -93,40 +94,5 @@ function Group({ group, answer }: GroupProps): VNode {
       </button>
       {isOpen && <Details {...{ group, answer }} />}
     </li>
-  );
-}
-
-function Details({ group, answer }: GroupProps): VNode {
-  const { service, type, message, stacktrace, trace_id, first_seen, last_seen, points } = group;
-  const lines = useCallback(() => [{ label: "", color: RED, points }], [points]);
-  return (
-    <div class="page opened">
-      <p class="facts">
-        {trace_id ? (
-          <a class="button primary" href={to(`traces/${trace_id}`, { service, show: type })}>
-            Open an example trace
-          </a>
-        ) : (
-          <span>The newest was outside any trace</span>
-        )}
-        {stacktrace && <Copy text={stacktrace} label="Copy the stack" />}
-        <span>
-          From {dateTime(first_seen)} to {dateTime(last_seen)}
-        </span>
-      </p>
-      <pre tabIndex={0}>
-        {stacktrace.includes(message)
-          ? stacktrace
-          : `${message}\n\n${stacktrace || "No stack trace was sent."}`}
-      </pre>
-      <Chart
-        title="Trend"
-        answer={answer}
-        lines={lines}
-        kind="counts"
-        format={amount}
-        height="low"
-      />
-    </div>
   );
 }

@@ -8,17 +8,17 @@ import { counted } from "../../format/quantity";
 import { sentence } from "../../parts/Loaded";
 import { amend } from "../../state/route";
 import { LogLine, isOpen } from "./LogList";
+import type { Shown } from "./Record";
 
-interface Props {
+interface Props extends Shown {
   filters: Params<"logs/tail">;
   cursor: string;
   /** One of the earlier logs is open. */
   isReading: boolean;
-  filter: (condition: string) => string;
 }
 
 /** Nothing moves while the reader has scrolled down the list, tabbed into it or opened a record. */
-export function LiveLines({ filters, cursor, isReading, filter }: Props): VNode {
+export function LiveLines({ filters, cursor, isReading, ...how }: Props): VNode {
   const tail = useTail(filters, cursor);
   const top = useRef<HTMLParagraphElement>(null);
   const [isPast, setPast] = useState(false);
@@ -60,7 +60,7 @@ export function LiveLines({ filters, cursor, isReading, filter }: Props): VNode 
       <ol class="logs" aria-label="New logs">
         {shown.current.lines.map(({ number, log }) =>
           log ? (
-            <LogLine key={number} log={log} match={filters.q} filter={filter} />
+            <LogLine key={number} log={log} {...how} />
           ) : (
             <li key={number} class="gap">
               Some logs are left out here. Narrow the search, or stop the live tail to page through

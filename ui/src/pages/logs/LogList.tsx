@@ -2,20 +2,15 @@
 
 import type { VNode } from "preact";
 import type { Schema } from "../../api/types";
-import { hash, textOf } from "../../format/text";
-import { exactTime, shortTime } from "../../format/time";
-import { Attributes } from "../../parts/Attributes";
-import { Copy } from "../../parts/Copy";
+import { hash, readable, withoutColors } from "../../format/text";
+import { shortTime } from "../../format/time";
 import { Marked } from "../../parts/Marked";
-import { fixed } from "../../state/range";
-import { amend, go, param, params, to, toggled } from "../../state/route";
+import { amend, param, params, toggled } from "../../state/route";
+import { Record, type Shown } from "./Record";
 import { SEVERITIES, severityOf } from "./severity";
 import "./logs.css";
 
 type Log = Schema<"Log">;
-
-/** The resource attributes that tell one process's logs from its siblings', the best first. */
-const INSTANCE_KEYS = ["service.instance.id", "k8s.pod.name", "container.id", "host.name"];
 
 const keys = new WeakMap<Log, string>();
 
@@ -30,12 +25,6 @@ export function isOpen(log: Log | undefined): boolean {
   return !!log && !!param("open") && params("open").includes(keyOf(log));
 }
 
-interface Shown {
-  match?: string | undefined;
-  /** The link that applies a condition on an attribute. */
-  filter: (condition: string) => string;
-}
-
 export function LogList({ label, logs, ...shown }: Shown & { label: string; logs: Log[] }): VNode {
   return (
     <ol class="logs" aria-label={label}>
@@ -46,7 +35,7 @@ export function LogList({ label, logs, ...shown }: Shown & { label: string; logs
   );
 }
 
-export function LogLine({ log, match, filter }: Shown & { log: Log }): VNode {
+export function LogLine({ log, matches, filter }: Shown & { log: Log }): VNode {
   const onClick = () => {
     // Selecting a line's text is no request to open it.
     if (getSelection()?.type !== "Range") amend(toggled("open", keyOf(log)));
@@ -54,70 +43,48 @@ export function LogLine({ log, match, filter }: Shown & { log: Log }): VNode {
   return (
     <li>
       <button class="line" aria-expanded={isOpen(log)} onClick={onClick}>
-        <Summary log={log} match={match} />
+        <Summary log={log} matches={matches} />
       </button>
-      {isOpen(log) && <Record {...{ log, match, filter }} />}
+      {isOpen(log) && <Record id={keyOf(log)} {...{ log, matches, filter }} />}
     </li>
   );
 }
 
-export function Summary({ log, match }: { log: Log; match?: string | undefined }): VNode {
+export function Summary({ log, matches }: Pick<Shown, "matches"> & { log: Log }): VNode {
   const severity = severityOf(log);
   // A log of an event may have nothing but attributes.
-  const text = textOf(log.body) || textOf(log.attributes);
+  const text = readable(log.body) || readable(log.attributes);
+  const fields = matches?.beyond(log, text) ?? [];
   return (
     <>
       <time dateTime={log.time}>{shortTime(log.time)}</time>
       <span class="severity" style={{ "--color": SEVERITIES.get(severity) }}>
-        {log.severity_number ? severity : log.severity_text || "–"}
+        {log.severity_number ? severity : withoutColors(log.severity_text) || "–"}
       </span>
       <span class="service">{log.service}</span>
       <span class="body">
-        <Marked text={text} match={match} within={400} />
+        <Marked text={text} match={matches?.inBody} within={400} />
       </span>
+      {fields.length > 0 && (
+        <span class="matched">
+          {fields.map(([key, value], index) => (
+            <span key={index}>
+              <span class="muted">{withoutColors(key)}=</span>
+              <Marked
+                text={readable(value)}
+                match={matches?.inField(key)}
+                within={100}
+                lead={12}
+              />{" "}
+            </span>
+          ))}
+        </span>
+      )}
+      {log.scope && (
+        <span class="scope" title={`Logger: ${log.scope}`}>
+          <bdi>{log.scope}</bdi>
+        </span>
+      )}
     </>
-  );
-}
-
-function Record({ log, match, filter }: Shown & { log: Log }): VNode {
-  const { time, service, body, trace_id, span_id, attributes, resource } = log;
-  const instance = INSTANCE_KEYS.find((key) => key in resource);
-  const around = {
-    around: keyOf(log),
-    around_service: service,
-    around_attr: instance && `${instance}=${textOf(resource[instance])}`,
-  };
-  const instant = fixed({ from: Date.parse(time), to: Date.parse(time) + 1 });
-  const facts = Object.entries({
-    Time: exactTime(time) + time.slice(23, 29),
-    Service: service,
-    Severity: `${log.severity_text} (${log.severity_number})`.trim(),
-    "Trace id": trace_id,
-    "Span id": span_id,
-  });
-  return (
-    <div class="record">
-      <pre>
-        <Marked
-          text={typeof body === "string" ? body : JSON.stringify(body, null, 2)}
-          match={match}
-        />
-      </pre>
-      <p class="filters">
-        {trace_id && (
-          <a class="button" href={to(`traces/${trace_id}`, { span: span_id ?? "" })}>
-            Open the trace
-          </a>
-        )}
-        <button onClick={() => go(around)}>Surrounding lines</button>
-        <a class="button" href={to("logs", { ...instant, service, open: keyOf(log) })}>
-          Link to this log
-        </a>
-        <Copy text={JSON.stringify(log, null, 2)} label="Copy as JSON" />
-      </p>
-      <Attributes pairs={facts.filter(([, value]) => value)} />
-      <Attributes title="Attributes" pairs={Object.entries(attributes)} filter={filter} />
-      <Attributes title="Resource" pairs={Object.entries(resource)} filter={filter} />
-    </div>
   );
 }

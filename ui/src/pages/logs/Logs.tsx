@@ -1,10 +1,10 @@
 import type { VNode } from "preact";
-import { useState } from "preact/hooks";
-import type { Params, Schema } from "../../api/types";
+import { useMemo, useState } from "preact/hooks";
+import type { Schema } from "../../api/types";
 import { useQuery } from "../../api/useQuery";
 import { GREY } from "../../format/colors";
 import { amount, counted } from "../../format/quantity";
-import { traceIdIn } from "../../format/text";
+import { likelyTraceId } from "../../format/traceId";
 import { Chart } from "../../parts/chart/Chart";
 import { Empty } from "../../parts/Empty";
 import { AttributeFilter, Chips, added } from "../../parts/filters/attributes";
@@ -15,6 +15,7 @@ import { SECOND, range } from "../../state/range";
 import { go, here, param, params, to } from "../../state/route";
 import { LiveLines } from "./LiveLines";
 import { LogList, isOpen } from "./LogList";
+import { matchesOf } from "./search/matches";
 import { SEVERITIES } from "./severity";
 import { Surroundings } from "./Surroundings";
 
@@ -29,16 +30,21 @@ const LEVELS = {
 
 const lines = ({ series }: Schema<"LogVolume">) =>
   series.map(({ severity, points }) => ({
-    label: severity,
-    color: SEVERITIES.get(severity) ?? GREY,
+    label: severity ?? "",
+    color: SEVERITIES.get(severity ?? "") ?? GREY,
     points,
   }));
+
+const sum = ({ series }: Schema<"LogVolume">) =>
+  series.flatMap(({ points }) => points).reduce((total, [, logs]) => total + (logs ?? 0), 0);
 
 const filter = (condition: string) => here({ ...added("attr", condition), open: "" });
 
 export function Logs(): VNode {
   const filters = {
     service: param("service"),
+    search: param("search"),
+    // No control sets `q`, but a shared address may have it.
     q: param("q"),
     min_severity: param("min_severity"),
     attr: params("attr"),
@@ -54,7 +60,19 @@ export function Logs(): VNode {
   const logs = list.pages.flatMap((page) => page.logs);
   if (logs.some(isOpen) !== isReading) setReading(!isReading);
   const last = list.pages.at(-1);
-  const traceId = traceIdIn(filters.q ?? "");
+  const matches = useMemo(() => matchesOf(filters.search, filters.q), [filters.search, filters.q]);
+  const traceId = likelyTraceId(filters.search ?? filters.q ?? "");
+
+  const hasVolume = logs.length > 0 || list.loading || (isLive && !list.error);
+  const volume = useQuery("logs/volume", hasVolume ? { ...range(), ...filters } : undefined, {
+    poll: isLive ? 10 * SECOND : undefined,
+  });
+  // The list stops counting early in a large range, but the volume never does.
+  const charted = volume.data && !volume.stale && !list.stale ? sum(volume.data) : undefined;
+  const total = ({ total, total_exact }: Schema<"Logs">) =>
+    total_exact || charted === undefined
+      ? (total_exact ? "" : "At least ") + counted(total, "log")
+      : counted(Math.max(total, charted), "log");
 
   const switchLive = () => {
     go({ live: isLive ? "" : "1", open: "", ...(!endsNow && { from: "now-15m", to: "" }) });
@@ -64,7 +82,7 @@ export function Logs(): VNode {
     <div class="page">
       <h1 class="unseen">Logs</h1>
       <div class="filters">
-        <Search label="Search log bodies" literal />
+        <Search name="search" label="Search logs" literal />
         <ServiceSelect />
         <Select name="min_severity" label="Severity" options={Object.entries(LEVELS)} />
         <AttributeFilter signal="logs" />
@@ -72,13 +90,27 @@ export function Logs(): VNode {
           Live tail
         </button>
       </div>
-      <Chips of={{ attr: "" }} />
+      <p class="hint">
+        A log must match every term: <code>word</code> <code>"a phrase"</code>{" "}
+        <code>/pattern/</code> <code>key=value</code> <code>status&gt;=500</code>{" "}
+        <code>-excluded</code>
+      </p>
+      <Chips of={{ q: "body has: ", attr: "" }} />
       {traceId && (
         <a href={to(`traces/${traceId}`, { tab: "logs" })}>
           Open the trace with this id, and its logs
         </a>
       )}
-      {(isLive || logs.length > 0 || list.loading) && <Volume filters={filters} isLive={isLive} />}
+      {hasVolume && (
+        <Chart
+          title="Log volume"
+          answer={volume}
+          lines={lines}
+          kind="counts"
+          format={amount}
+          height="low"
+        />
+      )}
       <section class="card">
         <Loaded answer={list}>
           {({ tail_cursor }) => (
@@ -88,19 +120,20 @@ export function Logs(): VNode {
                   <LiveLines
                     key={tail_cursor}
                     cursor={tail_cursor}
-                    {...{ filters, filter, isReading }}
+                    {...{ filters, filter, matches, isReading }}
                   />
                 )
               ) : logs.length && last ? (
                 <p class="live muted">
-                  {!last.total_exact && "At least "}
-                  {counted(last.total, "log")}, newest first
+                  {total(last)}, newest first
                   {isReading && param("refresh") && ". Not refreshed while one is open"}
                 </p>
               ) : (
-                !list.more && <Empty what="logs" filters={["q", "min_severity", "attr"]} />
+                !list.more && (
+                  <Empty what="logs" filters={["search", "q", "min_severity", "attr"]} />
+                )
               )}
-              <LogList label="Logs" logs={logs} match={filters.q} filter={filter} />
+              <LogList label="Logs" logs={logs} matches={matches} filter={filter} />
             </>
           )}
         </Loaded>
@@ -108,23 +141,5 @@ export function Logs(): VNode {
       </section>
       <Surroundings />
     </div>
-  );
-}
-
-function Volume({ filters, isLive }: { filters: Params<"logs/volume">; isLive: boolean }): VNode {
-  const answer = useQuery(
-    "logs/volume",
-    { ...range(), ...filters },
-    { poll: isLive ? 10 * SECOND : undefined },
-  );
-  return (
-    <Chart
-      title="Log volume"
-      answer={answer}
-      lines={lines}
-      kind="counts"
-      format={amount}
-      height="low"
-    />
   );
 }

@@ -3,6 +3,7 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useRef } from "preact/hooks";
 import { useQuery } from "../../api/useQuery";
+import { tidied } from "../../format/condition";
 import { Loaded } from "../../parts/Loaded";
 import { More } from "../../parts/More";
 import { HOUR, iso } from "../../state/range";
@@ -48,7 +49,7 @@ function Dialog({ line }: { line: string }): VNode {
       <header>
         <h2>
           Surrounding lines{" "}
-          <small>{[source.service, ...source.attr].join(", ")}, within an hour</small>
+          <small>{[source.service, ...source.attr.map(tidied)].join(", ")}, within an hour</small>
         </h2>
         <button onClick={() => dialog.current?.close()}>Close</button>
       </header>

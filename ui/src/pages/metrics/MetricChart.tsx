@@ -4,6 +4,7 @@ import type { Schema } from "../../api/types";
 import { useQuery } from "../../api/useQuery";
 import { colorAt } from "../../format/colors";
 import { count } from "../../format/quantity";
+import { withoutColors } from "../../format/text";
 import { Chart } from "../../parts/chart/Chart";
 import type { Points } from "../../parts/chart/data";
 import { Empty } from "../../parts/Empty";
@@ -33,7 +34,7 @@ function lines({ series }: Schema<"MetricChart">) {
   return highest.slice(0, LINES_MAX).map(({ name, labels, points }, index) => ({
     label:
       Object.values(labels)
-        .map((value) => value || "(none)")
+        .map((value) => withoutColors(value) || "(none)")
         .join(" · ") || name,
     color: colorAt(index),
     points,

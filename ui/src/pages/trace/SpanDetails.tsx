@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 import type { Schema } from "../../api/types";
 import type { Answer } from "../../api/useQuery";
 import { duration } from "../../format/quantity";
+import { readable } from "../../format/text";
 import { Attributes } from "../../parts/Attributes";
 import { type Changes, amend, here, to } from "../../state/route";
 import { LogList } from "../logs/LogList";
@@ -53,18 +54,19 @@ function Stored({ span, origin, logs, range }: Props & { span: Span }): VNode {
     "Dropped links": droppedLinksCount,
   });
   const filter = (page: string) => (attr: string) => to(page, { ...range, service: "", attr });
+  const ofTraces = { filter: filter("traces"), excluding: "Traces with no span of this value" };
   const own = logs.pages.flatMap((page) => page.logs).filter((log) => log.span_id === span.id);
   return (
     <>
       {span.failed && (
         <div class="notice bad">
           <p>
-            <b>Failed.</b> {status?.message}
+            <b>Failed.</b> {readable(status?.message)}
           </p>
         </div>
       )}
       <Attributes pairs={facts.filter(([, value]) => value)} />
-      <Attributes title="Attributes" pairs={pairs(attributes)} filter={filter("traces")} />
+      <Attributes title="Attributes" pairs={pairs(attributes)} {...ofTraces} />
       {events.length > 0 && <h4>Events</h4>}
       {events.map(({ name, timeUnixNano, attributes }, index) => (
         <details key={index} open={name === "exception" || events.length < 4}>
@@ -88,11 +90,7 @@ function Stored({ span, origin, logs, range }: Props & { span: Span }): VNode {
       {logs.more && (
         <a href={here({ tab: "logs" })}>The trace has more logs than were looked through</a>
       )}
-      <Attributes
-        title="Resource"
-        pairs={pairs(span.resource?.attributes)}
-        filter={filter("traces")}
-      />
+      <Attributes title="Resource" pairs={pairs(span.resource?.attributes)} {...ofTraces} />
     </>
   );
 }

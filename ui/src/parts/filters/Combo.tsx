@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import { useId, useState } from "preact/hooks";
+import { withoutColors } from "../../format/text";
 
 const SHOWN_MAX = 12;
 
@@ -86,7 +87,7 @@ export function Combo(props: Props): VNode {
             aria-selected={i === index}
             onClick={() => pick(option)}
           >
-            {option}
+            {withoutColors(option)}
           </li>
         ))}
         {open && cut && (
@@ -101,6 +102,6 @@ export function Combo(props: Props): VNode {
 
 /** Those that hold `text`, with those that begin with it first. */
 export function matching(options: string[], text: string): string[] {
-  const place = (option: string) => option.toLowerCase().indexOf(text.toLowerCase());
+  const place = (option: string) => withoutColors(option).toLowerCase().indexOf(text.toLowerCase());
   return [...options.filter((one) => place(one) === 0), ...options.filter((one) => place(one) > 0)];
 }
