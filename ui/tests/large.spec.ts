@@ -28,13 +28,13 @@ test("too many endpoints have a rest, which a search reaches", async ({ page, se
   await server.send(
     spans(
       "shop",
-      times(10_000, (n) => ({ trace: n + 1, name: `job ${n}` })),
+      times(10_000, (n) => ({ trace: n + 1, name: `job n${n}` })),
     ),
   );
   await open("endpoints");
   const notice = page.getByRole("status").filter({ hasText: "too many endpoints" });
   await expect(notice).toBeVisible();
-  await open("endpoints?q=job 4999");
-  await expect(page.getByRole("link", { name: "job 4999" })).toBeVisible();
+  await open("endpoints?q=job n4999");
+  await expect(page.getByRole("link", { name: "job n4999" })).toBeVisible();
   await expect(notice).toHaveCount(0);
 });

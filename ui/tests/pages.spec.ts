@@ -27,7 +27,7 @@ test("the overview puts the failing before the slow, and sorts", async ({ page, 
   await server.send(...INCIDENT, spans("ads", [{ trace: 9, ms: 1 }]));
   await open();
   await expect(rowsOf(page, "Services")).toHaveText([
-    /^checkout.*4\.88%/,
+    /^checkout.*2\.5%/,
     /^catalog.*0%(89|90)\d ms/,
     /^ads/,
   ]);
@@ -65,7 +65,7 @@ test("traces are found by name, duration, status and attribute", async ({ page, 
   await page.getByLabel("Min duration").fill("250");
   await page.keyboard.press("Enter");
   await expect(rowsOf(page, "Traces")).toHaveText([/300 ms/, /4 s/]);
-  await page.getByLabel("Status").selectOption("Not failed");
+  await page.getByLabel("Status").selectOption("No span failed");
   await expect(rowsOf(page, "Traces")).toHaveText([/4 s/]);
   await page.getByRole("combobox", { name: "Filter by attribute" }).fill("user.id=u-7");
   await page.keyboard.press("Enter");

@@ -2,6 +2,7 @@
 
 import type { ComponentChildren, VNode } from "preact";
 import { percent } from "../format/quantity";
+import { Estimate } from "./Estimate";
 
 export function Tiles({ of }: { of: Record<string, ComponentChildren> }): VNode {
   return (
@@ -16,8 +17,18 @@ export function Tiles({ of }: { of: Record<string, ComponentChildren> }): VNode 
   );
 }
 
-/** Red from one in a hundred. */
-export function ErrorRate({ errors, of }: { errors: number; of: number }): VNode {
+interface Share {
+  errors: number;
+  of: number;
+  estimated?: boolean | undefined;
+}
+
+/** The share that failed, which is red from one in a hundred. */
+export function ErrorRate({ errors, of, estimated }: Share): VNode {
   const level = errors === 0 ? "muted" : errors >= of / 100 ? "bad" : "";
-  return <span class={level}>{of ? percent(errors / of) : "–"}</span>;
+  return (
+    <span class={level}>
+      {of ? <Estimate when={estimated}>{percent(errors / of)}</Estimate> : "–"}
+    </span>
+  );
 }

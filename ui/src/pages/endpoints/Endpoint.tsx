@@ -5,9 +5,11 @@ import { useCallback } from "preact/hooks";
 import type { Params, Schema } from "../../api/types";
 import { useQuery } from "../../api/useQuery";
 import { RED, VIOLET } from "../../format/colors";
+import { excludes } from "../../format/condition";
 import { amount, count, duration } from "../../format/quantity";
 import { Chart } from "../../parts/chart/Chart";
 import { Empty } from "../../parts/Empty";
+import { Estimate, EstimateNote } from "../../parts/Estimate";
 import { ErrorRate, Tiles } from "../../parts/figures";
 import { Chips } from "../../parts/filters/attributes";
 import { Loaded } from "../../parts/Loaded";
@@ -15,6 +17,7 @@ import { More } from "../../parts/More";
 import { subject } from "../../state/range";
 import { param, params, to } from "../../state/route";
 import { TraceTable } from "../traces/TraceTable";
+import { UNMATCHED, UNMATCHED_NOTE } from "./unmatched";
 
 /** A percentile may be 1% over the span that it stands for, which must still count as slow. */
 const PERCENTILE_ERROR = 0.011;
@@ -34,6 +37,7 @@ export function Endpoint(): VNode {
         <a href={to("endpoints", { attr: params("attr") })}>{param("service") ?? "Endpoints"}</a>
         <h1>{name || "(no name)"}</h1>
       </header>
+      {name === UNMATCHED && <p class="hint">{UNMATCHED_NOTE}. Open a trace to see its path.</p>}
       <Chips of={{ attr: "" }} />
       <Loaded answer={answer}>
         {() =>
@@ -45,23 +49,30 @@ export function Endpoint(): VNode {
 }
 
 function Found({ endpoint }: { endpoint: Schema<"Endpoint"> }): VNode {
-  const { service, name, errors, p95_ms } = endpoint;
+  const { service, name, errors, p95_ms, estimated } = endpoint;
   const slow = `${Math.floor(p95_ms * (1 - PERCENTILE_ERROR) * 1000)}us`;
   return (
     <div class="page">
       <Tiles
         of={{
-          Requests: count(endpoint.count),
-          Failed: <ErrorRate errors={errors} of={endpoint.count} />,
+          Requests: <Estimate when={estimated}>{count(endpoint.count)}</Estimate>,
+          Failed: <ErrorRate errors={errors} of={endpoint.count} estimated={estimated} />,
           p50: duration(endpoint.p50_ms),
           p95: duration(p95_ms),
           p99: duration(endpoint.p99_ms),
         }}
       />
+      <EstimateNote when={estimated} />
       <div class="columns">
         <Trend title="Errors" metric="errors" {...{ service, name }} />
         <Trend title="p95 latency" metric="p95" {...{ service, name }} />
       </div>
+      {params("attr").some(excludes) && (
+        <p class="hint">
+          In these lists, <code>!=</code> leaves out a whole trace if any of its spans has that
+          value.
+        </p>
+      )}
       <div class="columns">
         <Sample
           title="Failed traces"

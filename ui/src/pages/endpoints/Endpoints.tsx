@@ -5,6 +5,7 @@ import { GREY, colorAt } from "../../format/colors";
 import { amount, counted, duration } from "../../format/quantity";
 import { Chart } from "../../parts/chart/Chart";
 import { Empty } from "../../parts/Empty";
+import { Estimate, EstimateNote } from "../../parts/Estimate";
 import { ErrorRate } from "../../parts/figures";
 import { AttributeFilter, Chips } from "../../parts/filters/attributes";
 import { Search, Select, ServiceSelect } from "../../parts/filters/fields";
@@ -15,6 +16,7 @@ import { More } from "../../parts/More";
 import { type Column, Table } from "../../parts/Table";
 import { subject } from "../../state/range";
 import { choice, param, params, to } from "../../state/route";
+import { UNMATCHED, UNMATCHED_NOTE } from "./unmatched";
 
 type Row = Schema<"Endpoint">;
 
@@ -31,7 +33,9 @@ const time = (title: string, order: "mean" | "p50" | "p95" | "p99" | "total"): C
   title,
   order,
   class: order === "p95" ? "number" : "minor number",
-  cell: (row) => duration(row[`${order}_ms`]),
+  cell: (row) => (
+    <Estimate when={row.estimated && order === "total"}>{duration(row[`${order}_ms`])}</Estimate>
+  ),
 });
 
 const COLUMNS: Column<Row>[] = [
@@ -45,20 +49,30 @@ const COLUMNS: Column<Row>[] = [
           <Marked text={name || "(no name)"} match={param("q")} />
         </a>{" "}
         <small>{service}</small>
+        {name === UNMATCHED && <p class="hint">{UNMATCHED_NOTE}</p>}
       </>
     ),
   },
-  { title: "Requests", order: "count", class: "number", cell: (row) => amount(row.count) },
+  {
+    title: "Requests",
+    order: "count",
+    class: "number",
+    cell: (row) => <Estimate when={row.estimated}>{amount(row.count)}</Estimate>,
+  },
   {
     title: "Errors",
     order: "errors",
     class: "number",
-    cell: (row) => <span class={row.errors ? "bad" : "muted"}>{amount(row.errors)}</span>,
+    cell: (row) => (
+      <span class={row.errors ? "bad" : "muted"}>
+        <Estimate when={row.estimated}>{amount(row.errors)}</Estimate>
+      </span>
+    ),
   },
   {
     title: "Error rate",
     class: "minor number",
-    cell: (row) => <ErrorRate errors={row.errors} of={row.count} />,
+    cell: (row) => <ErrorRate errors={row.errors} of={row.count} estimated={row.estimated} />,
   },
   time("Mean", "mean"),
   time("p50", "p50"),
@@ -107,6 +121,7 @@ export function Endpoints(): VNode {
       {chart.data?.cut && (
         <Incomplete>The chart leaves out endpoints whose names are too long.</Incomplete>
       )}
+      <EstimateNote when={rows.some((row) => row.estimated)} />
       <section class="card">
         {list.data?.rest && (
           <Incomplete>
@@ -121,8 +136,8 @@ export function Endpoints(): VNode {
               <Table label="Endpoints" columns={COLUMNS} rows={rows} order={order} />
             ) : (
               <Empty what="endpoints" filters={["q", "attr"]}>
-                Only server, consumer and root spans are endpoints;{" "}
-                <a href={to("traces")}>Traces</a> finds the rest.
+                Endpoints are made of the requests that a service serves, not of the calls that it
+                makes; <a href={to("traces")}>Traces</a> finds the rest.
               </Empty>
             )
           }

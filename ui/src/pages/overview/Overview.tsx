@@ -5,11 +5,12 @@ import { useQuery } from "../../api/useQuery";
 import { AMBER, BLUE, GREY, RED, VIOLET } from "../../format/colors";
 import { amount, duration, orDash, perSecond, percent } from "../../format/quantity";
 import { Chart } from "../../parts/chart/Chart";
+import { Estimate, EstimateNote } from "../../parts/Estimate";
 import { ErrorRate, Tiles } from "../../parts/figures";
-import { Chips } from "../../parts/filters/attributes";
+import { AttributeFilter, Chips } from "../../parts/filters/attributes";
 import { Loaded } from "../../parts/Loaded";
 import { MINUTE, SECOND, now, subject } from "../../state/range";
-import { to } from "../../state/route";
+import { params, to } from "../../state/route";
 import { Services } from "./Services";
 import { Setup } from "./Setup";
 
@@ -40,8 +41,9 @@ const latency = ({ series }: Schema<"Overview">) => [
 ];
 
 function Traffic({ refusals }: { refusals: Schema<"Refusal">[] }): VNode {
-  const answer = useQuery("overview", subject());
-  const totals = answer.data?.totals;
+  const attr = params("attr");
+  const answer = useQuery("overview", { ...subject(), attr });
+  const { totals, estimated } = answer.data ?? {};
   const refused = refusals.find(({ time }) => now() - Date.parse(time) < 15 * MINUTE);
   return (
     <div class="page">
@@ -53,16 +55,32 @@ function Traffic({ refusals }: { refusals: Schema<"Refusal">[] }): VNode {
           </p>
         </div>
       )}
-      <Chips of={{ service: "service: " }} />
+      <div class="filters">
+        <AttributeFilter signal="traces" />
+        <p class="hint">
+          To leave out health checks, for example: <code>http.route!=/healthz</code>
+        </p>
+      </div>
+      <Chips of={{ service: "service: ", attr: "" }} />
       <Tiles
         of={{
-          "Mean rate": orDash(totals?.request_rate, perSecond),
-          Failed: <ErrorRate errors={totals?.errors ?? 0} of={totals?.requests ?? 0} />,
+          Requests: <Estimate when={estimated}>{orDash(totals?.requests, amount)}</Estimate>,
+          "Mean rate": (
+            <Estimate when={estimated}>{orDash(totals?.request_rate, perSecond)}</Estimate>
+          ),
+          Failed: (
+            <ErrorRate
+              errors={totals?.errors ?? 0}
+              of={totals?.requests ?? 0}
+              estimated={estimated}
+            />
+          ),
           "p95 latency": orDash(totals?.p95_ms, duration),
-          Exceptions: <a href={to("exceptions")}>{orDash(totals?.exceptions, amount)}</a>,
-          Logs: <a href={to("logs")}>{orDash(totals?.logs, amount)}</a>,
+          Exceptions: <a href={to("exceptions", { attr })}>{orDash(totals?.exceptions, amount)}</a>,
+          Logs: <a href={to("logs", { attr })}>{orDash(totals?.logs, amount)}</a>,
         }}
       />
+      <EstimateNote when={estimated} />
       {totals?.requests !== 0 && (
         <div class="columns last-on-phone">
           <Chart

@@ -4,21 +4,29 @@ import { useQuery } from "../../api/useQuery";
 import { amount, counted, duration, orDash, perSecond } from "../../format/quantity";
 import { ago } from "../../format/time";
 import { Empty } from "../../parts/Empty";
+import { Estimate } from "../../parts/Estimate";
 import { ErrorRate } from "../../parts/figures";
 import { Incomplete } from "../../parts/Incomplete";
 import { Loaded } from "../../parts/Loaded";
 import { More } from "../../parts/More";
 import { type Column, Table } from "../../parts/Table";
 import { SECOND, subject } from "../../state/range";
-import { choice, to } from "../../state/route";
+import { choice, params, to } from "../../state/route";
 
 type Service = Schema<"Service">;
 
-/** Greatest first. The server's order, by name, settles ties. */
+/** The figures by which a service is judged: its requests', or all its spans' if it has none. */
+function health(service: Service): { count: number; failed: number; p95: number | null } {
+  return service.requests
+    ? { count: service.requests, failed: service.failed_requests, p95: service.request_p95_ms }
+    : { count: service.spans, failed: service.errors, p95: service.p95_ms };
+}
+
+/** The orders, each greatest first. The server's order, by name, settles ties. */
 const RANKS = {
-  errors: (service: Service) => service.errors / (service.spans || 1),
-  p95: (service: Service) => service.p95_ms ?? -1,
-  rate: (service: Service) => service.spans,
+  errors: (service: Service) => health(service).failed / (health(service).count || 1),
+  p95: (service: Service) => health(service).p95 ?? -1,
+  rate: (service: Service) => service.requests,
   logs: (service: Service) => service.logs,
   points: (service: Service) => service.points,
   name: () => 0,
@@ -26,13 +34,16 @@ const RANKS = {
 type Order = keyof typeof RANKS;
 
 /** The page that has most to say of it, with its worst on top. */
-function link({ name, spans, errors, logs }: Service): string {
-  if (spans) return to("endpoints", { service: name, order: errors ? "errors" : "p95" });
-  return to(logs ? "logs" : "metrics", { service: name });
+function link(service: Service): string {
+  const filters = { service: service.name, attr: params("attr") };
+  const { failed } = health(service);
+  if (service.requests) return to("endpoints", { ...filters, order: failed ? "errors" : "p95" });
+  if (service.spans) return to("traces", { ...filters, status: failed ? "error" : "" });
+  return to(service.logs ? "logs" : "metrics", filters);
 }
 
 export function Services(): VNode {
-  const answer = useQuery("services", { ...subject(), limit: 1000 });
+  const answer = useQuery("services", { ...subject(), attr: params("attr"), limit: 1000 });
   const order = choice("order", Object.keys(RANKS) as Order[]) ?? "errors";
   const by = (order: Order) => (a: Service, b: Service) => RANKS[order](b) - RANKS[order](a);
   const rows = answer.pages.flatMap((page) => page.services);
@@ -46,24 +57,47 @@ export function Services(): VNode {
       order: "name",
       class: "main",
       cell: (row) => (
-        <a class="row" href={link(row)}>
-          {row.name}
-        </a>
+        <>
+          <a class="row" href={link(row)}>
+            {row.name}
+          </a>
+          {!row.requests && row.spans > 0 && (
+            <p class="hint">No requests, so the figures are of its {counted(row.spans, "span")}</p>
+          )}
+        </>
       ),
     },
     {
-      title: "Spans",
+      title: "Requests",
       order: "rate",
       class: "number",
-      cell: (row) => orDash(row.spans / seconds || null, perSecond),
+      cell: (row) => (
+        <Estimate when={row.estimated}>{orDash(row.requests || null, amount)}</Estimate>
+      ),
     },
     {
-      title: "Errors",
+      title: "Rate",
+      class: "minor number",
+      cell: (row) => (
+        <Estimate when={row.estimated}>
+          {orDash(row.requests / seconds || null, perSecond)}
+        </Estimate>
+      ),
+    },
+    {
+      title: "Failed",
       order: "errors",
       class: "number",
-      cell: (row) => <ErrorRate errors={row.errors} of={row.spans} />,
+      cell: (row) => (
+        <ErrorRate errors={health(row).failed} of={health(row).count} estimated={row.estimated} />
+      ),
     },
-    { title: "p95", order: "p95", class: "number", cell: (row) => orDash(row.p95_ms, duration) },
+    {
+      title: "p95",
+      order: "p95",
+      class: "number",
+      cell: (row) => orDash(health(row).p95, duration),
+    },
     { title: "Logs", order: "logs", class: "minor number", cell: (row) => amount(row.logs) },
     { title: "Points", order: "points", class: "minor number", cell: (row) => amount(row.points) },
     { title: "Last seen", class: "minor number", cell: (row) => ago(row.last_seen) },
@@ -72,7 +106,6 @@ export function Services(): VNode {
     <section class="card">
       <header>
         <h2>Services</h2>
-        <span class="muted">Errors and latency are of all their spans</span>
       </header>
       {answer.data?.rest && (
         <Incomplete>
@@ -86,7 +119,7 @@ export function Services(): VNode {
           rows.length ? (
             <Table label="Services" {...{ columns, rows, order }} />
           ) : (
-            <Empty what="services" />
+            <Empty what="services" filters={["attr"]} />
           )
         }
       </Loaded>

@@ -2,6 +2,7 @@
 
 import type { Schema } from "../../api/types";
 import { colorAt } from "../../format/colors";
+import { textOf } from "../../format/text";
 
 type Pairs = [string, unknown][];
 
@@ -30,7 +31,11 @@ export interface Trace {
   duration: number;
 }
 
-const STATUS_ERROR = 2;
+const [STATUS_OK, STATUS_ERROR] = [1, 2];
+
+/** The codes of gRPC that are the server's fault, by number or by name. */
+const GRPC_ERROR =
+  /^(2|4|1[2-5]|unknown|deadline_exceeded|unimplemented|internal|unavailable|data_loss)$/i;
 
 function plain(value: Schema<"otlp.AnyValue"> = {}): unknown {
   const { stringValue, boolValue, intValue, doubleValue, bytesValue, arrayValue, kvlistValue } =
@@ -49,11 +54,24 @@ function attribute(attributes: Schema<"otlp.KeyValue">[] | undefined, key: strin
   return plain(attributes?.findLast((one) => one.key === key)?.value);
 }
 
-/** As the server counts errors. */
-function hasFailed({ status, attributes }: Schema<"otlp.Span">): boolean {
-  const code =
-    attribute(attributes, "http.response.status_code") ?? attribute(attributes, "http.status_code");
-  return status?.code === STATUS_ERROR || Number(code) >= 500;
+export function httpStatusOf({ attributes }: Schema<"otlp.Span">): number {
+  return Number(
+    attribute(attributes, "http.response.status_code") ?? attribute(attributes, "http.status_code"),
+  );
+}
+
+/** Whether a span has failed, by the server's rule. The trace's OTLP does not carry the verdict. */
+function hasFailed(span: Schema<"otlp.Span">): boolean {
+  const { status, attributes } = span;
+  if (status?.code === STATUS_OK) return false;
+  const codes = ["rpc.grpc.status_code", "rpc.response.status_code"].map((key) =>
+    textOf(attribute(attributes, key)),
+  );
+  return (
+    status?.code === STATUS_ERROR ||
+    httpStatusOf(span) >= 500 ||
+    codes.some((code) => GRPC_ERROR.test(code))
+  );
 }
 
 export function millisecondsSince(origin: bigint, nanoseconds = "0"): number {

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { useQuery } from "../../api/useQuery";
+import { excludes } from "../../format/condition";
 import { Empty } from "../../parts/Empty";
 import { AttributeFilter, Chips } from "../../parts/filters/attributes";
 import { Combo, matching } from "../../parts/filters/Combo";
@@ -11,7 +12,7 @@ import { subject } from "../../state/range";
 import { choice, go, param, params } from "../../state/route";
 import { TraceTable } from "./TraceTable";
 
-const STATUSES = { "": "Any status", error: "Failed", ok: "Not failed" };
+const STATUSES = { "": "Any status", error: "Failed", ok: "No span failed" };
 
 export function Traces(): VNode {
   const filters = {
@@ -36,6 +37,11 @@ export function Traces(): VNode {
         <AttributeFilter signal="traces" />
       </div>
       <Chips of={{ endpoint: "endpoint: ", attr: "" }} />
+      {filters.attr.some(excludes) && (
+        <p class="hint">
+          <code>!=</code> leaves out a whole trace if any of its spans has that value.
+        </p>
+      )}
       <section class="card">
         <Loaded answer={answer}>
           {() =>
@@ -44,7 +50,8 @@ export function Traces(): VNode {
             ) : (
               !answer.more && (
                 <Empty what="traces" filters={Object.keys(filters)}>
-                  One span must meet all the filters, and a name must be whole.
+                  One span must meet all the filters, but <code>!=</code> and “No span failed” must
+                  hold for every span. A name must be whole.
                 </Empty>
               )
             )
