@@ -7,33 +7,45 @@ use std::fmt;
 use base64::prelude::*;
 use serde_json::{Value, json};
 
+use super::rules::values::{elements, fields, values};
 use super::{Model, Selection, group_by};
 use crate::harness::{Expect, fields};
-use crate::otlp::{Any, AnyValue, KeyValue, Record, Signal, lookup};
+use crate::otlp::{Any, AnyValue, KeyValue, Record, Signal};
 
 /// One `attr` parameter.
 #[derive(Clone)]
 pub struct Condition {
     pub key: String,
-    /// Empty if the key need only exist.
+    /// Empty if the key need only exist. It may have spaces around it.
     pub operator: &'static str,
+    /// It may be in quotes.
     pub operand: String,
 }
 
 impl Condition {
     pub(super) fn holds(&self, record: &Record) -> bool {
-        let mut values = values(record, &self.key);
-        let order = |value| compare_number(value, &self.operand);
-        match self.operator {
-            "" => values.next().is_some(),
-            "=" => values.any(|value| equals(value, &self.operand)),
-            "!=" => !values.any(|value| equals(value, &self.operand)),
-            "<" => values.filter_map(order).any(Ordering::is_lt),
-            "<=" => values.filter_map(order).any(Ordering::is_le),
-            ">" => values.filter_map(order).any(Ordering::is_gt),
-            ">=" => values.filter_map(order).any(Ordering::is_ge),
+        self.holds_for(&values(record, &self.key))
+    }
+
+    pub(super) fn holds_for(&self, values: &[AnyValue]) -> bool {
+        let trimmed = self.operand.trim();
+        let bare = trimmed.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(trimmed);
+        let is_equal = |value| equals(value, &self.operand) || equals(value, bare);
+        let mut orders = values.iter().filter_map(|value| compare_number(value, bare));
+        match self.operator.trim() {
+            "" => !values.is_empty(),
+            "=" | "==" => values.iter().any(is_equal),
+            "!=" => !values.iter().any(is_equal),
+            "<" => orders.any(Ordering::is_lt),
+            "<=" => orders.any(Ordering::is_le),
+            ">" => orders.any(Ordering::is_gt),
+            ">=" => orders.any(Ordering::is_ge),
             operator => panic!("no operator {operator}"),
         }
+    }
+
+    pub(super) fn is_negation(&self) -> bool {
+        self.operator.trim() == "!="
     }
 }
 
@@ -43,13 +55,6 @@ impl fmt::Display for Condition {
         let quote = if key.contains(['=', '!', '<', '>']) { "\"" } else { "" };
         write!(formatter, "{quote}{key}{quote}{operator}{operand}")
     }
-}
-
-/// The record's value of a key, then its resource's.
-pub(super) fn values<'a>(record: &'a Record, key: &str) -> impl Iterator<Item = &'a AnyValue> {
-    [record.attributes(), record.resource_attributes()]
-        .into_iter()
-        .filter_map(move |attributes| lookup(attributes, key))
 }
 
 fn equals(value: &AnyValue, operand: &str) -> bool {
@@ -66,6 +71,9 @@ fn compare_number(value: &AnyValue, operand: &str) -> Option<Ordering> {
         (Any::IntValue(value), Ok(operand)) => Some(value.cmp(&operand)),
         (Any::IntValue(value), Err(_)) => (*value as f64).partial_cmp(&operand.parse().ok()?),
         (Any::DoubleValue(value), _) => value.partial_cmp(&operand.parse().ok()?),
+        (Any::StringValue(text), _) => {
+            text.parse::<f64>().ok()?.partial_cmp(&operand.parse().ok()?)
+        }
         _ => None,
     }
 }
@@ -99,16 +107,17 @@ pub(super) fn plain_map(attributes: &[KeyValue]) -> Value {
 
 impl Model {
     pub fn attribute_keys(&self, signal: Signal, selection: &Selection) -> Vec<Expect> {
-        let counts = self.commonest(signal, selection, |record| {
-            let attributes = record.attributes().iter().chain(record.resource_attributes());
-            attributes.map(|attribute| attribute.key.clone()).collect()
-        });
+        let keys = |record: &Record| fields(record).into_iter().map(|(key, _)| key).collect();
+        let counts = self.commonest(signal, selection, keys);
         counts.into_iter().map(|(key, count)| fields!(key: key, count: count)).collect()
     }
 
     pub fn attribute_values(&self, signal: Signal, within: &Selection, key: &str) -> Vec<Expect> {
-        let counts =
-            self.commonest(signal, within, |record| values(record, key).map(text).collect());
+        let counts = self.commonest(signal, within, |record| {
+            let values =
+                fields(record).into_iter().filter(|it| it.0 == key).flat_map(|it| elements(it.1));
+            values.map(|value| text(&value)).collect()
+        });
         counts.into_iter().map(|(value, count)| fields!(value: value, count: count)).collect()
     }
 

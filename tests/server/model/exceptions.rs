@@ -1,79 +1,59 @@
-//! Exceptions, from span events and from logs.
+//! The list of exception groups.
 
-use super::attributes::text;
+use std::collections::BTreeMap;
+
+use super::rules::throws::{Exception, exceptions_in, throws};
 use super::{Model, Selection, contains, count_chart, group_by, id_or_null};
 use crate::harness::{Expect, fields};
-use crate::otlp::{Item, KeyValue, Record, lookup, rfc3339};
+use crate::otlp::rfc3339;
 
-pub(super) struct Exception<'a> {
-    pub record: &'a Record,
-    trace_id: &'a [u8],
-    attributes: &'a [KeyValue],
-}
-
-impl Exception<'_> {
-    fn field(&self, name: &str) -> String {
-        lookup(self.attributes, &format!("exception.{name}")).map(text).unwrap_or_default()
-    }
-
-    fn group(&self) -> [String; 3] {
-        let stack = Some(self.field("stacktrace")).filter(|stack| !stack.is_empty());
-        let cause = mask(&stack.unwrap_or_else(|| self.field("message")));
-        [self.record.service().into(), self.field("type"), cause]
-    }
+/// A row of `exceptions`. Fingerprints are the server's to choose, and the order depends on them.
+pub struct ExceptionRow {
+    /// The service, type, message and stack trace, by which the row is known.
+    pub texts: [String; 4],
+    pub figures: Expect,
+    /// How often each message was recorded.
+    pub messages: BTreeMap<String, usize>,
 }
 
 impl Model {
-    pub(super) fn thrown(&self, selection: &Selection) -> Vec<Exception<'_>> {
-        let mut exceptions = Vec::new();
-        for record in self.records.iter().filter(|record| selection.holds(record)) {
-            let mut add = |trace_id, attributes| {
-                if lookup(attributes, "exception.type")
-                    .or(lookup(attributes, "exception.message"))
-                    .is_some()
-                {
-                    exceptions.push(Exception { record, trace_id, attributes });
-                }
-            };
-            match &record.item {
-                Item::Span(span) => (span.events.iter())
-                    .filter(|event| event.name == "exception")
-                    .for_each(|event| add(&span.trace_id, &event.attributes)),
-                Item::Log(log) => add(&log.trace_id, &log.attributes),
-                Item::Point(_) => {}
-            }
-        }
-        exceptions
+    pub(super) fn recorded(&self, selection: &Selection) -> Vec<Exception> {
+        let records = self.records.iter().filter(|record| selection.holds_at_any_time(record));
+        records.flat_map(exceptions_in).filter(|it| selection.covers(it.time)).collect()
     }
 
-    /// The rows in no particular order, each with the text of its service, type, message and stack
-    /// trace. Fingerprints are the server's to choose, and the order depends on them.
+    /// In no particular order.
     pub fn exceptions(
         &self,
         selection: &Selection,
         q: Option<&str>,
         step_ms: u64,
-    ) -> Vec<([String; 4], Expect)> {
-        let row = |mut group: Vec<Exception>| {
-            group.sort_by_key(|exception| exception.record.time());
-            let newest = group.last().unwrap();
-            let [kind, message, stack] = ["type", "message", "stacktrace"].map(|f| newest.field(f));
-            let row = fields!(
-                count: group.len(),
-                first_seen: rfc3339(group[0].record.time()),
-                last_seen: rfc3339(newest.record.time()),
-                trace_id: id_or_null(newest.trace_id, 16),
-                points: count_chart(group.iter().map(|exception| exception.record), step_ms),
+    ) -> Vec<ExceptionRow> {
+        let mut recorded = self.recorded(selection);
+        recorded.sort_by_key(|exception| exception.time);
+        let mut rows = Vec::new();
+        for (group, throws) in group_by(throws(&recorded), |(group, _)| *group) {
+            let own = Vec::from_iter(recorded.iter().filter(|it| it.group == *group));
+            if !own.iter().any(|it| contains(&it.kind, q) || contains(&it.message, q)) {
+                continue;
+            }
+            let newest = own[own.len() - 1];
+            let example = own.iter().rfind(|it| !it.trace_id.is_empty()).unwrap_or(&newest);
+            let figures = fields!(
+                count: throws.len(),
+                first_seen: rfc3339(own[0].time),
+                last_seen: rfc3339(newest.time),
+                trace_id: id_or_null(&example.trace_id, 16),
+                points: count_chart(throws.iter().map(|(_, time)| *time), step_ms),
             );
-            (contains(&kind, q) || contains(&message, q))
-                .then(|| ([newest.record.service().into(), kind, message, stack], row))
-        };
-        group_by(self.thrown(selection), Exception::group).into_values().filter_map(row).collect()
+            let messages = group_by(&own, |it| it.message.clone()).into_iter();
+            rows.push(ExceptionRow {
+                texts: [&group.service, &newest.kind, &newest.message, &newest.stack]
+                    .map(String::clone),
+                figures,
+                messages: messages.map(|(message, all)| (message, all.len())).collect(),
+            });
+        }
+        rows
     }
-}
-
-/// Drops the words that start with a digit, which covers `42` and `0x7f3a`.
-fn mask(text: &str) -> String {
-    let words = text.split(|c: char| !c.is_alphanumeric());
-    words.filter(|word| !word.starts_with(|c: char| c.is_ascii_digit())).collect()
 }

@@ -1,11 +1,15 @@
 //! Log lists and volumes.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::attributes::{plain, plain_map, text};
-use super::{Model, Selection, contains, count_chart, group_by, id_or_null};
+use super::languages::joined;
+use super::rules::levels::{named, severity};
+use super::rules::logs::ids;
+use super::rules::values::{scope_name, values};
+use super::{Model, Selection, Term, contains, count_chart, group_by, id_or_null};
 use crate::harness::{Expect, Query, fields};
-use crate::otlp::{LogRecord, Record, Signal, rfc3339};
+use crate::otlp::{Record, Signal, rfc3339};
 
 /// After the first, each name covers four numbers.
 const SEVERITIES: [&str; 7] = ["UNSPECIFIED", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
@@ -14,6 +18,7 @@ const SEVERITIES: [&str; 7] = ["UNSPECIFIED", "TRACE", "DEBUG", "INFO", "WARN", 
 pub struct LogFilter {
     pub selection: Selection,
     pub q: Option<String>,
+    pub search: Vec<Term>,
     /// A number or a name.
     pub min_severity: Option<&'static str>,
     pub trace_id: Option<Vec<u8>>,
@@ -23,15 +28,18 @@ impl LogFilter {
     pub fn query(&self, route: &str) -> Query {
         (self.selection.query(route))
             .with_each("q", &self.q)
+            .with_each("search", Some(joined(&self.search, " ")).filter(|it| !it.is_empty()))
             .with_each("min_severity", self.min_severity)
             .with_each("trace_id", self.trace_id.as_ref().map(hex::encode))
     }
 
-    fn holds(&self, log: &LogRecord) -> bool {
-        let min = self.min_severity.map_or(0, |min| min.parse().unwrap_or(severity_named(min)));
-        severity(log) >= min
-            && self.trace_id.as_ref().is_none_or(|id| *id == log.trace_id)
+    fn holds(&self, record: &Record) -> bool {
+        let log = record.log();
+        let min = self.min_severity.map(|min| named(min).unwrap_or_else(|| min.parse().unwrap()));
+        min.is_none_or(|min| severity(log) >= min)
+            && self.trace_id.as_ref().is_none_or(|id| *id == ids(log).0)
             && contains(&log.body.as_ref().map(text).unwrap_or_default(), self.q.as_deref())
+            && self.search.iter().all(|term| term.holds(record))
     }
 }
 
@@ -40,42 +48,50 @@ impl Model {
     pub fn logs(&self, filter: &LogFilter) -> Vec<Expect> {
         let row = |record: &Record| {
             let log = record.log();
+            let (trace_id, span_id) = ids(log);
             fields!(
                 time: rfc3339(record.time()),
                 body: log.body.as_ref().map_or(Value::Null, plain),
                 service: record.service(),
+                scope: scope_name(record),
                 severity_number: severity(log),
                 severity_text: &*log.severity_text,
                 attributes: plain_map(&log.attributes),
                 resource: plain_map(record.resource_attributes()),
-                trace_id: id_or_null(&log.trace_id, 16),
-                span_id: id_or_null(&log.span_id, 8),
+                trace_id: id_or_null(&trace_id, 16),
+                span_id: id_or_null(&span_id, 8),
             )
         };
         self.matching_logs(filter).into_iter().map(row).collect()
     }
 
-    pub fn log_volume(&self, filter: &LogFilter, step_ms: u64) -> Expect {
-        let class = |record: &&Record| (severity(record.log()) as usize).div_ceil(4);
-        let series = group_by(self.matching_logs(filter), class).into_iter().map(|(class, logs)| {
-            fields!(severity: SEVERITIES[class], points: count_chart(logs, step_ms))
+    pub fn log_volume(&self, filter: &LogFilter, by: &[&str], step_ms: u64) -> Expect {
+        let by = if by.is_empty() { &["severity"] } else { by };
+        let class = |record: &Record| (severity(record.log()) as usize).div_ceil(4);
+        let label = |record: &Record, key: &str| match key {
+            "severity" => SEVERITIES[class(record)].into(),
+            "service" => record.service().into(),
+            _ => values(record, key).first().map(text).unwrap_or_default(),
+        };
+        let groups = group_by(self.matching_logs(filter), |record| {
+            let labels = Vec::from_iter(by.iter().map(|key| label(record, key)));
+            (by.contains(&"severity").then(|| class(record)), labels)
+        });
+        let series = groups.into_iter().map(|((class, labels), logs)| {
+            let labels = by.iter().zip(labels).map(|(key, it)| (key.to_string(), it.into()));
+            fields!(
+                severity: class.map(|class| SEVERITIES[class]),
+                labels: Map::from_iter(labels),
+                points: count_chart(logs.into_iter().map(Record::time), step_ms),
+            )
         });
         fields!(series: Expect::from_iter(series))
     }
 
     fn matching_logs(&self, filter: &LogFilter) -> Vec<&Record> {
         let mut logs = self.select(Signal::Logs, &filter.selection);
-        logs.retain(|record| filter.holds(record.log()));
-        logs.sort_by_key(|record| record.time());
+        logs.retain(|record| filter.holds(record));
+        logs.sort_by_cached_key(|record| record.time());
         logs
     }
-}
-
-pub(super) fn severity(log: &LogRecord) -> i32 {
-    if log.severity_number == 0 { severity_named(&log.severity_text) } else { log.severity_number }
-}
-
-fn severity_named(name: &str) -> i32 {
-    let class = SEVERITIES.iter().position(|known| known.eq_ignore_ascii_case(name));
-    class.map_or(0, |class| (4 * class as i32 - 3).max(0))
 }

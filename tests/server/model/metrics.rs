@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, json};
 
-use super::attributes::{text, values};
+use super::attributes::text;
 use super::histogram::Counts;
+use super::rules::values::values;
 use super::{Model, Selection, bucket_ms, contains, group_by};
 use crate::harness::{Expect, fields};
 use crate::otlp::json::Json;
@@ -160,7 +161,7 @@ impl Model {
     ) -> Vec<Expect> {
         let label = |record: &Record, key: &str| match key {
             "service" => record.service().into(),
-            _ => values(record, key).next().map(text).unwrap_or_default(),
+            _ => values(record, key).first().map(text).unwrap_or_default(),
         };
         let mut points = self.points(name);
         points.retain(|point| selection.holds(point.record));

@@ -1,7 +1,7 @@
 //! The slow, obvious store: every record in a `Vec`, and each answer by filtering and sorting.
 //!
-//! It is `docs/api.md` restated, and it is meant to stay that plain. Where the page leaves a choice
-//! open, an answer allows every choice.
+//! It is `docs/api.md` and `docs/rules.md` restated, and it is meant to stay that plain. Where they
+//! leave a choice open, an answer allows every choice.
 
 mod attributes;
 mod exceptions;
@@ -9,15 +9,21 @@ mod histogram;
 pub mod languages;
 mod logs;
 mod metrics;
+mod requests;
+pub mod rules;
+mod search;
 mod services;
-mod spans;
+mod traces;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use attributes::{Condition, text};
+pub use exceptions::ExceptionRow;
 pub use logs::LogFilter;
-pub use spans::{Endpoint, Spans, TraceFilter};
+pub use requests::{Endpoint, Requests};
+pub use search::Term;
+pub use traces::TraceFilter;
 
 use crate::harness::{Expect, Query};
 use crate::otlp::{MILLISECOND, Record, Signal, rfc3339};
@@ -47,8 +53,15 @@ impl Selection {
     }
 
     fn holds(&self, record: &Record) -> bool {
-        self.range.as_ref().is_none_or(|range| range.contains(&record.time()))
-            && self.service.as_ref().is_none_or(|service| service == record.service())
+        self.covers(record.time()) && self.holds_at_any_time(record)
+    }
+
+    fn covers(&self, time: u64) -> bool {
+        self.range.as_ref().is_none_or(|range| range.contains(&time))
+    }
+
+    fn holds_at_any_time(&self, record: &Record) -> bool {
+        self.service.as_ref().is_none_or(|service| service == record.service())
             && self.conditions.iter().all(|condition| condition.holds(record))
     }
 }
@@ -75,22 +88,27 @@ fn group_by<T, K: Ord>(
     groups
 }
 
-/// One point for each bucket that holds a record.
-fn chart<'a>(
-    records: impl IntoIterator<Item = &'a Record>,
+/// One point for each bucket that holds an item.
+fn chart<T>(
+    items: impl IntoIterator<Item = T>,
+    time: impl Fn(&T) -> u64,
     step_ms: u64,
-    value: impl Fn(Vec<&'a Record>) -> Expect,
+    value: impl Fn(Vec<T>) -> Expect,
 ) -> Expect {
-    let buckets = group_by(records, |record| bucket_ms(record, step_ms));
-    Expect::Points(buckets.into_iter().map(|(time, records)| (time, value(records))).collect())
+    let buckets = group_by(items, |item| time(item) / MILLISECOND / step_ms * step_ms);
+    Expect::Points(buckets.into_iter().map(|(time, items)| (time, value(items))).collect())
 }
 
-fn count_chart<'a>(records: impl IntoIterator<Item = &'a Record>, step_ms: u64) -> Expect {
-    chart(records, step_ms, |records| records.len().into())
+fn count_chart(times: impl IntoIterator<Item = u64>, step_ms: u64) -> Expect {
+    chart(times, |time| *time, step_ms, |times| times.len().into())
 }
 
 fn bucket_ms(record: &Record, step_ms: u64) -> u64 {
     record.time() / MILLISECOND / step_ms * step_ms
+}
+
+fn milliseconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e6
 }
 
 /// What every `q` parameter means.

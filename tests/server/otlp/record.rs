@@ -43,8 +43,7 @@ impl Record {
     pub fn time(&self) -> u64 {
         match &self.item {
             Item::Span(span) => span.start_time_unix_nano,
-            Item::Log(log) if log.time_unix_nano == 0 => log.observed_time_unix_nano,
-            Item::Log(log) => log.time_unix_nano,
+            Item::Log(log) => crate::model::rules::logs::time(log),
             Item::Point(_) => with_data!(self.data(), data => data.data_points[0].time_unix_nano),
         }
     }

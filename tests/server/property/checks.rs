@@ -6,12 +6,15 @@ use std::collections::BTreeSet;
 use rand::prelude::*;
 use serde_json::Value;
 
+use super::conditions::term;
 use super::meters::Instrument::{Exponential, Histogram, Rebucketed};
 use super::meters::METRICS;
 use super::workload::{Choices, DURATIONS_NS};
 use super::world::{World, concatenate};
-use crate::harness::{Expect, Query, fields, items};
-use crate::model::{Endpoint, LogFilter, Selection, Spans, TraceFilter, text};
+use crate::harness::{Context, Expect, Query, fields, items};
+use crate::model::rules::logs::ids;
+use crate::model::rules::throws::exceptions_in;
+use crate::model::{Endpoint, ExceptionRow, LogFilter, Requests, Selection, TraceFilter, text};
 use crate::otlp::{Request, Signal, assert_same_records};
 
 pub type Check = fn(&mut World);
@@ -41,12 +44,12 @@ pub fn status(world: &mut World) {
 }
 
 pub fn services(world: &mut World) {
-    let selection = Selection { conditions: Vec::new(), ..any_selection(world).1 };
+    let selection = any_selection(world).1;
     world.model.services(&selection).assert(&world.get(&selection.query("services")));
 }
 
 pub fn overview(world: &mut World) {
-    let selection = Selection { conditions: Vec::new(), ..world.selection_of(Signal::Traces) };
+    let selection = world.selection_of(Signal::Traces);
     let (query, step_ms) = world.stepped(selection.query("overview"), &selection);
     world.model.overview(&selection, step_ms).assert(&world.get(&query));
 }
@@ -55,7 +58,7 @@ pub fn endpoints(world: &mut World) {
     const ORDERS: [&str; 9] =
         ["count", "errors", "mean", "p50", "p95", "p99", "total", "last_seen", "name"];
     let selection = world.selection_of(Signal::Traces);
-    let q = world.rng.maybe(3, &["get /", "ITEMS", "%_", "éCR"]);
+    let q = world.rng.maybe(3, &["get /", "ITEMS", "%_", "éCR", "{id}", "unmatched"]);
     let order = (!world.rng.one_in(10)).then(|| world.rng.pick(&ORDERS));
     let endpoints = world.model.endpoints(&selection, q);
     let expected: Vec<_> = endpoints.iter().map(|(key, spans)| spans.endpoint_row(key)).collect();
@@ -102,18 +105,30 @@ pub fn endpoint_chart(world: &mut World) {
         expected.push(fields!(points: spans.chart(metric, step_ms)));
     }
     if !rest.is_empty() && q.is_none() {
-        let pooled = Spans(rest.into_values().flat_map(|spans| spans.0).collect());
+        let pooled = Requests(rest.into_values().flat_map(|spans| spans.0).collect());
         expected.push(fields!(service: "", name: "Other", points: pooled.chart(metric, step_ms)));
     }
     fields!(step_ms: step_ms, series: Expect::List(expected)).assert(&answer);
 }
 
 pub fn traces(world: &mut World) {
+    const NAMES: [&str; 10] = [
+        "SELECT",
+        "select",
+        "Écrire",
+        "GET",
+        "/items/{id}",
+        "GET /items/{id}",
+        "GET /cart",
+        "/cart",
+        "job {id}",
+        "(unmatched)",
+    ];
     let selection = world.selection_of(Signal::Traces);
     let rng = &mut world.rng;
     let filter = TraceFilter {
-        name: rng.maybe(3, &["SELECT", "select", "Écrire", "/items/{id}", "GET /cart", "/cart"]),
-        endpoint: rng.maybe(5, &["SELECT", "/items/{id}", "GET /cart", "/cart"]),
+        name: rng.maybe(3, &NAMES),
+        endpoint: rng.maybe(5, &NAMES),
         status: rng.maybe(3, &["error", "ok"]),
         min_duration_ns: rng.maybe(4, &DURATIONS_NS[..4]),
         max_duration_ns: rng.maybe(4, &DURATIONS_NS[2..]),
@@ -145,12 +160,14 @@ pub fn trace(world: &mut World) {
 }
 
 pub fn exceptions(world: &mut World) {
-    let selection = world.selection_of(Signal::Traces);
-    let q = world.rng.maybe(2, &["timeout", "échec", "PAY FAILED", "after 1", "app.rs"]);
-    let (query, step_ms) =
-        world.stepped(selection.query("exceptions").with_each("q", q), &selection);
+    let thrown = world.model.records.iter().filter(|record| !exceptions_in(record).is_empty());
+    let anchor = thrown.choose(&mut world.rng).cloned();
+    let anchor = anchor.unwrap_or_else(|| world.record(Signal::Traces));
+    let selection = world.selection(&anchor);
+    let q = world.rng.maybe(2, &["timeout", "échec", "PAY FAILED", "after 1", "'gold'", "shop.py"]);
+    let (all, step_ms) = world.stepped(selection.query("exceptions"), &selection);
     let mut expected = world.model.exceptions(&selection, q, step_ms);
-    let mut rows = world.ranking(query, "exceptions", expected.len());
+    let mut rows = world.ranking(all.clone().with_each("q", q), "exceptions", expected.len());
 
     let word = |row: &Value, field| row[field].as_str().unwrap_or_default().to_owned();
     assert!(
@@ -159,12 +176,44 @@ pub fn exceptions(world: &mut World) {
     let fingerprints: BTreeSet<_> = rows.iter().map(|row| word(row, "fingerprint")).collect();
     assert_eq!(fingerprints.len(), rows.len(), "groups share a fingerprint");
 
-    let words = |row: &Value| ["service", "type", "message", "stacktrace"].map(|f| word(row, f));
-    rows.sort_by_key(words);
-    expected.sort_by(|a, b| a.0.cmp(&b.0));
-    let (expected_words, expected_rows): (Vec<_>, Vec<_>) = expected.into_iter().unzip();
-    assert_eq!(Vec::from_iter(rows.iter().map(words)), expected_words);
-    Expect::List(expected_rows).assert(&rows.into());
+    let texts = |row: &Value| ["service", "type", "message", "stacktrace"].map(|f| word(row, f));
+    rows.sort_by_key(texts);
+    expected.sort_by(|a, b| a.texts.cmp(&b.texts));
+    for (row, expected) in rows.iter().zip(&expected) {
+        let _context = Context(format!("row: {row}"));
+        assert_eq!(texts(row), expected.texts);
+        expected.figures.assert(row);
+        match q {
+            Some(_) => assert_messages(row, expected, q),
+            None => assert_eq!(row.get("messages"), Some(&Value::Null)),
+        }
+    }
+
+    if let Some((row, expected)) = rows.iter().zip(&expected).choose(&mut world.rng) {
+        let alone = world.get(&all.with("fingerprint", word(row, "fingerprint")));
+        fields!(total: 1, exceptions: Expect::List(vec![expected.figures.clone()])).assert(&alone);
+        assert_messages(&alone["exceptions"][0], expected, None);
+    }
+}
+
+/// Messages that are equally common may be listed either way.
+fn assert_messages(row: &Value, expected: &ExceptionRow, q: Option<&str>) {
+    let is_match = |it: &str| q.is_some_and(|q| it.to_lowercase().contains(&q.to_lowercase()));
+    let mut unlisted = expected.messages.clone();
+    let mut counts = Vec::new();
+    for listed in items(&row["messages"]) {
+        let count = unlisted.remove(listed["message"].as_str().unwrap()).expect("a known message");
+        assert_eq!(listed["count"], count, "{listed}");
+        counts.push(count);
+    }
+    let mut commonest = Vec::from_iter(expected.messages.values().copied());
+    commonest.sort_by_key(|&count| Reverse(count));
+    commonest.truncate(5);
+    assert!(counts.starts_with(&commonest), "{counts:?} are not {commonest:?}");
+    assert!(counts.len() <= 5 + usize::from(q.is_some()));
+    let shows_a_match =
+        items(&row["messages"]).iter().any(|it| is_match(it["message"].as_str().unwrap()));
+    assert!(shows_a_match || !unlisted.keys().any(|it| is_match(it)), "no message matches");
 }
 
 pub fn logs(world: &mut World) {
@@ -182,23 +231,17 @@ pub fn logs(world: &mut World) {
     let (limit, pages) = world.pages(query, total, sometimes_write);
     Expect::List(expected).assert(&concatenate(&pages, "logs", limit).into());
 
-    let is_search = filter.q.is_some() || !filter.selection.conditions.is_empty();
-    for page in pages {
-        let (shown, claimed) =
-            (items(&page["logs"]).len(), page["total"].as_u64().unwrap() as usize);
-        if page["total_exact"] == true {
-            assert_eq!(claimed, total);
-        } else {
-            assert!(is_search && shown == limit, "the total should be exact");
-            assert!((shown..=total).contains(&claimed), "{claimed} is no lower bound of {total}");
-        }
-    }
+    pages.iter().for_each(|page| fields!(total: total, total_exact: true).assert(page));
 }
 
 pub fn log_volume(world: &mut World) {
     let filter = log_filter(world);
-    let (query, step_ms) = world.stepped(filter.query("logs/volume"), &filter.selection);
-    world.model.log_volume(&filter, step_ms).assert(&world.get(&query));
+    let mut by = vec!["absent", "code", "host", "http.status_code", "order.id", "scope.name"];
+    by.retain(|_| world.rng.one_in(10));
+    by.extend(["service", "severity"].into_iter().filter(|_| world.rng.one_in(3)));
+    let query = filter.query("logs/volume").with_each("by", &by);
+    let (query, step_ms) = world.stepped(query, &filter.selection);
+    world.model.log_volume(&filter, &by, step_ms).assert(&world.get(&query));
 }
 
 pub fn metrics(world: &mut World) {
@@ -257,7 +300,7 @@ pub fn attribute_keys(world: &mut World) {
 }
 
 pub fn attribute_values(world: &mut World) {
-    const KEYS: [&str; 10] = [
+    const KEYS: [&str; 12] = [
         "region",
         "host",
         "retries",
@@ -266,7 +309,9 @@ pub fn attribute_values(world: &mut World) {
         "big",
         "blob",
         "tags",
-        "user",
+        "user.id",
+        "order.id",
+        "code",
         "request.id",
     ];
     let (signal, selection) = any_selection(world);
@@ -304,11 +349,13 @@ fn log_filter(world: &mut World) -> LogFilter {
     let skipped = rng.random_range(0..=body.len());
     let part: String = body.iter().skip(skipped).take(rng.random_range(1..14)).collect();
     let searches = [part.to_uppercase(), part, rng.pick(&["payment", "%", "a_b", "жук"]).into()];
+    let terms = rng.pick(&[0, 0, 0, 1, 1, 1, 2, 3]);
     LogFilter {
         selection,
-        q: rng.maybe(2, &searches).filter(|q| !q.is_empty()),
+        search: (0..terms).map(|_| term(rng, &anchor)).collect(),
+        q: rng.maybe(3, &searches).filter(|q| !q.is_empty()),
         min_severity: rng.maybe(3, &["0", "1", "10", "24", "info", "WARN", "error"]),
-        trace_id: Some(log.trace_id.clone()).filter(|id| !id.is_empty() && rng.one_in(3)),
+        trace_id: Some(ids(log).0).filter(|id| !id.is_empty() && rng.one_in(4)),
     }
 }
 

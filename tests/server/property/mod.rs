@@ -4,6 +4,7 @@
 //! server with other settings, and `CLIFFLESS_TEST_ROUNDS` runs them for longer.
 
 mod checks;
+mod conditions;
 mod languages;
 pub mod meters;
 pub mod workload;
@@ -21,6 +22,7 @@ use crate::otlp::Signal::{self, Logs, Metrics, Traces};
 conformance!(
     span_routes_agree_with_the_model,
     log_routes_agree_with_the_model,
+    exceptions_agree_with_the_model,
     metric_routes_agree_with_the_model,
     summarised_increases_agree_with_the_model,
     routes_over_all_signals_agree_with_the_model,
@@ -37,7 +39,11 @@ fn span_routes_agree_with_the_model(engine: Engine) {
 }
 
 fn log_routes_agree_with_the_model(engine: Engine) {
-    agree(engine, Setup::of(&[Logs]), 8, &[checks::logs, checks::log_volume]);
+    agree(engine, Setup::of(&[Logs]), 12, &[checks::logs, checks::log_volume]);
+}
+
+fn exceptions_agree_with_the_model(engine: Engine) {
+    agree(engine, Setup::of(&[Traces, Logs]), 6, &[checks::exceptions]);
 }
 
 fn metric_routes_agree_with_the_model(engine: Engine) {

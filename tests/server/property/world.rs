@@ -3,10 +3,11 @@
 use rand::prelude::*;
 use serde_json::Value;
 
+use super::conditions::condition;
 use super::meters::Pace;
 use super::workload::{Choices, SERVICES, Workload};
 use crate::harness::{Context, Engine, Query, Reply, Server, Transport, items};
-use crate::model::{Condition, Model, Selection, text};
+use crate::model::{Model, Selection};
 use crate::otlp::*;
 
 pub struct World {
@@ -136,7 +137,13 @@ impl World {
     pub fn selection(&mut self, anchor: &Record) -> Selection {
         let other = self.record(anchor.signal());
         let rng = &mut self.rng;
-        let time = anchor.time();
+        // A span may also be asked for at its end, or at an event, long after its start.
+        let mut times = vec![anchor.time()];
+        if let Item::Span(span) = &anchor.item {
+            times.extend(span.events.iter().map(|it| it.time_unix_nano).filter(|&it| it != 0));
+            times.extend(rng.one_in(2).then_some(span.end_time_unix_nano));
+        }
+        let time = rng.pick(&times);
         let mut reach = || {
             let shortest = rng.pick(&[SECOND, MINUTE, HOUR]);
             rng.magnitude(shortest, 5 * DAY)
@@ -170,19 +177,4 @@ pub fn concatenate(pages: &[Value], list: &str, limit: usize) -> Vec<Value> {
     let (last, full) = lists.split_last().unwrap();
     assert!(last.len() <= limit && full.iter().all(|page| page.len() == limit));
     lists.concat()
-}
-
-fn condition(rng: &mut SmallRng, record: &Record) -> Condition {
-    let attributes = record.attributes().iter().chain(record.resource_attributes());
-    let absent = build::attr("absent", 1);
-    let attribute = attributes.choose(rng).filter(|_| !rng.one_in(20)).unwrap_or(&absent);
-    let value = attribute.value.as_ref().unwrap();
-    let operator = match value.value {
-        Some(Any::IntValue(_) | Any::DoubleValue(_)) => {
-            rng.pick(&["=", "!=", "<", "<=", ">", ">="])
-        }
-        _ => rng.pick(&["", "=", "=", "!="]),
-    };
-    let operand = if operator.is_empty() { String::new() } else { text(value) };
-    Condition { key: attribute.key.clone(), operator, operand }
 }

@@ -9,8 +9,10 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::vectors::{Leaf, Refused, Vector};
-use super::{Labels, Matcher, compare, joined, label, label_name, quoted};
-use crate::model::logs::severity;
+use super::{Labels, Matcher, compare, joined, label_name, quoted};
+use crate::model::rules::levels::severity;
+use crate::model::rules::logs::ids;
+use crate::model::rules::values::RENAMED;
 use crate::model::{Model, text};
 use crate::otlp::*;
 
@@ -83,14 +85,15 @@ impl Line {
 
         let mut own = stream.clone();
         for (name, value) in attribute_labels(&[&others, record.attributes()].concat()) {
-            own.insert(if stream.contains_key(&name) { name + "_extracted" } else { name }, value);
+            let is_taken = stream.contains_key(&name) || name == "trace_id" || name == "span_id";
+            own.insert(if is_taken { name + "_extracted" } else { name }, value);
         }
         let unless_zero =
             |number: u64| if number == 0 { String::new() } else { number.to_string() };
         let observed = if log.time_unix_nano == 0 { 0 } else { log.observed_time_unix_nano };
         let fields = [
-            ("trace_id", hex::encode(&log.trace_id)),
-            ("span_id", hex::encode(&log.span_id)),
+            ("trace_id", hex::encode(ids(log).0)),
+            ("span_id", hex::encode(ids(log).1)),
             ("severity_text", log.severity_text.clone()),
             ("severity_number", unless_zero(log.severity_number as u64)),
             ("observed_timestamp", unless_zero(observed)),
@@ -107,8 +110,12 @@ impl Line {
         self.own.clone().into_iter().chain(self.parsed.clone()).collect()
     }
 
+    /// What a filter reads for a label: if that is missing, its old or new name.
     fn get(&self, name: &str) -> &str {
-        self.parsed.get(name).map_or(label(&self.own, name), String::as_str)
+        let find = |name: &str| self.parsed.get(name).or(self.own.get(name));
+        let mut pairs = RENAMED.into_iter().flat_map(|(new, old)| [(new, old), (old, new)]);
+        let other = || find(&label_name(pairs.find(|pair| label_name(pair.0) == name)?.1));
+        find(name).or_else(other).map_or("", String::as_str)
     }
 
     fn add_parsed(&mut self, key: &str, value: &str) {

@@ -74,6 +74,6 @@ fn quoted(text: &str) -> String {
     serde_json::to_string(text).unwrap()
 }
 
-fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+pub(super) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(separator)
 }

@@ -5,7 +5,8 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 
 use super::{Matcher, compare, quoted};
-use crate::model::spans::duration;
+use crate::model::rules::requests::{duration, ran_during};
+use crate::model::rules::values::{elements, paths, under};
 use crate::model::{Model, group_by};
 use crate::otlp::*;
 
@@ -37,7 +38,7 @@ pub enum Scalar {
     Int(i64),
     Nanos(u64),
     Double(f64),
-    /// Bytes, an array or a map, which satisfy no comparison.
+    /// Bytes or a map, which satisfy no comparison.
     Other,
 }
 
@@ -73,29 +74,50 @@ impl Model {
 }
 
 impl Field {
-    /// One value for each event or link, and otherwise at most one.
+    /// Those of all events or links together, and each element of an array.
     pub fn values(&self, traced: &TracedSpan) -> Vec<Scalar> {
         let (record, span) = (&traced.record, traced.record.span());
         let (scope, key) = match self {
             Self::Intrinsic(name) => return intrinsic(name, traced),
             Self::Attribute(scope, key) => (*scope, key),
         };
-        let find = |attributes: &[KeyValue]| lookup(attributes, key).map(Scalar::of);
+        let find = |attributes: &[KeyValue]| {
+            let values = under(&paths(attributes), key).into_iter().flat_map(elements);
+            Vec::from_iter(values.map(|it| Scalar::of(&it)))
+        };
         let of_resource = match &**key {
-            "service.name" => Some(Scalar::Text(record.service().into())),
+            "service.name" => vec![Scalar::Text(record.service().into())],
             _ => find(record.resource_attributes()),
         };
         match scope {
-            "span" => Vec::from_iter(find(&span.attributes)),
-            "resource" => Vec::from_iter(of_resource),
-            "" => Vec::from_iter(find(&span.attributes).or(of_resource)),
-            "event" => span.events.iter().filter_map(|it| find(&it.attributes)).collect(),
-            "link" => span.links.iter().filter_map(|it| find(&it.attributes)).collect(),
+            "span" => find(&span.attributes),
+            "resource" => of_resource,
+            "" => Some(find(&span.attributes)).filter(|it| !it.is_empty()).unwrap_or(of_resource),
+            "event" => span.events.iter().flat_map(|it| find(&it.attributes)).collect(),
+            "link" => span.links.iter().flat_map(|it| find(&it.attributes)).collect(),
             "instrumentation" => {
-                record.origin.scope.iter().filter_map(|it| find(&it.attributes)).collect()
+                record.origin.scope.iter().flat_map(|it| find(&it.attributes)).collect()
             }
             _ => panic!("no scope {scope}"),
         }
+    }
+
+    /// `test` gives `None` for a value of another type. A negation on a key must hold for all its
+    /// other values, and any other comparison for one.
+    fn passes(
+        &self,
+        traced: &TracedSpan,
+        sign: &str,
+        test: impl Fn(&Scalar) -> Option<bool>,
+    ) -> bool {
+        let outcomes = Vec::from_iter(self.values(traced).iter().filter_map(test));
+        let needs_all = sign.starts_with('!') && matches!(self, Self::Attribute(..));
+        outcomes.contains(&true) && !(needs_all && outcomes.contains(&false))
+    }
+
+    pub fn is_http_status(&self) -> bool {
+        let keys = ["http.response.status_code", "http.status_code"];
+        matches!(self, Self::Attribute(_, key) if keys.contains(&&**key))
     }
 }
 
@@ -137,9 +159,9 @@ impl Scalar {
         }
     }
 
-    fn satisfies(&self, sign: &str, operand: &Self) -> bool {
+    fn satisfies(&self, sign: &str, operand: &Self) -> Option<bool> {
         use Scalar::*;
-        match (self, operand) {
+        Some(match (self, operand) {
             (Text(a), Text(b)) => compare(a, sign, b),
             (Word(a), Word(b)) => compare(a, sign, b),
             (Bool(a), Bool(b)) => compare(a, sign, b),
@@ -148,29 +170,40 @@ impl Scalar {
             (Double(a), Double(b)) => compare(a, sign, b),
             (Int(a), Double(b)) => compare(*a as f64, sign, *b),
             (Double(a), Int(b)) => compare(*a, sign, *b as f64),
-            _ => false,
-        }
+            _ => return None,
+        })
     }
 }
 
 impl Condition {
-    /// The matching spans that start within `range`, by their trace's id.
+    /// The matching spans that ran during `range`, by their trace's id.
     pub fn search<'a>(
         &self,
         spans: &'a [TracedSpan],
         range: Range<u64>,
     ) -> BTreeMap<String, Vec<&'a Record>> {
-        let found = spans.iter().filter(|it| range.contains(&it.record.time()) && self.holds(it));
+        let found =
+            spans.iter().filter(|it| ran_during(it.record.span(), &range) && self.holds(it));
         group_by(found.map(|it| &it.record), |record| hex::encode(&record.span().trace_id))
     }
 
     fn holds(&self, span: &TracedSpan) -> bool {
         match self {
-            Self::Compare(field, sign, operand) => {
-                field.values(span).iter().any(|value| value.satisfies(sign, operand))
+            Self::Compare(field, sign, operand) => field.passes(span, sign, |value| {
+                let number = match value {
+                    Scalar::Text(text) if field.is_http_status() => text.parse().ok(),
+                    _ => None,
+                };
+                value
+                    .satisfies(sign, operand)
+                    .or_else(|| Scalar::Int(number?).satisfies(sign, operand))
+            }),
+            Self::Matches(field, matcher) => {
+                field.passes(span, matcher.sign, |value| match value {
+                    Scalar::Text(text) => Some(matcher.accepts(text)),
+                    _ => None,
+                })
             }
-            Self::Matches(field, matcher) => (field.values(span).iter())
-                .any(|value| matches!(value, Scalar::Text(text) if matcher.accepts(text))),
             Self::Exists(field) => !field.values(span).is_empty(),
             Self::Missing(field) => field.values(span).is_empty(),
             Self::Not(inner) => !inner.holds(span),

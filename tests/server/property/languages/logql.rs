@@ -22,7 +22,7 @@ const ERROR_DETAILS: &str = "__error_details__";
 
 /// The labels that summaries can count by.
 const SUMMARISED: [&str; 3] = ["service_name", "detected_level", "level"];
-const LABELS: [&str; 10] = [
+const LABELS: [&str; 11] = [
     "service_name",
     "detected_level",
     "level",
@@ -32,6 +32,7 @@ const LABELS: [&str; 10] = [
     "code",
     "host",
     "trace_id",
+    "http_status_code",
     "absent",
 ];
 
@@ -183,10 +184,11 @@ fn label_filter(rng: &mut SmallRng, own: &Labels, other: &Labels, depth: u32) ->
         0 => Filter::Both(inner(rng), rng.pick(&["and", ","]), inner(rng)),
         1 | 2 => Filter::Either(inner(rng), inner(rng)),
         3 | 4 => {
-            let all: [(_, &[_]); 6] = [
+            let all: [(_, &[_]); 7] = [
                 ("code", &["200", "404"]),
                 ("took", &DURATIONS[..4]),
                 ("reply_size", &SIZES[..4]),
+                ("http_response_status_code", &["200", "500"]),
                 ("retries", &["-1", "2"]),
                 ("mixed", &["2", "2.5"]),
                 ("severity_number", &["9", "17"]),

@@ -43,6 +43,9 @@ pub fn spans(rng: &mut SmallRng) -> Vec<Vec<Record>> {
             ..Default::default()
         };
         span.links = (0..(serial % 5).saturating_sub(2)).map(link).collect();
+        for event in &mut span.events {
+            event.time_unix_nano = event.time_unix_nano.max(span.start_time_unix_nano);
+        }
         if let Some(status) = &mut span.status {
             status.message = ["", "timed out", "refused"][usize::from(serial % 3)].into();
         }
@@ -60,11 +63,15 @@ pub fn logs(rng: &mut SmallRng) -> Vec<Vec<Record>> {
         let Item::Log(log) = &mut record.item else { panic!("not a log") };
         // These have the names of labels that also come from elsewhere.
         let namesakes =
-            [attr("level", "notice"), attr("level", "info"), attr("k8s.pod.name", "web-1")];
-        log.attributes.extend(rng.maybe(4, &namesakes));
+            [attr("level", "debug"), attr("level", "info"), attr("k8s.pod.name", "web-1")];
+        if let Some(namesake) = rng.maybe(4, &namesakes) {
+            // The manual does not say which of two level fields counts.
+            log.attributes.retain(|it| !["log", "log.level", "levelName"].contains(&&*it.key));
+            log.attributes.push(namesake);
+        }
         let (took, size) = (rng.pick(&DURATIONS), rng.pick(&SIZES));
         let (code, region) = (rng.pick(&[200, 404, 500]), rng.pick(&["eu", "asia", ""]));
-        let line = match rng.random_range(0..3) {
+        let line = match rng.random_range(0..4) {
             0 => json!({
                 "code": code, "took": took, "region": region, "level": "warn",
                 "reply": {"size": size, "parts": [1]}, "msg": "Payment declined",

@@ -7,6 +7,7 @@ use super::{assert_same, fetch};
 use crate::harness::{Query, items};
 use crate::model::languages::Matcher;
 use crate::model::languages::traceql::{Condition, Field, Scalar, TRACE_FIELDS, TracedSpan};
+use crate::model::rules::values::{other_name, paths};
 use crate::otlp::*;
 use crate::property::workload::Choices;
 use crate::property::world::World;
@@ -90,6 +91,7 @@ fn comparison(rng: &mut SmallRng, anchor: &TracedSpan) -> Condition {
         Some(_) if rng.one_in(12) => return Condition::Exists(field),
         Some(Scalar::Int(number)) if rng.one_in(4) => Scalar::Double(number as f64),
         Some(Scalar::Int(number)) if rng.one_in(8) => Scalar::Text(number.to_string()),
+        Some(Scalar::Text(_)) if field.is_http_status() && rng.random() => Scalar::Int(500),
         Some(value) => value,
     };
     let sign = match &operand {
@@ -117,6 +119,7 @@ fn field(rng: &mut SmallRng, record: &Record) -> Field {
         10 | 11 => (rng.pick(&["resource", "", "span"]), Some(record.resource_attributes())),
         _ => (rng.pick(&["span", "span", ""]), Some(record.attributes())),
     };
-    let key = attributes.unwrap_or_default().choose(rng).map_or("region", |it| &it.key);
-    Field::Attribute(scope, key.into())
+    let paths = paths(attributes.unwrap_or_default());
+    let key = paths.choose(rng).map_or("region", |it| &it.0);
+    Field::Attribute(scope, other_name(key).filter(|_| rng.random()).unwrap_or(key).into())
 }

@@ -3,6 +3,10 @@
 //! Values come from short lists, so that filters match and groups collide. Times cluster and land
 //! on whole seconds, minutes and hours, where buckets and summaries have their edges.
 
+mod calls;
+mod lines;
+mod throws;
+
 use std::rc::Rc;
 
 use rand::prelude::*;
@@ -12,8 +16,6 @@ use crate::otlp::build::*;
 use crate::otlp::*;
 
 pub const SERVICES: [&str; 4] = ["cart", "checkout", "Поиск", "unknown_service"];
-pub const SPAN_NAMES: [&str; 5] = ["SELECT", "render", "Écrire", "/items/{id}", ""];
-pub const ROUTES: [&str; 3] = ["/items/{id}", "/cart", "/100%_off"];
 pub const DURATIONS_NS: [u64; 5] = [0, 1, 250_000, 40 * MILLISECOND, 3 * SECOND];
 
 /// More rows than a dictionary with one-byte codes could give a value each.
@@ -76,7 +78,9 @@ impl Workload {
             _ => self.rng.random_range(1..60),
         };
         match signal {
-            Signal::Traces => (0..count).map(|_| self.span()).collect(),
+            Signal::Traces => {
+                (0..count).map(|_| self.span(count == LARGE_REQUEST_RECORDS)).collect()
+            }
             Signal::Logs => (0..count).map(|_| self.log()).collect(),
             Signal::Metrics => self.meters.collect(count),
         }
@@ -118,17 +122,16 @@ impl Workload {
         attributes
     }
 
-    fn exception(&mut self) -> Vec<KeyValue> {
-        let rng = &mut self.rng;
-        let (line, address) = (rng.random_range(1..200), rng.random::<u32>());
-        let place = rng.pick(&["pay", "ship"]);
-        let all = [
-            attr("exception.type", rng.pick(&["Timeout", "ÉchecError"])),
-            attr("exception.message", format!("{place} failed after {line} tries")),
-            attr("exception.stacktrace", format!("at {place} (app.rs:{line})\nat 0x{address:08x}")),
-        ];
-        // A stack trace alone is no exception.
-        all[rng.pick(&[0..3, 0..3, 0..2, 0..1, 1..2, 2..3])].into()
+    /// Most records of a trace are of one fault, which its id decides.
+    fn exception(&mut self, trace_id: &[u8]) -> Vec<KeyValue> {
+        let any_fault = self.rng.random();
+        let own = trace_id.first().copied().filter(|_| !self.rng.one_in(5));
+        throws::recorded(&mut self.rng, own.unwrap_or(any_fault))
+    }
+
+    fn recent_trace(&mut self) -> (Vec<u8>, u64) {
+        let recent = self.rng.pick(&[1, 2, 3, usize::MAX]);
+        self.rng.pick(&self.traces[self.traces.len().saturating_sub(recent)..])
     }
 
     /// A time that no other exception has, so that each group has one newest.
@@ -136,7 +139,7 @@ impl Workload {
         time - time % MILLISECOND + self.serial
     }
 
-    fn span(&mut self) -> Record {
+    fn span(&mut self, has_unique_path: bool) -> Record {
         if !self.spans.is_empty() && self.rng.one_in(25) {
             return self.rng.pick(&self.spans);
         }
@@ -144,17 +147,17 @@ impl Workload {
             let trace = (self.rng.random::<[u8; 16]>().into(), self.time());
             self.traces.push(trace);
         }
-        let recent = self.rng.pick(&[1, 2, 3, usize::MAX]);
-        let (trace_id, time) =
-            self.rng.pick(&self.traces[self.traces.len().saturating_sub(recent)..]);
+        let (trace_id, time) = self.recent_trace();
         let mut attributes = self.attributes();
-        attributes.extend(http_attributes(&mut self.rng));
+        attributes.extend(calls::attributes(&mut self.rng));
+        attributes.extend(has_unique_path.then(|| calls::unique_path(&mut self.rng, self.serial)));
         let mut start = time + self.rng.pick(&[0, 0, MILLISECOND, SECOND, 7 * MINUTE]);
         let mut events = Vec::new();
-        if self.rng.one_in(6) {
+        if self.rng.one_in(if trace_id[1] % 3 == 0 { 2 } else { 12 }) {
             start = self.exception_time(start);
-            let name = self.rng.pick(&["exception", "exception", "retry"]).into();
-            let (time_unix_nano, attributes) = (start + MINUTE, self.exception());
+            let name = self.rng.pick(&["exception", "exception", "exception", "retry"]).into();
+            let times = [start, start + MINUTE, start + 2 * HOUR, start - 10 * MINUTE, 0];
+            let (time_unix_nano, attributes) = (self.rng.pick(&times), self.exception(&trace_id));
             let event = Event { time_unix_nano, name, attributes, ..Default::default() };
             events = vec![event; self.rng.pick(&[1, 1, 2])];
         }
@@ -162,13 +165,16 @@ impl Workload {
         let span = Span {
             trace_id,
             span_id: self.serial.to_be_bytes().into(),
-            parent_span_id: if rng.one_in(4) { vec![] } else { vec![9; 8] },
-            name: rng.pick(&SPAN_NAMES).into(),
-            kind: rng.random_range(0..=5),
+            parent_span_id: if rng.one_in(3) { vec![] } else { vec![9; 8] },
+            name: calls::name(rng),
+            kind: rng.pick(&[0, 1, 2, 2, 2, 3, 4, 5]),
+            flags: calls::flags(rng),
+            trace_state: calls::trace_state(rng),
             start_time_unix_nano: start,
             end_time_unix_nano: match rng.random_range(0..20) {
                 0 => start - SECOND,
                 1..5 => start + rng.pick(&DURATIONS_NS),
+                5 => start + rng.magnitude(10 * MINUTE, 3 * DAY),
                 _ => start + rng.magnitude(1_000, 2 * MINUTE),
             },
             attributes,
@@ -183,25 +189,40 @@ impl Workload {
 
     fn log(&mut self) -> Record {
         let (mut time, mut attributes) = (self.time(), self.attributes());
-        if self.rng.one_in(8) {
-            time = self.exception_time(time);
-            attributes.extend(self.exception());
-        }
         if self.rng.one_in(30) {
             self.traces.push((self.rng.random::<[u8; 16]>().into(), time));
         }
+        let (trace_id, trace_time) = self.recent_trace();
+        if self.rng.one_in(6) {
+            time = self.rng.pick(&[time, trace_time, trace_time + SECOND]);
+            time = self.exception_time(time);
+            attributes.extend(self.exception(&trace_id));
+        }
         let rng = &mut self.rng;
-        let (time_unix_nano, observed_time_unix_nano) =
-            rng.pick(&[(time, 0), (time, time + HOUR), (0, time)]);
+        let status_key = rng.pick(&["http.status_code", "http.response.status_code"]);
+        attributes.extend(rng.one_in(6).then(|| attr(status_key, calls::status(rng, &[200, 503]))));
+        let mut in_body = Vec::new();
+        for fields in [&mut attributes, &mut in_body] {
+            fields.extend(rng.one_in(4).then(|| lines::level_field(rng)));
+        }
+        if rng.one_in(3) {
+            // The log's own ids, if it has any, may be those of another trace.
+            let named = if rng.one_in(4) { &self.traces[0].0 } else { &trace_id };
+            let fields = if rng.random() { &mut attributes } else { &mut in_body };
+            fields.extend(lines::id_fields(rng, named, self.serial + 1));
+        }
+        let in_wrong_unit = (T0 + HOUR) / rng.pick(&[SECOND, MILLISECOND, 1_000]);
+        let times = [(time, 0), (time, time + HOUR), (0, time), (in_wrong_unit, time)];
+        let (time_unix_nano, observed_time_unix_nano) = rng.pick(&times);
         let is_linked = rng.random();
         let log = LogRecord {
             time_unix_nano,
             observed_time_unix_nano,
-            severity_number: if rng.one_in(4) { 0 } else { rng.random_range(1..=24) },
-            severity_text: rng.pick(&["", "", "INFO", "warn", "Error", "loud"]).into(),
-            body: body(rng),
+            severity_number: if rng.random() { 0 } else { rng.random_range(1..=24) },
+            severity_text: rng.maybe(3, &["INFO", "warning", "Error", "loud"]).unwrap_or("").into(),
+            body: lines::body(rng, in_body),
             attributes,
-            trace_id: if is_linked { rng.pick(&self.traces).0 } else { vec![] },
+            trace_id: if is_linked { trace_id } else { vec![] },
             span_id: if is_linked { self.serial.to_be_bytes().into() } else { vec![] },
             ..Default::default()
         };
@@ -226,43 +247,4 @@ fn origins() -> Vec<Rc<Origin>> {
         origin(vec![service(2)]),
         Rc::default(),
     ]
-}
-
-/// Old names, new names, both at odds, or none.
-fn http_attributes(rng: &mut SmallRng) -> Vec<KeyValue> {
-    let mut attributes = vec![
-        attr("http.route", rng.pick(&ROUTES)),
-        attr("http.request.method", rng.pick(&["GET", "POST"])),
-        attr("http.method", "GET"),
-        attr("http.response.status_code", rng.pick(&[200, 200, 499, 500])),
-        attr("http.status_code", rng.pick(&[200, 200, 404, 503])),
-    ];
-    attributes.retain(|_| rng.one_in(3));
-    attributes
-}
-
-fn body(rng: &mut SmallRng) -> Option<AnyValue> {
-    const WORDS: [&str; 12] = [
-        "payment",
-        "Payment",
-        "declined",
-        "100%",
-        "a_b",
-        "axb",
-        "it's",
-        "\"quoted\"",
-        "C:\\tmp",
-        "\x1b[31mred\x1b[0m",
-        "ÉTÉ",
-        "Жук",
-    ];
-    let words: Vec<_> = (0..rng.random_range(0..4)).map(|_| rng.pick(&WORDS)).collect();
-    let line = format!("{} {:012x}", words.join(" "), rng.random::<u64>() >> 16);
-    Some(match rng.random_range(0..20) {
-        0 => return None,
-        1 => any(rng.random_range(0..1000_i64)),
-        2 => any(vec![any(line), any(false)]),
-        3..6 => any(vec![attr("code", rng.random_range(0..9_i64)), attr("text", line)]),
-        _ => any(line),
-    })
 }
