@@ -23,6 +23,7 @@ mod refusals;
 mod repeats;
 mod retention;
 mod round_trip;
+mod rules;
 mod self_report;
 mod stock_tools;
 mod surface;

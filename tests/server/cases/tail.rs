@@ -11,6 +11,7 @@ use crate::otlp::*;
 
 conformance!(
     a_tail_sends_each_new_match_once_whatever_its_time,
+    a_tail_takes_a_search_and_an_inferred_level,
     a_tail_goes_on_from_a_list_or_an_event_even_after_a_restart,
     a_tail_that_leaves_logs_out_says_so,
     tails_that_are_not_read_hold_up_neither_ingest_nor_queries,
@@ -80,6 +81,15 @@ fn a_tail_sends_each_new_match_once_whatever_its_time(engine: Engine) {
     );
     server.stop();
     assert_eq!(tail.event(), None);
+}
+
+fn a_tail_takes_a_search_and_an_inferred_level(engine: Engine) {
+    let server = Server::start(engine);
+    let mut tail = Tail::open(&server, "search=lost+link+-again&min_severity=error", None);
+    let lines = ["INFO link lost", "ERROR link lost again", "ERROR link lost", "ERROR lost"];
+    server.store(&records(lines.map(|line| at(1, line))));
+    server.store(&records([at(2, "FATAL lost a link")]));
+    assert_eq!(tail.take(), ["ERROR link lost", "FATAL lost a link"]);
 }
 
 fn a_tail_goes_on_from_a_list_or_an_event_even_after_a_restart(engine: Engine) {
