@@ -10,6 +10,7 @@ use crate::otlp::*;
 conformance!(
     ids_may_be_hex_of_either_case_or_base64,
     sixty_four_bit_fields_are_exact_as_strings_and_numbers,
+    whole_numbers_beyond_sixty_four_bits_are_kept_as_doubles,
     hand_written_spellings_read_as_plain_ones,
     bad_strings_are_repaired_and_counted,
 );
@@ -88,6 +89,31 @@ fn sixty_four_bit_fields_are_exact_as_strings_and_numbers(engine: Engine) {
     assert_same_records(&server.export_all(), &expected);
     let matches = |id| server.export(format!("export/metrics?attr=id={id}")).len();
     assert_eq!([matches(odd - 1), matches(odd)], [0, 1]);
+}
+
+/// The JavaScript SDK sends any whole number as an `intValue`.
+fn whole_numbers_beyond_sixty_four_bits_are_kept_as_doubles(engine: Engine) {
+    let numbers = [
+        ("1e21", any(1e21)),
+        ("1e+21", any(1e21)),
+        ("-1.5e+300", any(-1.5e300)),
+        ("100000000000000000000", any(1e20)),
+        ("9223372036854775808", any(2_f64.powi(63))),
+        ("9223372036854775807", any(i64::MAX)),
+    ];
+    let server = Server::start(engine);
+    for (written, _) in &numbers {
+        let attributes = json!([{"key": "n", "value": {"intValue": "?"}}]);
+        let log =
+            json!({"timeUnixNano": T0, "body": {"stringValue": written}, "attributes": attributes});
+        let body = bare(Signal::Logs, log).to_string().replace("\"?\"", written);
+        let reply =
+            server.send_bytes(Transport::Json, Signal::Logs, Compression::Plain, body.as_bytes());
+        assert_eq!(reply, Reply::STORED, "{written}");
+    }
+    let logs = numbers.map(|(it, n)| LogRecord { attributes: vec![attr("n", n)], ..log(it) });
+    assert_same_records(&server.export_all(), &records_from(&Default::default(), logs));
+    assert_eq!(server.get(Query::first_day("logs").with("attr", "n>=1e21"))["total"], 2);
 }
 
 fn hand_written_spellings_read_as_plain_ones(engine: Engine) {

@@ -144,7 +144,7 @@ fn wrong_addresses_and_headers_are_explained(engine: Engine) {
 
     let body = request.to_protobuf();
     assert_eq!(server.call("/shop.Checkout/Pay", None, &body).status, 404);
-    assert_refused(server.call(Signal::Traces.grpc_path(), Some("snappy"), &body), 404, "gzip");
+    assert_refused(server.call(Signal::Traces.grpc_path(), Some("br"), &body), 404, "gzip");
     assert!(server.export_all().is_empty());
 }
 
@@ -161,14 +161,27 @@ fn the_size_limit_applies_before_and_after_inflating(engine: Engine) {
             let body = |text| transport.encode(&Request::of(&records([log("x".repeat(text))])));
             body(16_000 + length - body(16_000).len())
         };
-        for compression in Compression::ALL {
+        for compression in transport.compressions() {
             assert_eq!(send(compression, &compression.apply(&of_length(16_384))), Reply::STORED);
             assert_too_large(send(compression, &compression.apply(&of_length(16_385))));
+            assert_too_large(send(compression, &compression.apply(&vec![b' '; 300_000])));
         }
         // Small enough to pass the limit as sent, and hundreds of megabytes if inflated in full.
         let frame = Compression::Zstd.apply(&vec![b' '; 4 << 20]);
         assert_too_large(send(Compression::Zstd, &frame.repeat(16_000 / frame.len())));
+        let bomb = Compression::Deflate.apply(&vec![b' '; 2 << 20]);
+        assert!(bomb.len() < 16_384, "{}", bomb.len());
+        assert_too_large(send(Compression::Deflate, &bomb));
     }
+
+    // A block of snappy starts with its length, here 4 GiB.
+    let claim = [0xff, 0xff, 0xff, 0xff, 0x0f, 0, b' '];
+    assert_too_large(server.send_bytes(
+        Transport::Json,
+        Signal::Logs,
+        Compression::SnappyBlock,
+        &claim,
+    ));
 
     let (body, headers) = (vec![b' '; 20_000], [("content-type", "application/json")]);
     let chunked = server.post("/v1/logs", &headers, ureq::SendBody::from_reader(&mut &*body));
@@ -179,7 +192,7 @@ fn the_size_limit_applies_before_and_after_inflating(engine: Engine) {
     let ingest = &server.get("status")["ingest"];
     assert_eq!(
         ["accepted", "repeated"].iter().flat_map(|it| ingest[it]["logs"].as_u64()).sum::<u64>(),
-        9
+        Transport::ALL.iter().flat_map(|it| it.compressions()).count() as u64
     );
 }
 

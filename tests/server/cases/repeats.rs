@@ -20,14 +20,15 @@ fn a_retry_is_acknowledged_and_not_stored_in_any_packaging(engine: Engine) {
     for signal in Signal::ALL {
         let request = Request::of(&sample(signal, 0));
         for transport in [Transport::Protobuf, Transport::Grpc] {
-            for compression in Compression::ALL {
+            for compression in transport.compressions() {
                 let body = compression.apply(&transport.encode(&request));
                 assert_eq!(server.send_bytes(transport, signal, compression, &body), Reply::STORED);
             }
         }
     }
     assert_same_records(&server.export_all(), &Signal::ALL.map(|it| sample(it, 0)).concat());
-    fields!(accepted: fields!(logs: 3), repeated: fields!(logs: 15))
+    let sent = Transport::Protobuf.compressions().chain(Transport::Grpc.compressions()).count();
+    fields!(accepted: fields!(logs: 3), repeated: fields!(logs: 3 * (sent - 1)))
         .assert(&server.get("status")["ingest"]);
 }
 

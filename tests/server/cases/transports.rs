@@ -14,6 +14,7 @@ use crate::otlp::*;
 
 conformance!(
     every_signal_arrives_by_every_transport_and_compression,
+    a_body_that_is_cut_short_is_refused_in_every_compression,
     a_stock_grpc_client_is_served,
     headers_and_framing_may_vary,
     empty_requests_succeed,
@@ -25,7 +26,7 @@ fn every_signal_arrives_by_every_transport_and_compression(engine: Engine) {
     let server = Server::start(engine);
     let mut sent = Vec::new();
     for transport in Transport::ALL {
-        for compression in Compression::ALL {
+        for compression in transport.compressions() {
             for signal in Signal::ALL {
                 let records = sample(signal, sent.len() as u64);
                 let body = compression.apply(&transport.encode(&Request::of(&records)));
@@ -37,9 +38,23 @@ fn every_signal_arrives_by_every_transport_and_compression(engine: Engine) {
     }
     assert_same_records(&server.export_all(), &sent);
     let counts = |count: usize| fields!(spans: count, logs: count, points: count);
-    let ingest = fields!(accepted: counts(27), rejected: counts(0), repaired_strings: 0);
-    fields!(engine: engine.0, rows: counts(27), ingest: ingest, refusals: json!([]))
+    let each = sent.len() / Signal::ALL.len();
+    let ingest = fields!(accepted: counts(each), rejected: counts(0), repaired_strings: 0);
+    fields!(engine: engine.0, rows: counts(each), ingest: ingest, refusals: json!([]))
         .assert(&server.get("status"));
+}
+
+fn a_body_that_is_cut_short_is_refused_in_every_compression(engine: Engine) {
+    let server = Server::start(engine);
+    for transport in Transport::ALL {
+        for compression in transport.compressions() {
+            let body = compression.apply(&transport.encode(&bulk_logs("cut", 20)));
+            let reply =
+                server.send_bytes(transport, Signal::Logs, compression, &body[..body.len() - 9]);
+            assert_eq!(reply.status, 400, "{transport:?} {compression:?}");
+        }
+    }
+    assert!(server.export_all().is_empty());
 }
 
 /// The other cases frame their calls by hand, and could share a misreading with the server.
@@ -132,7 +147,8 @@ fn a_span_in_two_requests_is_stored_twice(engine: Engine) {
     assert_eq!(server.column(Query::first_day("endpoints"), "endpoints", "count"), json!([2]));
     assert_eq!(server.export_all().len(), 2);
 
-    // Only the view of one trace drops the repeat.
+    // Only the views of a trace drop the repeat.
+    assert_eq!(server.column(Query::first_day("traces"), "traces", "spans"), json!([1]));
     let trace = server.get(format!("traces/{:032x}", 1));
     assert_same_records(&Request::from_json(&trace).records(), &spans);
 }

@@ -29,6 +29,14 @@ impl Transport {
         }
     }
 
+    /// Those that stock senders use on it.
+    pub fn compressions(self) -> impl Iterator<Item = Compression> {
+        use Compression::*;
+        let of_http =
+            [Zlib, SnappyBlock, SnappyFramed].into_iter().filter(move |_| self != Self::Grpc);
+        [Plain, Gzip, Zstd, Deflate, Snappy].into_iter().chain(of_http)
+    }
+
     pub fn content_type(self) -> &'static str {
         ["application/x-protobuf", "application/json", "application/grpc"][self as usize]
     }
@@ -39,13 +47,27 @@ pub enum Compression {
     Plain,
     Gzip,
     Zstd,
+    /// The zlib format, as senders mean it by this name.
+    Deflate,
+    Zlib,
+    /// Framed, under the name `snappy`.
+    Snappy,
+    /// Raw, under the same name.
+    SnappyBlock,
+    SnappyFramed,
 }
 
 impl Compression {
-    pub const ALL: [Self; 3] = [Self::Plain, Self::Gzip, Self::Zstd];
-
     pub fn name(self) -> Option<&'static str> {
-        [None, Some("gzip"), Some("zstd")][self as usize]
+        Some(match self {
+            Self::Plain => return None,
+            Self::Gzip => "gzip",
+            Self::Zstd => "zstd",
+            Self::Deflate => "deflate",
+            Self::Zlib => "zlib",
+            Self::Snappy | Self::SnappyBlock => "snappy",
+            Self::SnappyFramed => "x-snappy-framed",
+        })
     }
 
     pub fn apply(self, bytes: &[u8]) -> Vec<u8> {
@@ -57,6 +79,17 @@ impl Compression {
                 gzip.finish().unwrap()
             }
             Self::Zstd => zstd::encode_all(bytes, 1).unwrap(),
+            Self::Deflate | Self::Zlib => {
+                let mut zlib = flate2::write::ZlibEncoder::new(vec![], Default::default());
+                zlib.write_all(bytes).unwrap();
+                zlib.finish().unwrap()
+            }
+            Self::Snappy | Self::SnappyFramed => {
+                let mut frames = snap::write::FrameEncoder::new(vec![]);
+                frames.write_all(bytes).unwrap();
+                frames.into_inner().unwrap()
+            }
+            Self::SnappyBlock => snap::raw::Encoder::new().compress_vec(bytes).unwrap(),
         }
     }
 }
