@@ -159,7 +159,7 @@ fn similar_attributes_are_kept_apart(engine: Engine) {
         ("n", json!(["int", "double", "string", "repeated"])),
         ("n=2", json!(["int", "double", "string"])),
         ("n=2.0", json!(["int", "double"])),
-        ("n>1.5", json!(["int", "double", "repeated"])),
+        ("n>1.5", json!(["int", "double", "string", "repeated"])),
         ("n!=2", json!(["repeated", "names"])),
         ("a.b=1", json!(["names"])),
         ("a_b=1", json!([])),

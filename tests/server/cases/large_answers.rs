@@ -154,7 +154,7 @@ fn a_huge_trace_is_cut_but_searches_count_all_its_spans(engine: Engine) {
     assert_eq!(found["spanSets"][0]["spans"][2]["spanID"], format!("{:016x}", 3));
 }
 
-/// A word for each number, as fingerprints ignore digits.
+/// A word for each number, as numbers are masked in endpoints and in exceptions.
 fn word(number: u64) -> String {
     number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'g')).collect()
 }
@@ -213,8 +213,11 @@ fn sum_with_rest(server: &Server, query: Query, [list, key, field]: [&str; 3]) -
 fn a_flood_of_endpoints_has_an_exact_top_and_rest(engine: Engine) {
     let server = Server::with_flags(engine, SMALL);
     store_each(&server, 1..=FLOOD + 100, 2000, |number| {
-        let name =
-            if number == 1 || number > FLOOD { "late".into() } else { format!("job {number}") };
+        let name = if number == 1 || number > FLOOD {
+            "late".into()
+        } else {
+            format!("job {}", word(number))
+        };
         let slow = if number == 9876 { SECOND } else { 0 };
         let end_time_unix_nano = span(number).end_time_unix_nano + slow;
         records([Span { name, end_time_unix_nano, ..span(number) }])
@@ -222,11 +225,12 @@ fn a_flood_of_endpoints_has_an_exact_top_and_rest(engine: Engine) {
     let all = || Query::first_day("endpoints");
     let first = |query| page(&server, query)["endpoints"][0].clone();
     fields!(name: "late", count: 101).assert(&first(all()));
-    fields!(name: "job 9876").assert(&first(all().with("order", "p95")));
-    fields!(name: "job 10").assert(&first(all().with("order", "name")));
+    fields!(name: format!("job {}", word(9876))).assert(&first(all().with("order", "p95")));
+    fields!(name: format!("job {}", word(10))).assert(&first(all().with("order", "name")));
     let counted = |query| sum_with_rest(&server, query, ["endpoints", "name", "count"]);
     assert_eq!([counted(all()), counted(all().with("q", "JOB"))], [FLOOD + 100, FLOOD - 1]);
-    fields!(total: 1, rest: Value::Null).assert(&page(&server, all().with("q", "job 9999")));
+    fields!(total: 1, rest: Value::Null)
+        .assert(&page(&server, all().with("q", format!("job {}", word(9999)))));
 
     let chart = page(
         &server,

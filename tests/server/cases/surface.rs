@@ -45,6 +45,7 @@ fn the_servers_own_metrics() {
 /// A store's views stay as they were made, so any change here needs a new format and a migration.
 #[test]
 fn the_tables_in_clickhouse() {
-    let stored = include_str!("../../format/1/clickhouse.sql");
-    assert!(succeeds("clickhouse-schema") == stored, "they are no longer those of format 1");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format/2/clickhouse.sql");
+    let stored = std::fs::read_to_string(path).expect(path);
+    assert!(succeeds("clickhouse-schema") == stored, "they are no longer those of format 2");
 }

@@ -9,7 +9,7 @@ use crate::otlp::*;
 
 conformance!(embedded: a_rebuild_changes_no_answer_survives_kills_and_reaches_the_copies);
 
-const NEW_RULES: &str = "CLIFFLESS_TEST_RULES=index,zones,durations,counts,increases";
+const NEW_RULES: &str = "CLIFFLESS_TEST_RULES=index,zones,durations,counts,increases,inference";
 
 fn pages(server: &Server) -> Vec<Value> {
     let chart = Query::first_day("metrics/query").with("name", "load");
