@@ -1,11 +1,15 @@
 //! What each released format stored still opens, whole, and gives the same answers.
 //!
 //! `tests/format/README.md` describes the samples. They are never written again: if a change fails
-//! these cases, it is the change that must give way, or bring a migration.
+//! these cases, it is the change that must give way, or bring a migration. Only an answer that a
+//! corrected rule changes is pinned anew.
 
 mod make;
+mod migration;
+mod rules;
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
@@ -30,6 +34,16 @@ fn directory_of(format: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/format/{format}"))
 }
 
+fn inflated(path: &Path) -> impl Read + use<> {
+    zstd::Decoder::new(File::open(path).unwrap()).unwrap()
+}
+
+/// The requests that a sample's stores hold.
+fn requests_in(dir: &Path) -> Vec<Request> {
+    let documents = serde_json::Deserializer::from_reader(inflated(&dir.join("sent.jsonl.zst")));
+    documents.into_iter().map(|it| Request::from_json(&it.unwrap())).collect()
+}
+
 struct Sample {
     /// Holds `store`, `backup` and `replica`.
     unpacked: TempDir,
@@ -39,18 +53,20 @@ struct Sample {
 
 impl Sample {
     fn all_of(engine: Engine) -> impl Iterator<Item = Self> {
-        FORMATS.map(directory_of).into_iter().map(move |dir| {
-            let open = |name: &str| File::open(dir.join(name)).expect(name);
-            let inflate = |name: &str| zstd::Decoder::new(open(name)).unwrap();
-            let unpacked = tempfile::tempdir().unwrap();
-            let mut files = tar::Archive::new(inflate(&format!("{}.tar.zst", engine.0)));
-            files.unpack(&unpacked).unwrap();
-            let requests = serde_json::Deserializer::from_reader(inflate("sent.jsonl.zst"));
-            let sent =
-                requests.into_iter().flat_map(|it| Request::from_json(&it.unwrap()).records());
-            let answers = serde_json::from_reader(open("answers.json")).unwrap();
-            Self { unpacked, sent: sent.collect(), answers }
+        FORMATS.into_iter().map(move |format| {
+            let dir = directory_of(format);
+            let answers = File::open(dir.join("answers.json")).unwrap();
+            Self { answers: serde_json::from_reader(answers).unwrap(), ..Self::at(&dir, engine) }
         })
+    }
+
+    /// With no pinned answers.
+    fn at(dir: &Path, engine: Engine) -> Self {
+        let unpacked = tempfile::tempdir().unwrap();
+        let mut files = tar::Archive::new(inflated(&dir.join(format!("{}.tar.zst", engine.0))));
+        files.unpack(&unpacked).unwrap();
+        let sent = requests_in(dir).into_iter().flat_map(|request| request.records());
+        Self { unpacked, sent: sent.collect(), answers: Map::new() }
     }
 
     fn path(&self, name: &str) -> String {
