@@ -12,7 +12,7 @@ pub struct ExceptionRow {
     /// The service, type, message and stack trace, by which the row is known.
     pub texts: [String; 4],
     pub figures: Expect,
-    /// How often each message was recorded.
+    /// The throws that were recorded with each message.
     pub messages: BTreeMap<String, usize>,
 }
 
@@ -46,14 +46,20 @@ impl Model {
                 trace_id: id_or_null(&example.trace_id, 16),
                 points: count_chart(throws.iter().map(|(_, time)| *time), step_ms),
             );
-            let messages = group_by(&own, |it| it.message.clone()).into_iter();
+            let messages = group_by(own, |it| it.message.clone()).into_iter();
             rows.push(ExceptionRow {
                 texts: [&group.service, &newest.kind, &newest.message, &newest.stack]
                     .map(String::clone),
                 figures,
-                messages: messages.map(|(message, all)| (message, all.len())).collect(),
+                messages: messages.map(|(message, all)| (message, traces_among(&all))).collect(),
             });
         }
         rows
     }
+}
+
+/// An exception outside any trace counts by itself.
+fn traces_among(exceptions: &[&Exception]) -> usize {
+    let traces = group_by(exceptions, |it| &it.trace_id).into_iter();
+    traces.map(|(id, all)| if id.is_empty() { all.len() } else { 1 }).sum()
 }

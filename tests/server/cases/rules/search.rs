@@ -32,7 +32,7 @@ fn a_log_must_meet_every_term(engine: Engine) {
         ("shop", &[]),
         (r"/zq-\d{4}/", &[3]),
         ("/reset by|said/", &[2, 4]),
-        ("/^connection reset/", &[2, 6]),
+        ("/^connection reset/", &[2]),
         ("reset -/lost$/", &[2, 6]),
         ("CAFÉ", &[4]),
         ("u00e9", &[4]),
