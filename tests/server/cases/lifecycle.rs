@@ -131,7 +131,7 @@ fn a_directory_keeps_its_engine_and_format(engine: Engine) {
 
     let path = server.data_dir().join("format.json");
     let original = std::fs::read(&path).unwrap();
-    fields!(format: 1, engine: engine.0).assert(&serde_json::from_slice(&original).unwrap());
+    fields!(format: 2, engine: engine.0).assert(&serde_json::from_slice(&original).unwrap());
     let refusal = |format: u32, made_by: &str| {
         let marker = json!({"format": format, "engine": made_by, "id": "0123456789abcdef"});
         std::fs::write(&path, marker.to_string()).unwrap();

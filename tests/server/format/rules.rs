@@ -80,6 +80,7 @@ fn assert_as_fresh(engine: Engine, sample: &Sample, also: impl Fn(&Server, bool)
     let fresh = Server::start(engine);
     let runs = sample.sent.chunk_by(|a, b| a.signal() == b.signal());
     runs.for_each(|records| fresh.store_again(records));
+    sample.assert_held_by(&fresh);
     let expected = answers(&fresh);
 
     let mut old = sample.serve(&format!("{AS_MADE} {NO_REBUILD}"));

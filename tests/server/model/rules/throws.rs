@@ -37,7 +37,7 @@ pub fn exceptions_in(record: &Record) -> Vec<Exception> {
     }
 }
 
-/// For each throw, the group that it counts in and the time of its first record.
+/// For each throw, the group that it counts in and the time of its first record in that group.
 pub fn throws(exceptions: &[Exception]) -> Vec<(&Group, u64)> {
     let throw = |&(index, it): &(usize, &Exception)| {
         let alone = it.trace_id.is_empty().then_some(index);
@@ -47,7 +47,8 @@ pub fn throws(exceptions: &[Exception]) -> Vec<(&Group, u64)> {
     throws
         .map(|records| {
             let longest = records.iter().map(|(_, it)| &it.group).max_by_key(|it| it.frames.len());
-            (longest.unwrap(), records.iter().map(|(_, it)| it.time).min().unwrap())
+            let own = records.iter().filter(|(_, it)| Some(&it.group) == longest);
+            (longest.unwrap(), own.map(|(_, it)| it.time).min().unwrap())
         })
         .collect()
 }
