@@ -194,6 +194,11 @@ impl Server {
     /// The directories of a signal's sealed partitions.
     pub fn sealed_partitions(&self, signal: crate::otlp::Signal) -> Vec<PathBuf> {
         let is_sealed = |name: &str| {
+            // A rebuilt one has its generation after a dot.
+            let name = name
+                .split_once('.')
+                .filter(|it| it.1.parse::<u32>().is_ok())
+                .map_or(name, |it| it.0);
             let ends = name.split_once('-');
             ends.is_some_and(|(a, b)| a.parse::<u64>().is_ok() && b.parse::<u64>().is_ok())
         };
