@@ -78,7 +78,8 @@ fn a_flood_of_names_gets_right_answers(engine: Engine) {
     let server = Server::with_flags(engine, SMALL);
     let unique = |number| {
         let attributes = vec![attr(&format!("key{number}"), "x")];
-        Span { name: format!("job {number}"), attributes, ..span(number) }
+        // As a word of its own, the number would be masked.
+        Span { name: format!("job{number}"), attributes, ..span(number) }
     };
     for request in 0..14 {
         server.store(&records((1..=5000).map(|number| unique(5000 * request + number))));
@@ -87,7 +88,7 @@ fn a_flood_of_names_gets_right_answers(engine: Engine) {
     assert!(server.has_sealed(Signal::Traces, 5), "distinct names fill a partition early");
     assert_eq!(server.get(Query::first_day("overview"))["totals"]["requests"], 70_000);
     let one = server.get(Query::first_day("endpoints").with("attr", "key12345"));
-    assert_eq!((&one["total"], &one["endpoints"][0]["name"]), (&1.into(), &"job 12345".into()));
+    assert_eq!((&one["total"], &one["endpoints"][0]["name"]), (&1.into(), &"job12345".into()));
     let all = server.get(Query::first_day("endpoints"));
     assert_eq!(all["total"].as_u64().unwrap() + all["rest"]["count"].as_u64().unwrap(), 70_000);
 }

@@ -39,13 +39,10 @@ impl<'a> Requests<'a> {
 
     /// The exact value of a `metric` of `endpoints/chart`, and how far off the server may be.
     pub fn measure(&self, metric: &str) -> (f64, f64) {
-        let repeated = |record: &&Record| {
-            vec![duration(record.span()); weight(record.span()).round() as usize]
-        };
         match metric {
             "count" => (self.count().round(), 0.0),
             "errors" => (self.errors().round(), 0.0),
-            _ => percentile(self.0.iter().flat_map(repeated), metric[1..].parse().unwrap()),
+            _ => percentile(self.0.iter().map(|it| it.span()), metric[1..].parse().unwrap()),
         }
     }
 
@@ -80,9 +77,10 @@ impl<'a> Requests<'a> {
     }
 }
 
-/// The nearest-rank value in milliseconds, and how far off the server may be.
-pub(super) fn percentile(durations: impl Iterator<Item = u64>, percent: usize) -> (f64, f64) {
-    let mut durations = Vec::from_iter(durations);
+/// The nearest-rank duration in milliseconds, and how far off the server may be.
+pub(super) fn percentile<'a>(spans: impl Iterator<Item = &'a Span>, percent: usize) -> (f64, f64) {
+    let repeated = |span| vec![duration(span); weight(span).round() as usize];
+    let mut durations = Vec::from_iter(spans.flat_map(repeated));
     durations.sort();
     let rank = (durations.len() * percent).div_ceil(100);
     let value = rank.checked_sub(1).map_or(f64::NAN, |index| milliseconds(durations[index]));

@@ -1,7 +1,7 @@
 //! The two routes that span all signals.
 
 use super::requests::percentile;
-use super::rules::requests::{duration, has_failed};
+use super::rules::requests::has_failed;
 use super::rules::throws::throws;
 use super::{Model, Requests, Selection, count_chart, group_by};
 use crate::harness::{Expect, fields};
@@ -14,7 +14,7 @@ impl Model {
             let of = |signal| records.iter().copied().filter(move |one| one.signal() == signal);
             let spans = || of(Signal::Traces).map(Record::span);
             let requests = Requests::among(of(Signal::Traces));
-            let (p95, tolerance) = percentile(spans().map(duration), 95);
+            let (p95, tolerance) = percentile(spans(), 95);
             fields!(
                 name: name,
                 requests: requests.expect("count"),

@@ -168,6 +168,16 @@ fn frames_that_are_not_the_programs_do_not_split_a_group(engine: Engine) {
             "    at async",
             "    at ContextAPI.with (/srv/node_modules/@opentelemetry/api/build/src/api/context.js:51:46)\n",
         ),
+        (
+            DOTNET,
+            "   at Shop.Orders",
+            "   at System.Runtime.CompilerServices.TaskAwaiter.ThrowForNonSuccess(Task task)\r\n",
+        ),
+        (
+            JAVA,
+            "\tat java.base/java.lang.Thread",
+            "\tat java.base/java.util.concurrent.ThreadPoolExecutor.runWorker(ThreadPoolExecutor.java:1144)\n",
+        ),
         (DOTNET, "   at Shop.Orders", "   at OpenTelemetry.Instrumentation.Wrapper.Invoke()\r\n"),
         (
             RUBY,
