@@ -1,6 +1,7 @@
 //! The list of exception groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use super::rules::throws::{Exception, exceptions_in, throws};
 use super::{Model, Selection, contains, count_chart, group_by, id_or_null};
@@ -12,8 +13,8 @@ pub struct ExceptionRow {
     /// The service, type, message and stack trace, by which the row is known.
     pub texts: [String; 4],
     pub figures: Expect,
-    /// The throws that were recorded with each message.
-    pub messages: BTreeMap<String, usize>,
+    /// The throws that each message may count. One that was recorded with several counts for any one.
+    pub messages: BTreeMap<String, RangeInclusive<usize>>,
 }
 
 impl Model {
@@ -32,7 +33,7 @@ impl Model {
         let mut recorded = self.recorded(selection);
         recorded.sort_by_key(|exception| exception.time);
         let mut rows = Vec::new();
-        for (group, throws) in group_by(throws(&recorded), |(group, _)| *group) {
+        for (group, throws) in group_by(throws(&recorded), |throw| throw.group) {
             let own = Vec::from_iter(recorded.iter().filter(|it| it.group == *group));
             if !own.iter().any(|it| contains(&it.kind, q) || contains(&it.message, q)) {
                 continue;
@@ -44,22 +45,29 @@ impl Model {
                 first_seen: rfc3339(own[0].time),
                 last_seen: rfc3339(newest.time),
                 trace_id: id_or_null(&example.trace_id, 16),
-                points: count_chart(throws.iter().map(|(_, time)| *time), step_ms),
+                points: count_chart(throws.iter().map(|throw| throw.time_in_group), step_ms),
             );
-            let messages = group_by(own, |it| it.message.clone()).into_iter();
             rows.push(ExceptionRow {
                 texts: [&group.service, &newest.kind, &newest.message, &newest.stack]
                     .map(String::clone),
                 figures,
-                messages: messages.map(|(message, all)| (message, traces_among(&all))).collect(),
+                messages: messages(&own),
             });
         }
         rows
     }
 }
 
-/// An exception outside any trace counts by itself.
-fn traces_among(exceptions: &[&Exception]) -> usize {
-    let traces = group_by(exceptions, |it| &it.trace_id).into_iter();
-    traces.map(|(id, all)| if id.is_empty() { all.len() } else { 1 }).sum()
+fn messages(group: &[&Exception]) -> BTreeMap<String, RangeInclusive<usize>> {
+    let throws = group_by(group.iter().enumerate(), |(index, it)| {
+        (&it.trace_id, it.trace_id.is_empty().then_some(*index))
+    });
+    let of_each = Vec::from_iter(
+        throws.values().map(|records| BTreeSet::from_iter(records.iter().map(|it| &it.1.message))),
+    );
+    let counts = |message: &String| {
+        let with_it = || of_each.iter().filter(|all| all.contains(message));
+        with_it().filter(|all| all.len() == 1).count()..=with_it().count()
+    };
+    group.iter().map(|it| (it.message.clone(), counts(&it.message))).collect()
 }

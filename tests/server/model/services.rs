@@ -64,7 +64,7 @@ impl Model {
             p50_ms: requests.chart("p50", step_ms),
             p95_ms: requests.chart("p95", step_ms),
             p99_ms: requests.chart("p99", step_ms),
-            exceptions: count_chart(throws.iter().map(|(_, time)| *time), step_ms),
+            exceptions: count_chart(throws.iter().map(|throw| throw.time), step_ms),
             logs: count_chart(logs.into_iter().map(Record::time), step_ms),
         );
         fields!(estimated: requests.is_estimated(), totals: totals, series: series)

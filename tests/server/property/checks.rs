@@ -200,17 +200,19 @@ pub fn exceptions(world: &mut World) {
 fn assert_messages(row: &Value, expected: &ExceptionRow, q: Option<&str>) {
     let is_match = |it: &str| q.is_some_and(|q| it.to_lowercase().contains(&q.to_lowercase()));
     let mut unlisted = expected.messages.clone();
+    let _context = Context(format!("{} against {unlisted:?}", row["messages"]));
     let mut counts = Vec::new();
     for listed in items(&row["messages"]) {
-        let count = unlisted.remove(listed["message"].as_str().unwrap()).expect("a known message");
-        assert_eq!(listed["count"], count, "{listed}");
+        let allowed =
+            unlisted.remove(listed["message"].as_str().unwrap()).expect("a known message");
+        let count = listed["count"].as_u64().unwrap() as usize;
+        assert!(count > 0 && allowed.contains(&count), "{listed}");
         counts.push(count);
     }
-    let mut commonest = Vec::from_iter(expected.messages.values().copied());
-    commonest.sort_by_key(|&count| Reverse(count));
-    commonest.truncate(5);
-    assert!(counts.starts_with(&commonest), "{counts:?} are not {commonest:?}");
-    assert!(counts.len() <= 5 + usize::from(q.is_some()));
+    assert!((1..=5 + usize::from(q.is_some())).contains(&counts.len()));
+    assert!(counts.is_sorted_by_key(Reverse));
+    let fifth = counts.get(4).unwrap_or(&0);
+    assert!(unlisted.values().all(|it| it.start() <= fifth), "a common message is missing");
     let shows_a_match =
         items(&row["messages"]).iter().any(|it| is_match(it["message"].as_str().unwrap()));
     assert!(shows_a_match || !unlisted.keys().any(|it| is_match(it)), "no message matches");

@@ -16,6 +16,15 @@ pub struct Exception {
     pub group: Group,
 }
 
+pub struct Throw<'a> {
+    /// The one that it counts in.
+    pub group: &'a Group,
+    /// That of its first record.
+    pub time: u64,
+    /// That of its first record in `group`.
+    pub time_in_group: u64,
+}
+
 pub fn exceptions_in(record: &Record) -> Vec<Exception> {
     let read = |time, trace_id: &[u8], attributes: &[KeyValue]| {
         let field = |name| lookup(attributes, &format!("exception.{name}")).map(text);
@@ -37,18 +46,17 @@ pub fn exceptions_in(record: &Record) -> Vec<Exception> {
     }
 }
 
-/// For each throw, the group that it counts in and the time of its first record in that group.
-pub fn throws(exceptions: &[Exception]) -> Vec<(&Group, u64)> {
+pub fn throws<'a>(exceptions: &'a [Exception]) -> Vec<Throw<'a>> {
     let throw = |&(index, it): &(usize, &Exception)| {
         let alone = it.trace_id.is_empty().then_some(index);
         (it.trace_id.clone(), alone, it.group.family())
     };
-    let throws = group_by(exceptions.iter().enumerate(), throw).into_values();
-    throws
-        .map(|records| {
-            let longest = records.iter().map(|(_, it)| &it.group).max_by_key(|it| it.frames.len());
-            let own = records.iter().filter(|(_, it)| Some(&it.group) == longest);
-            (longest.unwrap(), own.map(|(_, it)| it.time).min().unwrap())
-        })
-        .collect()
+    let counted = |records: Vec<(usize, &'a Exception)>| {
+        let records = || records.iter().map(|(_, exception)| *exception);
+        let group = records().map(|it| &it.group).max_by_key(|it| it.frames.len()).unwrap();
+        let time = records().map(|it| it.time).min().unwrap();
+        let own = records().filter(|it| it.group == *group);
+        Throw { group, time, time_in_group: own.map(|it| it.time).min().unwrap() }
+    };
+    group_by(exceptions.iter().enumerate(), throw).into_values().map(counted).collect()
 }
