@@ -104,10 +104,15 @@ impl Counts {
                 let edge = |side: i32| if has(-side) && !has(side) { 0.0 } else { *zero_threshold };
                 let mut keys = Vec::from_iter(counts.keys().copied());
                 keys.sort_by_key(|&(sign, index)| (sign, sign * index));
+                // A coarse bucket that overlaps the zero bucket starts where that ends.
+                let inner = |index| match bound(index + 1) > *zero_threshold {
+                    true => bound(index).max(*zero_threshold),
+                    false => bound(index),
+                };
                 let bucket = |(sign, index)| match sign {
-                    -1 => Bucket::Logarithmic(-bound(index + 1), -bound(index)),
+                    -1 => Bucket::Logarithmic(-bound(index + 1), -inner(index)),
                     0 => Bucket::Linear(-edge(-1), edge(1)),
-                    _ => Bucket::Logarithmic(bound(index), bound(index + 1)),
+                    _ => Bucket::Logarithmic(inner(index), bound(index + 1)),
                 };
                 keys.into_iter().map(|key| (counts[&key], bucket(key))).collect()
             }
