@@ -10,6 +10,8 @@ use serde_json::{Map, Value};
 
 use super::{AS_MADE, FORMATS, directory_of};
 use crate::harness::*;
+use crate::model::rules::endpoints::endpoint_name;
+use crate::model::rules::requests::has_failed;
 use crate::otlp::build::*;
 use crate::otlp::*;
 use crate::property::meters::Pace;
@@ -182,7 +184,6 @@ fn queries(sent: &[Record]) -> Vec<Query> {
             "traces?limit=3&min_duration=1s",
             "traces?limit=3&status=error",
             "traces?limit=3&name=SELECT",
-            "traces?limit=3&endpoint=GET+/cart&status=error",
             "traces?limit=3&attr=ratio=0.25",
             "logs?limit=3&direction=forward",
             "logs/volume?step=2d",
@@ -195,6 +196,12 @@ fn queries(sent: &[Record]) -> Vec<Query> {
             "attributes/region",
         ]
         .map(String::from),
+    );
+    let in_range = |it: &&Record| (T0 + HOUR..T0 + 60 * DAY).contains(&it.time());
+    let spans = sent.iter().filter(|it| it.signal() == Signal::Traces).filter(in_range);
+    let failing = spans.map(Record::span).filter(|it| has_failed(it)).find_map(endpoint_name);
+    all.push(
+        Query::new("traces?limit=3&status=error").with("endpoint", failing.unwrap()).to_string(),
     );
     all.push(format!("logs?limit=3&trace_id={}", hex::encode(&span.trace_id)));
     all.push(format!("logs?{}", unique(sent.iter().find(of_trace).unwrap())));
