@@ -11,6 +11,9 @@ use super::value::{self, Value};
 /// Takes a value as it is written in JSON, and gives `true` to end the walk.
 pub type Visitor<'a> = &'a mut dyn FnMut(&str) -> bool;
 
+/// The longest path within which [`walk_object`] looks. Each value within it repeats the path.
+pub const WALKED_PATH_BYTES_MAX: usize = 256;
+
 /// An attribute's key, with the other names that it has in the semantic conventions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AttributeKey {
@@ -164,7 +167,8 @@ fn walk_members(path: &mut String, object: &str, depth: usize, visit: &mut dyn F
     let containers = json::find_in_members(object, |key, value| {
         enter(path, key);
         visit(path, value);
-        (json::is_map(value) || json::is_array(value)).then_some(value)
+        let is_container = json::is_map(value) || json::is_array(value);
+        (is_container && path.len() <= WALKED_PATH_BYTES_MAX).then_some(value)
     });
     for (key, container) in Vec::from_iter(containers) {
         enter(path, &key);

@@ -6,7 +6,7 @@ use super::attribute::{self, AttributeKey, List};
 use super::details::{self, Event, Hex, SpanDetails};
 use super::rules::synonyms::SCOPE_KEYS;
 use super::text::without_colours;
-use super::{Attributes, Batch, BodyKind, GroupKey, Nanos, SERVICE_KEY, SpanId, Stream, Value};
+use super::{Attributes, Batch, GroupKey, Nanos, SERVICE_KEY, SpanId, Stream, Value};
 use super::{json, logfmt, searched};
 
 /// The values of [`Field::SpanStatus`] and [`Field::SpanKind`], by their numbers in OTLP.
@@ -43,8 +43,8 @@ pub enum Field {
     Body,
     /// Each of the texts that a search of logs [looks in](searched).
     Searched,
-    /// The values of a key in a body of plain text, as logfmt writes them.
-    Logfmt(String),
+    /// The values that follow a key and `=` in a body.
+    PairInBody(String),
     StatusMessage,
     EventName,
     /// The time from a span's start to its event.
@@ -119,8 +119,11 @@ impl<'a> Record<'a> {
     pub fn attribute_keys(self, owner: Owner) -> Vec<String> {
         let Some(stream) = self.stream else { return Vec::new() };
         let mut keys = Vec::new();
-        let mut add =
-            |list: &str| attribute::walk_object(list, &mut |path, _| keys.push(path.into()));
+        let mut add = |list: &str| {
+            attribute::walk_object(list, &mut |path, _| {
+                keys.extend(keys.last().is_none_or(|last| last != path).then(|| path.to_owned()));
+            });
+        };
         let details = || self.span_details().unwrap_or_default();
         let own = || [&stream.attributes.0, self.own_attributes().unwrap_or_default()];
         let resource = &*stream.source.resource.0;
@@ -212,7 +215,10 @@ impl Field {
                 searched::any_value(&stream?.attributes.0, visit)
                     || searched::any_in_row(row?.0, row?.1, visit)
             }
-            Self::Logfmt(key) => return any_in_line(key, record, visit),
+            Self::PairInBody(key) => {
+                let body = row?.0.body_text(row?.1);
+                logfmt::values_anywhere(&without_colours(&body), key).any(|it| visit(Text(&it)))
+            }
             Self::Body => visit(Text(&row?.0.body_text(row?.1))),
             Self::TraceId => visit_id(row?.0.trace_id[row?.1].to_hex()),
             Self::SpanId => visit_id(SpanId(row?.0.span_id[row?.1]).to_hex()),
@@ -286,23 +292,6 @@ pub(super) fn any_in(list: List, key: &AttributeKey, visit: Visitor) -> Option<b
         true => visit(FieldValue::Text(&json::unquoted(json))),
         false => visit(FieldValue::Other(&Value::parse(json))),
     })
-}
-
-fn any_in_line(key: &str, Record { stream, row, .. }: Record, visit: Visitor) -> Option<bool> {
-    let descriptor = &stream?.descriptor;
-    if descriptor.log.body != BodyKind::Text || descriptor.inferred.fields {
-        return Some(false);
-    }
-    let line = without_colours(row?.0.body.get(row?.1));
-    let mut values = logfmt::pairs(&line).filter(|(own, _)| *own == key).map(|(_, value)| value);
-    Some(
-        line.contains(key)
-            && values.any(|value| {
-                // Only quotes are unescaped, so that the index still knows every word of the value.
-                let quoted = value.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
-                visit(FieldValue::Text(&quoted.map_or(value.into(), |it| it.replace("\\\"", "\""))))
-            }),
-    )
 }
 
 impl<'a> FieldValue<'a> {

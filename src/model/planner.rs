@@ -4,7 +4,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::HashSet;
 
-use super::attribute::{AttributeKey, key_term};
+use super::attribute::{AttributeKey, WALKED_PATH_BYTES_MAX, key_term};
 use super::comparison::Number;
 use super::rules::synonyms::SCOPE_KEYS;
 use super::text::Needle;
@@ -73,7 +73,7 @@ impl Field {
             TraceId => &[Column::TraceId],
             SpanId => &[Column::SpanId],
             ParentId => &[Column::ParentId],
-            Body | Logfmt(_) => &[Column::Body],
+            Body | PairInBody(_) => &[Column::Body],
             Searched | Attribute(Owner::Anyone, _) => &[Column::Body, Column::Attributes],
             Fingerprint => &[Column::Attributes, Column::Details],
             StatusMessage | EventName | EventTime | LinkTraceId | LinkSpanId => &[Column::Details],
@@ -194,7 +194,7 @@ impl Filter {
             (Field::Body | Field::Searched, Signal::Logs) => {
                 IndexHint::Contains(comparison.substring()?)
             }
-            (Field::Logfmt(key), Signal::Logs) => {
+            (Field::PairInBody(key), Signal::Logs) => {
                 let value = comparison.sole_string().filter(|it| !it.contains('"'));
                 let longer = value.filter(|value| value.len() > key.len()).unwrap_or(key);
                 IndexHint::Contains(Needle::new(longer))
@@ -203,6 +203,7 @@ impl Filter {
                 Owner::Event | Owner::Link | Owner::Scope => return None,
                 Owner::RecordElseResource if key.name() == SERVICE_KEY => return None,
                 Owner::Anyone if SCOPE_KEYS.contains(&key.name()) => return None,
+                _ if key.name().len() > WALKED_PATH_BYTES_MAX => return None,
                 _ => IndexHint::Attribute(attribute_terms(key, comparison)),
             },
             _ => return None,

@@ -6,7 +6,7 @@
 use super::conditions::{Condition, operator_of};
 use super::languages::{Anchor, regex};
 use crate::model::text::Needle;
-use crate::model::{Comparison, Field, Filter, Owner, TextTest, json};
+use crate::model::{Comparison, Field, Filter, Owner, TextTest, json, logfmt};
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -20,8 +20,9 @@ pub fn parse(search: &str) -> Result<Filter> {
         if terms.len() == TERMS_MAX {
             return Err(format!("it has over {TERMS_MAX} terms"));
         }
-        let negated =
-            rest.strip_prefix('-').filter(|it| it.starts_with(|it: char| !it.is_whitespace()));
+        // A flag such as `--dry-run` is a word.
+        let starts_term = |sign: char| !sign.is_whitespace() && sign != '-';
+        let negated = rest.strip_prefix('-').filter(|it| it.starts_with(starts_term));
         let (term, after) = term(negated.unwrap_or(rest))?;
         terms.extend(term.map(|term| if negated.is_some() { term.negated() } else { term }));
         rest = after.trim_start();
@@ -36,8 +37,10 @@ fn term(text: &str) -> Result<(Option<Filter>, &str)> {
         let regex = regex(&format!("(?i){pattern}"), Anchor::Anywhere)?;
         return Ok((Some(searched(TextTest::Pattern(regex))), rest));
     } else if let Some((condition, rest)) = condition(text) {
-        let fields =
-            [Field::attribute(Owner::Anyone, condition.key), Field::Logfmt(condition.key.into())];
+        let fields = [
+            Field::attribute(Owner::Anyone, condition.key),
+            Field::PairInBody(condition.key.into()),
+        ];
         return Ok((Some(condition.on(fields)), rest));
     }
     let (word, rest) = text.split_at(value_length(text));
@@ -73,7 +76,7 @@ fn pattern(text: &str) -> Option<(&str, &str)> {
 
 /// Splits off a `key=value`, which may have spaces around its operator.
 fn condition(text: &str) -> Option<(Condition<'_>, &str)> {
-    let after_key = text.trim_start_matches(|it: char| it.is_alphanumeric() || "._-@".contains(it));
+    let after_key = text.trim_start_matches(logfmt::is_of_key);
     let from_operator = Some(after_key.trim_start()).filter(|_| after_key.len() < text.len())?;
     let after_operator = &from_operator[operator_of(from_operator)?.0.len()..];
     let after_operator = after_operator.strip_prefix('=').unwrap_or(after_operator);

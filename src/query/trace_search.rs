@@ -1,8 +1,8 @@
 //! The search for traces, which the route `traces` and TraceQL share.
 //!
 //! It walks the matching spans, newest first, and reads the whole of each trace that it meets. The
-//! walk goes on before the range, with the spans that ran into it. The
-//! caller describes those traces, and says which of them to list and where.
+//! walk goes on before the range, with the spans that ran into it. The caller describes those traces,
+//! and says which of them to list and where.
 
 use std::sync::Arc;
 
@@ -95,12 +95,23 @@ impl<'a, T> TraceSearch<'a, T> {
                 outcome => outcome?,
             }
         }
+        if !self.is_exhausted && self.scan.after == Some(self.start_of_range()) {
+            // The list ends with the range. It has a next page only if a span ran into that.
+            let selection = self.scan.selection.running_at_start();
+            let probe = Scan { selection, limit: 1, ..self.scan.clone() };
+            let page = self.queries.engine.scan(&probe, &self.queries.deadline.with_grace())?;
+            self.is_exhausted = page.rows.is_empty() && page.next.is_none();
+        }
         Ok(true)
+    }
+
+    fn start_of_range(&self) -> Position {
+        Position { time: self.range.from, id: 0 }
     }
 
     /// Works through one page of spans, or until the list is full.
     fn advance(&mut self, examine: Examine<T>) -> Result<()> {
-        let start = Position { time: self.range.from, id: 0 };
+        let start = self.start_of_range();
         let is_before_range = self.scan.after.is_some_and(|after| after <= start);
         if is_before_range && self.scan.selection.range == self.range {
             self.scan.selection = self.scan.selection.running_at_start();

@@ -25,9 +25,7 @@ impl Fingerprint {
         };
         let mut parts = Parts::default();
         parts.push(service);
-        let Some(Stack { language, frames }) =
-            stack::parse(&text).filter(|it| !it.frames.is_empty())
-        else {
+        let Some(Stack { language, frames }) = stack::parse(&text) else {
             parts.push(kind);
             parts.push(&masks::message(&without_message(stacktrace, message)));
             return parts.finish(parts.0.len(), 0);
@@ -37,12 +35,12 @@ impl Fingerprint {
             Language::JavaScript => type_in_header(&text).unwrap_or(kind),
             _ => kind,
         });
+        if language == Language::Go || frames.is_empty() {
+            parts.push(&masks::message(message));
+        }
         let (site_frames, frames) = match language {
-            Language::Go => {
-                parts.push(&masks::message(message));
-                (0, &frames[..frames.len().min(GO_FRAMES_MAX)])
-            }
-            Language::Python | Language::DotNet => (1, &frames[..]),
+            Language::Go => (0, &frames[..frames.len().min(GO_FRAMES_MAX)]),
+            Language::Python | Language::DotNet => (frames.len().min(1), &frames[..]),
             _ => (frames.len(), &frames[..]),
         };
         frames[..site_frames].iter().for_each(|frame| parts.push_frame(*frame));
@@ -112,7 +110,7 @@ impl Parts {
             let (own, made_up) =
                 name.split_at(name.find('$').or(name.find("__")).unwrap_or(name.len()));
             self.0.push_str(own);
-            self.0.extend(made_up.chars().filter(|letter| !letter.is_ascii_digit()));
+            self.0.extend(made_up.chars().filter(|sign| !sign.is_ascii_digit() && *sign != '_'));
         }
         self.push("");
     }

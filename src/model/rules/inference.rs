@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::log_fields::{self, LogFields};
 use super::{log_time, requests, sampling};
@@ -16,18 +16,47 @@ use crate::model::{
     Batch, BodyKind, Descriptor, Inferred, Nanos, Signal, SpanId, Stream, Template, json,
 };
 
+/// The most paths that a [`Reinference`] gives streams of their own.
+const NEW_PATHS_MAX: usize = 10_000;
+
 /// The caller's `admit` has refused a new stream. The batch is then unusable.
 pub struct NoRoom;
 
-/// Applies every rule to stored rows, which must have all their columns. Gives whether any changed.
-pub fn apply_again(signal: Signal, rows: &mut Batch, arrival_of: impl Fn(usize) -> Nanos) -> bool {
-    let is_refiled = signal == Signal::Logs && log_time::refile(rows, arrival_of);
-    apply_but_for_times(signal, rows) || is_refiled
+/// Applies every rule to a run of stored rows, batch by batch.
+///
+/// Each path makes a stream. A head is sealed when it has many, but a stored partition cannot be, so
+/// the requests to the paths beyond [`NEW_PATHS_MAX`] keep their bare names.
+#[derive(Default)]
+pub struct Reinference {
+    new_paths: HashSet<(u128, String)>,
+}
+
+impl Reinference {
+    /// Gives whether any row changed. `rows` must have all their columns.
+    pub fn apply(
+        &mut self,
+        signal: Signal,
+        rows: &mut Batch,
+        arrival_of: impl Fn(usize) -> Nanos,
+    ) -> bool {
+        let is_refiled = signal == Signal::Logs && log_time::refile(rows, arrival_of);
+        let mut limit_paths = |stream: &Stream, inferred: &mut Inferred| {
+            if inferred.path != stream.descriptor.inferred.path {
+                let new = (stream.identity, inferred.path.clone());
+                if self.new_paths.len() < NEW_PATHS_MAX {
+                    self.new_paths.insert(new);
+                } else if !self.new_paths.contains(&new) {
+                    inferred.path.clear();
+                }
+            }
+        };
+        matches!(infer(signal, rows, &mut limit_paths, &mut |_| true), Ok(true)) || is_refiled
+    }
 }
 
 /// Applies the rules that leave a row's place in the order of time as it is.
 pub fn apply_but_for_times(signal: Signal, rows: &mut Batch) -> bool {
-    matches!(infer(signal, rows, &mut |_| true), Ok(true))
+    matches!(infer(signal, rows, &mut |_, _| (), &mut |_| true), Ok(true))
 }
 
 /// Applies every rule to rows that have just arrived. `admit` is asked about each new stream.
@@ -40,22 +69,24 @@ pub fn apply(
     if signal == Signal::Logs {
         log_time::refile(rows, |_| arrival);
     }
-    infer(signal, rows, admit).map(drop)
+    infer(signal, rows, &mut |_, _| (), admit).map(drop)
 }
 
 fn infer(
     signal: Signal,
     rows: &mut Batch,
+    amend: &mut impl FnMut(&Stream, &mut Inferred),
     admit: &mut dyn FnMut(&Stream) -> bool,
 ) -> Result<bool, NoRoom> {
     let (mut variants, mut indexes) = (Vec::new(), HashMap::default());
     let streams = rows.streams.clone();
     for row in 0..if signal == Signal::Metrics { 0 } else { rows.len() } {
         let stream = &streams[rows.stream[row] as usize];
-        let inferred = match signal {
+        let mut inferred = match signal {
             Signal::Traces => of_span(stream, rows, row),
             _ => of_log(stream, rows, row),
         };
+        inferred.iter_mut().for_each(|inferred| amend(stream, inferred));
         let Some(inferred) = inferred.filter(|it| *it != stream.descriptor.inferred) else {
             continue;
         };

@@ -9,8 +9,9 @@ use super::severity;
 use crate::model::attribute::text_of;
 use crate::model::{SpanId, TraceId, json, logfmt};
 
-/// Field names, in lower case and without their signs.
-const LEVEL_NAMES: &[&str] = &["level", "lvl", "loglevel", "levelname", "severity", "severitytext"];
+/// Field names, in lower case and without their signs, or else as they are. The surest come first.
+const LEVEL_NAMES: &[&str] =
+    &["levelname", "severitytext", "level", "lvl", "loglevel", "@l", "severity"];
 const TRACE_ID_NAMES: &[&str] = &["traceid", "oteltraceid"];
 const SPAN_ID_NAMES: &[&str] = &["spanid", "otelspanid"];
 
@@ -31,8 +32,9 @@ pub fn may_name_a_trace(text: &str) -> bool {
 
 impl LogFields<'_> {
     pub fn severity(&self) -> Option<u8> {
-        self.find(LEVEL_NAMES, severity::from_field)
+        self.in_objects(LEVEL_NAMES, &severity::from_field)
             .or_else(|| severity::from_leading_word(&self.line))
+            .or_else(|| self.in_line(LEVEL_NAMES, &severity::from_field))
     }
 
     pub fn trace_id(&self) -> Option<TraceId> {
@@ -48,25 +50,40 @@ impl LogFields<'_> {
         self.find(SPAN_ID_NAMES, parse)
     }
 
-    /// The first value that `parse` takes, of a field with one of `names`.
+    /// A value that `parse` takes, of a field with the earliest of `names`.
     fn find<T>(&self, names: &[&str], parse: impl Fn(&str) -> Option<T>) -> Option<T> {
-        let read = |path: [&str; 2], value: &str| {
-            names.iter().any(|name| spells(path, name)).then(|| parse(&text_of(value)))?
-        };
+        self.in_objects(names, &parse).or_else(|| self.in_line(names, &parse))
+    }
+
+    fn in_objects<T>(&self, names: &[&str], parse: &impl Fn(&str) -> Option<T>) -> Option<T> {
+        let read =
+            |path: [&str; 2], value: &str| Some((rank(names, path)?, parse(&text_of(value))?));
         let in_member = |key: &str, value| match json::is_map(value) {
-            true => json::find_in_members(value, |inner, value| read([key, inner], value))
-                .next()
-                .map(|it| it.1),
+            true => best(
+                json::find_in_members(value, |inner, it| read([key, inner], it)).map(|it| it.1),
+            ),
             false => read([key, ""], value),
         };
-        let in_object = |object| json::find_in_members(object, in_member).next().map(|it| it.1);
-        let in_line = || {
-            let pairs = self.line.contains('=').then(|| logfmt::pairs(&self.line))?;
-            let named = pairs.filter(|(key, _)| names.iter().any(|name| spells([key, ""], name)));
-            named.map(|(_, value)| value.trim_matches(['"', ',', ']', ')'])).find_map(&parse)
-        };
-        self.objects.into_iter().find_map(in_object).or_else(in_line)
+        let in_object = |object| best(json::find_in_members(object, in_member).map(|it| it.1));
+        self.objects.into_iter().find_map(in_object).map(|(_, value)| value)
     }
+
+    fn in_line<T>(&self, names: &[&str], parse: &impl Fn(&str) -> Option<T>) -> Option<T> {
+        let read = |(key, value): (_, &str)| {
+            Some((rank(names, [key, ""])?, parse(value.trim_matches(['"', ',', ']', ')']))?))
+        };
+        let pairs = self.line.contains('=').then(|| logfmt::pairs(&self.line))?;
+        best(pairs.filter_map(read)).map(|(_, value)| value)
+    }
+}
+
+fn best<T>(ranked: impl Iterator<Item = (usize, T)>) -> Option<(usize, T)> {
+    ranked.min_by_key(|(rank, _)| *rank)
+}
+
+/// The place among `names` of the one that a path has.
+fn rank(names: &[&str], path: [&str; 2]) -> Option<usize> {
+    names.iter().position(|name| path == [name, ""] || spells(path, name))
 }
 
 /// Whether the letters of a path's two keys are `name`.

@@ -46,7 +46,7 @@ fn is_id(run: &str) -> bool {
         || has_digit(run) && (run.len() >= 16 || run.len() >= 8 && is_hex())
 }
 
-fn is_number(text: &str) -> bool {
+pub fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 

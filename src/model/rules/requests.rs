@@ -79,14 +79,17 @@ pub fn naming(span_name: &str, attributes: List) -> Naming {
         "HTTP",
     ];
     let last_word = span_name.strip_prefix("HTTP ").unwrap_or(span_name);
-    let is_bare = METHODS.contains(&last_word);
+    let method = attributes.text(METHOD);
+    let is_bare = METHODS.contains(&last_word) || method.as_deref() == Some(last_word);
     let is_raw_path = span_name.contains('/')
         && !span_name.contains(['{', '<', '*'])
         && !span_name.contains("/:");
-    Naming::Named(match (attributes.text(ROUTE), attributes.text(METHOD)) {
+    // The last is how Gin's and Echo's instrumentation names such a span.
+    let lacks_route = is_bare || is_raw_path || span_name.ends_with(" route not found");
+    Naming::Named(match (attributes.text(ROUTE), method) {
         (Some(route), Some(method)) => format!("{method} {route}"),
         (Some(route), None) => route,
-        _ if (is_bare || is_raw_path) && http_status(attributes) == Some(404.0) => UNMATCHED.into(),
+        _ if lacks_route && http_status(attributes) == Some(404.0) => UNMATCHED.into(),
         (None, method) if is_bare => {
             return Naming::ByPath { method: method.unwrap_or_else(|| last_word.into()) };
         }

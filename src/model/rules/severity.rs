@@ -8,20 +8,20 @@ const RANGE_NAMES: [&str; 7] = ["UNSPECIFIED", "TRACE", "DEBUG", "INFO", "WARN",
 
 /// The loggers' names for each range of four severities, from 1 on.
 const NAMES: [&[&str]; 6] = [
-    &["trace", "finest", "verbose", "trc", "vrb"],
-    &["debug", "fine", "finer", "dbg"],
+    &["trace", "finest", "verbose", "trc", "trce", "trac", "vrb"],
+    &["debug", "fine", "finer", "dbg", "dbug", "debu"],
     &["info", "information", "informational", "notice", "inf"],
     &["warn", "warning", "wrn"],
-    &["error", "err", "severe"],
-    &["fatal", "critical", "crit", "alert", "emerg", "emergency", "panic", "dpanic", "ftl"],
+    &["error", "err", "erro", "fail", "severe"],
+    &["fatal", "critical", "crit", "alert", "emerg", "emergency", "panic", "dpanic", "ftl", "fata"],
 ];
 
 /// How many words of a line may come before its level.
 const LEADING_WORDS_MAX: usize = 12;
-/// The words of dates that have no digit.
-const DATE_WORDS: [&str; 23] = [
+/// The words that come before a level and have no digit: those of dates, and PHP's own name.
+const PREFIX_WORDS: [&str; 24] = [
     "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun", "Jan", "Feb", "Mar", "Apr", "May", "Jun",
-    "Jul", "Aug", "Sep", "Oct", "Nov", "Dec", "AM", "PM", "UTC", "GMT",
+    "Jul", "Aug", "Sep", "Oct", "Nov", "Dec", "AM", "PM", "UTC", "GMT", "PHP",
 ];
 
 /// The severity that a log was sent with, or 0.
@@ -61,50 +61,68 @@ pub fn from_leading_word(text: &str) -> Option<u8> {
     let line = text.lines().next()?;
     let mut words = line.split_whitespace().take(LEADING_WORDS_MAX).peekable();
     let (mut is_first, mut open_brackets) = (true, 0);
+    // One word of any kind may come first, such as a host's or a logger's name.
+    let mut has_passed_name = false;
+    // A logger may have a level's name, as in `- alert - INFO -`.
+    let mut doubtful = None;
     while let Some(word) = words.next() {
-        if let Some(severity) =
-            in_word(word, is_first).or_else(|| of_klog(word).filter(|_| is_first))
-        {
-            return Some(severity);
+        let is_separated = words.peek().is_some_and(|next| ["-", "|"].contains(next));
+        let level = in_word(word, is_first).or_else(|| of_klog(word).filter(|_| is_first));
+        match level {
+            Some((severity, true)) if doubtful.is_none() || is_separated => return Some(severity),
+            Some((severity, false)) if doubtful.is_none() && !has_passed_name => {
+                if !is_separated {
+                    return Some(severity);
+                }
+                doubtful = Some(severity);
+            }
+            _ => {}
         }
         let count = |signs: [char; 2]| word.matches(signs).count();
         let is_bracketed = open_brackets > 0 || word.starts_with(['[', '(']);
         open_brackets = (open_brackets + count(['[', '('])).saturating_sub(count([']', ')']));
         let is_prefix = is_bracketed
+            || is_separated
             || has_digit(word)
             || !word.contains(char::is_alphabetic)
-            || DATE_WORDS.contains(&word.trim_end_matches(','))
-            || words.peek().is_some_and(|next| ["-", "|"].contains(next))
+            || PREFIX_WORDS.contains(&word.trim_end_matches(','))
             // Ruby's logger starts with the level's initial.
             || is_first && word.len() == 2 && word.ends_with(',');
-        if !is_prefix {
-            return None;
+        if !is_prefix && (is_first || has_passed_name || word.contains('=')) {
+            break;
         }
-        is_first = false;
+        (is_first, has_passed_name) = (false, has_passed_name || !is_prefix);
     }
-    None
+    doubtful
 }
 
-/// The level in a word such as `[warn]`, `ERROR:root:oops`, `[core:error]` or `production.ERROR:`.
-fn in_word(word: &str, is_first: bool) -> Option<u8> {
+/// The level in a word such as `[warn]`, `ERROR:root:oops`, `[core:error]`, `ERROR/Worker-1]` or
+/// `production.ERROR:`, and whether it is in capitals.
+fn in_word(word: &str, is_first: bool) -> Option<(u8, bool)> {
     let is_capitals = |name: &str| !name.contains(char::is_lowercase);
     let is_bracketed = word.contains(['[', ']', '(', '<']);
     let mut parts =
         word.split(['[', ']', '(', ')', '<', '>', '|', ':']).filter(|it| !it.is_empty());
     let first = parts.next()?;
     let is_marked = !is_first || is_bracketed || word.contains(':') || is_capitals(first);
-    let after_channel = first.rsplit_once('.').map(|(_, name)| name).filter(|it| is_capitals(it));
+    let beside_channel =
+        [first.rsplit_once('.').map(|it| it.1), first.split_once('/').map(|it| it.0)];
     let is_joined = word.starts_with('[') || has_digit(first);
-    let later = parts.take(LEADING_WORDS_MAX).filter(|_| is_joined);
-    (is_marked.then_some(first).into_iter().chain(after_channel).chain(later)).find_map(from_name)
+    (is_marked.then_some(first).into_iter())
+        .chain(beside_channel.into_iter().flatten().filter(|it| is_capitals(it)))
+        .chain(parts.take(LEADING_WORDS_MAX).filter(|_| is_joined))
+        .find_map(|name| Some((from_name(name)?, is_capitals(name))))
 }
 
 /// The level in klog's first word, which is its initial and the date: `E1114`.
-fn of_klog(word: &str) -> Option<u8> {
+fn of_klog(word: &str) -> Option<(u8, bool)> {
     let (initial, date) = word.split_at_checked(1)?;
     let is_date = date.len() == 4 && date.parse().is_ok_and(|it: u16| (101..=1231).contains(&it));
     let levels = [("I", 9), ("W", 13), ("E", 17), ("F", 21)];
-    levels.into_iter().find(|(own, _)| is_date && *own == initial).map(|(_, severity)| severity)
+    levels
+        .into_iter()
+        .find(|(own, _)| is_date && *own == initial)
+        .map(|(_, severity)| (severity, true))
 }
 
 #[cfg(test)]
@@ -125,6 +143,15 @@ mod tests {
             ("E, [2023-11-14T22:14:00 #7] ERROR -- : gone", "ERROR"),
             ("W1114 22:14:00.000 7 main.go:7] slow", "WARN"),
             ("panic: nil map", "FATAL"),
+            ("fail: Microsoft.AspNetCore.Server.Kestrel[13]", "ERROR"),
+            ("FATA[0003] gone", "FATAL"),
+            ("[2023-11-14 22:14:00,123: ERROR/ForkPoolWorker-1] gone", "ERROR"),
+            ("2023-11-14 22:14:00,123 shop.cart ERROR db gone", "ERROR"),
+            ("Nov 14 22:14:00 web app[12]: WARN low", "WARN"),
+            ("2023-11-14 22:14:00.123 CET [12] ERROR:  no such table", "ERROR"),
+            ("[14-Nov-2023 22:14:00 UTC] PHP Fatal error:  gone", "FATAL"),
+            ("2023-11-14 22:14:00 - alert - INFO - sent", "INFO"),
+            ("2023-11-14 22:14:00 - info - ERROR rates are fine", "INFO"),
             ("Error rates are fine", "UNSPECIFIED"),
             ("2023-11-14 22:14:00 user saw ERROR page", "UNSPECIFIED"),
             (

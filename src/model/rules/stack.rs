@@ -1,5 +1,7 @@
 //! Reads the frames of a stack trace, in the formats of the SDKs' languages.
 
+use super::masks::is_number;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     Python,
@@ -37,8 +39,10 @@ const INSTRUMENTATION_FILES: [&str; 7] = [
 const INSTRUMENTATION_FUNCTIONS: [&str; 3] =
     ["io.opentelemetry.", "OpenTelemetry", "go.opentelemetry.io/"];
 /// Java's reflection, thread pools and servers, whose frames change with how a call was scheduled.
-const JAVA_PLUMBING: [&str; 19] = [
+const JAVA_PLUMBING: [&str; 21] = [
     "jdk.internal.",
+    "jdk.proxy",
+    "com.sun.proxy.",
     "sun.reflect.",
     "java.lang.reflect.",
     "java.lang.invoke.",
@@ -59,8 +63,11 @@ const JAVA_PLUMBING: [&str; 19] = [
     // A lambda's hidden class, whose name ends in its address.
     "0x",
 ];
-/// .NET's frames for a call that was awaited rather than finished at once.
-const DOT_NET_PLUMBING: [&str; 2] = ["System.Runtime.", "System.Threading."];
+/// .NET's frames for a call that was awaited rather than finished at once, and for compiled lambdas,
+/// which each process numbers anew.
+const DOT_NET_PLUMBING: [&str; 3] = ["System.Runtime.", "System.Threading.", "lambda_method"];
+/// How loggers begin the cause that they append to a JavaScript stack. A span's record lacks it.
+const JAVASCRIPT_CAUSES: [&str; 2] = ["caused by:", "[cause]:"];
 
 /// Parses a stack trace. Gives `None` if no line is a frame in a known format.
 pub fn parse(text: &str) -> Option<Stack<'_>> {
@@ -75,6 +82,10 @@ pub fn parse(text: &str) -> Option<Stack<'_>> {
             }
         } else if line.ends_with("Traceback (most recent call last):") {
             (language, frames) = (None, Vec::new());
+        } else if language == Some(Language::JavaScript)
+            && JAVASCRIPT_CAUSES.iter().any(|start| line.starts_with(start))
+        {
+            break;
         }
         previous = line;
     }
@@ -132,8 +143,9 @@ fn after_at(call: &str) -> Option<(Language, Call<'_>)> {
         file.map(|file| without_number(file).unwrap_or(file))
     };
     let call = call.strip_prefix("async ").unwrap_or(call);
-    let Some((function, rest)) = call.split_once('(') else {
-        // `/app/cart.js:1:2`
+    let is_place = without_number(call).and_then(without_number).is_some();
+    let Some((function, rest)) = call.split_once('(').filter(|_| !is_place) else {
+        // `/app/(shop)/cart.js:1:2`
         return Some((Language::JavaScript, ("", without_position(call)?)));
     };
     if let Some(function) = function.strip_suffix(' ') {
@@ -184,8 +196,4 @@ fn go<'a>(line: &'a str, previous: &'a str) -> Option<Call<'a>> {
 /// Strips a colon and a number from the end of `place`, which must have them.
 fn without_number(place: &str) -> Option<&str> {
     place.rsplit_once(':').filter(|(_, number)| is_number(number)).map(|(rest, _)| rest)
-}
-
-fn is_number(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }

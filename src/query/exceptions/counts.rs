@@ -15,19 +15,26 @@ pub struct Counted {
 }
 
 /// Counts the throws of each group, and drops the groups that are only partial views of others.
-pub fn count_groups(groups: BTreeMap<Group, Accumulator>) -> Vec<Counted> {
+/// `on_drop` is given such a group, its cell, and the deeper groups of its site.
+pub fn count_groups(
+    groups: BTreeMap<Group, Accumulator>,
+    mut on_drop: impl FnMut(&Group, &Accumulator, &[Counted]),
+) -> Vec<Counted> {
     // Within a site, the greater fingerprint has more frames.
     let mut groups = Vec::from_iter(groups);
     groups.sort_by_key(|(group, _)| Reverse(group.id));
     let (mut counted, mut site, mut counter) = (Vec::new(), None, ThrowCounter::default());
+    let mut site_start = 0;
     for (group, cell) in groups {
         if site.replace(Fingerprint(group.id).site()) != Some(Fingerprint(group.id).site()) {
-            counter = ThrowCounter::default();
+            (counter, site_start) = (ThrowCounter::default(), counted.len());
         }
         let throws = &cell.exceptions().throws;
         let (deeper, count) = (counter.common_with(throws), counter.count_new(throws));
         if count > 0 {
             counted.push(Counted { group, cell, count, deeper });
+        } else {
+            on_drop(&group, &cell, &counted[site_start..]);
         }
     }
     counted

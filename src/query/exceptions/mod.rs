@@ -26,7 +26,7 @@ use crate::model::{
 
 const SIGNALS: [Signal; 2] = [Signal::Traces, Signal::Logs];
 
-/// Which groups to list. The default is all.
+/// Which groups to list.
 pub struct ExceptionSearch {
     /// A part of the type or the message of any of the group's exceptions.
     pub text: Option<Needle>,
@@ -86,6 +86,16 @@ fn joined([mut all, logs]: [Top; 2]) -> Top {
     all
 }
 
+/// Passes a match in a group that is not listed on to the `deeper` ones that have its throws.
+fn pass_on(found: &mut Found, dropped: &Group, cell: &Accumulator, deeper: &[Counted]) {
+    let Some(Some(message)) = found.get(dropped).cloned() else { return };
+    let mut own = ThrowCounter::default();
+    own.count_new(&cell.exceptions().throws);
+    for it in deeper.iter().filter(|it| own.common_with(&it.cell.exceptions().throws).is_some()) {
+        found.entry(it.group.clone()).or_insert_with(|| Some(message.clone()));
+    }
+}
+
 impl Queries<'_> {
     /// Lists groups of exceptions. It ranks first, so only the page's need a trend and an example.
     pub fn exceptions(
@@ -95,13 +105,15 @@ impl Queries<'_> {
         step: Nanos,
         paging: &Paging,
     ) -> Result<Exceptions> {
-        let (Top { groups, rest }, found) = match search {
+        let (Top { groups, rest }, mut found) = match search {
             ExceptionSearch { text: None, group: None } => {
                 (joined(self.top(SIGNALS.map(|signal| ranking(subject, signal)))?), None)
             }
             _ => self.search_groups(subject, search).map(|(top, found)| (top, Some(found)))?,
         };
-        let mut listed = count_groups(groups);
+        let mut listed = count_groups(groups, |dropped, cell, deeper| {
+            found.iter_mut().for_each(|found| pass_on(found, dropped, cell, deeper));
+        });
         listed.retain(|it| found.as_ref().is_none_or(|found| found.contains_key(&it.group)));
         listed.sort_by_key(|it| (Reverse(it.count), it.group.id));
         let total = paging.select(&mut listed);

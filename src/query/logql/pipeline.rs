@@ -81,6 +81,13 @@ impl LabelFilter {
     /// Whether a line passes. A value that is no number passes, and marks its line with an error.
     pub fn holds(&self, entry: &mut LineLabels) -> bool {
         match self {
+            Self::Text(Matcher { name, test: TextTest::Equal(id), negated })
+                if name == "trace_id" =>
+            {
+                // A 64-bit id is shown padded.
+                let own = entry.tested(name);
+                (own == id || own.strip_prefix("0000000000000000") == Some(id)) != *negated
+            }
             Self::Text(matcher) => matcher.accepts(entry.tested(&matcher.name)),
             Self::Number { name, .. } if entry.tested(name).is_empty() => false,
             Self::Number { name, operator, operand, unit } => match unit.read(entry.tested(name)) {

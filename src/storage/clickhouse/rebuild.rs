@@ -203,14 +203,14 @@ impl Rebuild<'_> {
         };
         let all =
             reader.plan(&Selection { signal, range: TimeRange::ALL, filter: Filter::ANYTHING })?;
-        let mut waiting = Vec::new();
+        let (mut waiting, mut inference) = (Vec::new(), inference::Reinference::default());
         reader.each_batch(
             &all,
             Columns::ALL,
             &format!("AND period = {key}"),
             &mut |mut batch| {
                 let arrivals = Vec::from_iter(batch.id.iter().copied().map(ids::arrival_of));
-                inference::apply_again(signal, &mut batch, |row| arrivals[row]);
+                inference.apply(signal, &mut batch, |row| arrivals[row]);
                 if waiting.iter().map(Batch::bytes).sum::<usize>() > INSERT_BYTES {
                     insert(mem::take(&mut waiting))?;
                 }

@@ -33,9 +33,21 @@ impl Model {
         let mut recorded = self.recorded(selection);
         recorded.sort_by_key(|exception| exception.time);
         let mut rows = Vec::new();
-        for (group, throws) in group_by(throws(&recorded), |throw| throw.group) {
+        let listed = group_by(throws(&recorded), |throw| throw.group);
+        let mentions = |it: &Exception| contains(&it.kind, q) || contains(&it.message, q);
+        // A group whose throws all count elsewhere passes its match on.
+        let matching = recorded.iter().filter(|it| mentions(it) && !listed.contains_key(&it.group));
+        let hidden = BTreeSet::from_iter(matching.map(|it| &it.group));
+        let hidden = Vec::from_iter(recorded.iter().filter(|it| hidden.contains(&it.group)));
+        let has_hidden_view = |it: &Exception| {
+            hidden.iter().any(|view| {
+                (&view.trace_id, view.group.family()) == (&it.trace_id, it.group.family())
+                    && view.group.frames.len() < it.group.frames.len()
+            })
+        };
+        for (&group, throws) in &listed {
             let own = Vec::from_iter(recorded.iter().filter(|it| it.group == *group));
-            if !own.iter().any(|it| contains(&it.kind, q) || contains(&it.message, q)) {
+            if !own.iter().any(|it| mentions(it) || has_hidden_view(it)) {
                 continue;
             }
             let newest = own[own.len() - 1];

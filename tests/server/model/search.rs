@@ -4,9 +4,11 @@ use std::fmt::{self, Display};
 
 use regex::Regex;
 
-use super::rules::logs::{logfmt, structured_body, uncoloured};
+use super::rules::logs::{structured_body, uncoloured};
+use super::rules::pattern;
 use super::rules::values::{paths, values};
 use super::{Condition, contains, text};
+use crate::otlp::build::any;
 use crate::otlp::{Any, AnyValue, Record};
 
 pub enum Term {
@@ -24,13 +26,22 @@ impl Term {
             Self::Text(needle) => searched(record).iter().any(|it| contains(it, Some(needle))),
             Self::Pattern(pattern) => searched(record).iter().any(|it| pattern.is_match(it)),
             Self::Condition(condition) => {
-                let pairs = logfmt(record.log()).into_iter().filter(|it| it.0 == condition.key);
-                let in_text = Vec::from_iter(pairs.map(|(_, value)| value));
+                let in_text = after_key(record, &condition.key);
                 condition.holds_for(&[values(record, &condition.key), in_text].concat())
             }
             Self::Not(inner) => !inner.holds(record),
         }
     }
+}
+
+/// What follows each `key=` in the body: a quoted text, a word, or the word up to a closing sign.
+fn after_key(record: &Record, key: &str) -> Vec<AnyValue> {
+    let body = uncoloured(&record.log().body.as_ref().map(text).unwrap_or_default());
+    let keys = pattern!(r"([\w.@-]+)=").captures_iter(&body).filter(|it| it[1] == *key);
+    let forms =
+        [pattern!(r#"^"([^"]*)""#), pattern!(r#"^([^"\s]\S*)"#), pattern!(r#"^([^\s,;&)\]}"']+)"#)];
+    let rests = keys.map(|it| &body[it.get(0).unwrap().end()..]);
+    rests.flat_map(|rest| forms.iter().filter_map(|it| Some(any(&it.captures(rest)?[1])))).collect()
 }
 
 /// The body as it is written, and each value within it and within the log's own attributes.

@@ -85,9 +85,8 @@ impl NewStore {
     ) -> Result<(), StorageError> {
         let Commits { signal, list, mut rows } = frame.0.slice(ids);
         // A frame does not say by which rules its rows were inferred.
-        inference::apply_again(signal, &mut rows, |row| {
-            arrival_of(&list, ids.start + row as RowId)
-        });
+        inference::Reinference::default()
+            .apply(signal, &mut rows, |row| arrival_of(&list, ids.start + row as RowId));
         let takes_more = |head: &Head| {
             let manifest = &head.partition.manifest;
             manifest.row_ids().end == ids.start

@@ -50,6 +50,7 @@ impl SnapshotReader<'_> {
         let mut rest = VecDeque::from_iter(
             self.partitions_of(&self.plan(selection.clone())).into_iter().cloned(),
         );
+        // The first plan has borrowed the snapshot, which would hold every partition.
         self.snapshot = Snapshot::default();
         let plan = self.plan(selection.clone());
         while let Some(partition) = rest.pop_front() {

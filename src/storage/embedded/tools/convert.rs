@@ -16,7 +16,7 @@ use crate::storage::{Damage, EngineKind, StorageError};
 pub struct Conversion(Store);
 
 impl Conversion {
-    /// Seals what a kill left open, as the next server would. Nothing else changes.
+    /// Seals what a kill left open, as the next server would, and so in the current format.
     pub fn open(context: Context) -> Result<Self, StorageError> {
         let store = Store::recover(context)?;
         if store.signals.iter().any(|signal_store| signal_store.has_full_heads()) {

@@ -1,7 +1,7 @@
 //! Applies the current rules of inference to a sealed partition's rows.
 
 use crate::model::Batch;
-use crate::model::rules::inference;
+use crate::model::rules::inference::Reinference;
 use crate::storage::StorageError;
 use crate::storage::embedded::disk::intervals::Intervals;
 use crate::storage::embedded::disk::manifest::arrival_of;
@@ -29,12 +29,13 @@ pub struct Survey {
 /// Reads all of a partition's rows, as the current rules would have stored them.
 pub fn pieces(partition: &Partition) -> Result<impl Iterator<Item = Result<Piece>>> {
     let commits = tables::read_commits(&*partition.reader)?;
+    let mut inference = Reinference::default();
     Ok(partition.pieces(partition.streams()?).map(move |piece| {
         let mut rows = piece?;
         let first = rows.id.first().copied().unwrap_or(0);
         let arrival = |row: usize| arrival_of(&commits, first + row as u64);
-        let is_changed = !partition.is_inferred()
-            && inference::apply_again(partition.signal, &mut rows, arrival);
+        let is_changed =
+            !partition.is_inferred() && inference.apply(partition.signal, &mut rows, arrival);
         Ok(Piece { rows, is_changed })
     }))
 }

@@ -7,6 +7,7 @@ use super::*;
 conformance!(
     dots_reach_into_maps_and_json_bodies,
     any_element_of_an_array_matches,
+    a_long_key_is_not_repeated_for_all_that_it_holds,
     text_that_is_a_number_is_ordered,
     old_and_new_names_are_one_key,
     spaces_and_quotes_in_a_condition_are_optional,
@@ -84,6 +85,15 @@ fn any_element_of_an_array_matches(engine: Engine) {
         );
         let values = server.get(Query::first_day("attributes/teams").with("signal", "logs"));
         fields!(value: "red", count: 4).assert(&values["values"][0]);
+    });
+}
+
+fn a_long_key_is_not_repeated_for_all_that_it_holds(engine: Engine) {
+    let (huge, long) = ("h".repeat(400_000), "l".repeat(300));
+    let bodies = [json!({&huge: vec![1; 200_000]}), json!({&long: {"id": [7]}})];
+    stored_then_sealed(engine, &[&numbered(bodies.map(|it| log(it.to_string())))], |server| {
+        assert_finds(server, &[(&format!("{long}.id=7"), &[2])]);
+        assert_eq!(offered(server, "attributes"), json!(["service.name", huge, long]));
     });
 }
 

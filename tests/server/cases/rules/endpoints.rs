@@ -42,6 +42,8 @@ fn an_endpoint_is_named_by_the_first_rule_that_fits(engine: Engine) {
             ("GET", "url.path=/.env http.response.status_code=404", "(unmatched)"),
             ("HTTP", "http.status_code=404", "(unmatched)"),
             ("GET /wp-login.php", "http.status_code=404", "(unmatched)"),
+            ("GET route not found", "http.status_code=404", "(unmatched)"),
+            ("PROPFIND", "http.method=PROPFIND http.status_code=404", "(unmatched)"),
             ("GET /stock/{id}", "http.response.status_code=404", "GET /stock/{id}"),
             ("GET /stock/<int:id>", "http.response.status_code=404", "GET /stock/<int:id>"),
             ("GET /stock/:id", "http.response.status_code=404", "GET /stock/:id"),

@@ -84,7 +84,10 @@ fn a_level_is_read_from_a_field(engine: Engine) {
         (r#"t=1 lvl="WARN""#, "warn"),
         (r#"msg="set level=error now" level=info"#, "info"),
         ("sublevel=error", "unknown"),
-        ("INFO level=debug", "debug"),
+        ("INFO alert sent severity=critical", "info"),
+        (r#"{"severity":"critical","level":"info"}"#, "info"),
+        (r#"{"level":40,"levelname":"ERROR"}"#, "error"),
+        (r#"{"@l":"Error","l":20}"#, "error"),
     ];
     let body = json!({"level": "error"}).to_string();
     let mut rows = Vec::from_iter(texts.map(|(text, level)| (log(text), level)));

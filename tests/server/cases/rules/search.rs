@@ -2,7 +2,11 @@
 
 use super::*;
 
-conformance!(a_log_must_meet_every_term, a_malformed_search_is_answered_or_refused,);
+conformance!(
+    a_log_must_meet_every_term,
+    a_pair_is_found_within_prose,
+    a_malformed_search_is_answered_or_refused,
+);
 
 fn a_log_must_meet_every_term(engine: Engine) {
     let logs = numbered([
@@ -51,6 +55,31 @@ fn a_log_must_meet_every_term(engine: Engine) {
         ("", &[1, 2, 3, 4, 5, 6, 7]),
     ];
     stored_then_sealed(engine, &[&logs], |server| {
+        assert_rows(
+            rows.map(|(it, places)| (it.into(), logs_found(server, "search", it), places.to_vec())),
+        );
+    });
+}
+
+fn a_pair_is_found_within_prose(engine: Engine) {
+    let bodies = [
+        "login failed (user=alice)",
+        "Order{id=42, user='bob'}",
+        "GET /orders?id=42&page=2",
+        r#"{"msg":"login failed user=carol"}"#,
+        "token=YWJj== id=42.5 with --dry-run, for user=alice.",
+    ];
+    let rows: [(&str, &[u64]); 8] = [
+        ("user=alice", &[1, 5]),
+        ("user=bob", &[2]),
+        ("user=carol", &[4]),
+        ("id=42", &[2, 3]),
+        ("id>42", &[5]),
+        ("d=42", &[]),
+        ("token=YWJj==", &[5]),
+        ("--dry-run", &[5]),
+    ];
+    stored_then_sealed(engine, &[&numbered(bodies.map(log))], |server| {
         assert_rows(
             rows.map(|(it, places)| (it.into(), logs_found(server, "search", it), places.to_vec())),
         );

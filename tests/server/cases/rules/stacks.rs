@@ -223,9 +223,48 @@ fn each_language_has_its_own_rule(engine: Engine) {
             number,
         )
     };
+    let numbered = |stack: &str| [2, 135].map(|it| filled(stack, "no", ["charge", "order"], it));
+    let in_node = |kind, message| {
+        thrown(kind, message, &format!("Error: {message}\n    at TCP.done (node:net:1555:16)"))
+    };
+    let of_page = |page| usual(&format!("Declined: $M\n    at /srv/(shop)/{page}/page.js:1:2"));
     assert_groups(
         engine,
         &[
+            row(
+                "a .NET lambda",
+                numbered(&format!("{DOTNET}\n at lambda_method$N(Closure)")),
+                &[2],
+            ),
+            row(
+                "a Java proxy",
+                numbered(&format!("{JAVA}\tat jdk.proxy$N.$Proxy$N.a(Unknown Source)")),
+                &[2],
+            ),
+            row(
+                "a Rails view",
+                ["__1_2", "___3_4"]
+                    .map(|it| usual(&format!("{RUBY}\tfrom /a.erb:1:in `_a_erb{it}'"))),
+                &[2],
+            ),
+            row(
+                "only Node's frames",
+                [
+                    in_node("ECONNRESET", "reset"),
+                    in_node("Error", "reset"),
+                    in_node("Error", "gone"),
+                ],
+                &[2, 1],
+            ),
+            row(
+                "a JavaScript cause",
+                [
+                    usual(JAVASCRIPT),
+                    usual(&format!("{JAVASCRIPT}\ncaused by: Error\n    at q (/q.js:1:2)")),
+                ],
+                &[2],
+            ),
+            row("a bracket in a path", [of_page("cart"), of_page("pay")], &[1, 1]),
             row("a Python module", [usual(PYTHON), typed("shop.till.Declined", PYTHON)], &[2]),
             row("another Python type", [usual(PYTHON), typed("KeyError", PYTHON)], &[1, 1]),
             row("a Python chain", [usual(PYTHON), chained("parse"), chained("load")], &[3]),

@@ -9,6 +9,7 @@ conformance!(
     a_throw_counts_in_the_longest_of_its_stacks,
     many_throws_are_counted_within_a_percent,
     a_group_is_found_by_any_of_its_messages,
+    a_group_is_found_by_the_message_of_a_shorter_record,
     a_group_has_an_example_trace_if_any_has_one,
 );
 
@@ -155,6 +156,17 @@ fn a_group_is_found_by_any_of_its_messages(engine: Engine) {
         let alone = all().with("fingerprint", first["fingerprint"].as_str().unwrap());
         only(listed(&[7, 6, 5, 4, 3])).assert(&server.get(alone));
         assert_eq!(server.get(all().with("q", "till.js"))["total"], 0);
+    });
+}
+
+fn a_group_is_found_by_the_message_of_a_shorter_record(engine: Engine) {
+    let inner = "  File \"/srv/tier.py\", line 4, in tier\n";
+    let whole = format!("  File \"/srv/app.py\", line 9, in app\n{inner}");
+    let spans = records([throwing(thrown("KeyError", "in the span", &whole), span(1))]);
+    let logs = records([in_trace(1, log_with("", thrown("KeyError", "in the log", inner)))]);
+    stored_then_sealed(engine, &[&spans, &logs], |server| {
+        let found = server.get(Query::first_day("exceptions").with("q", "the log"));
+        Expect::List(vec![fields!(count: 1, stacktrace: &*whole)]).assert(&found["exceptions"]);
     });
 }
 

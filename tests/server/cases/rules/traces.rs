@@ -46,7 +46,7 @@ fn a_long_job_is_found_while_it_runs_and_where_it_throws(engine: Engine) {
 fn a_short_trace_id_is_padded(engine: Engine) {
     let trace_id = Vec::from(0x0abc_def0_1234_5678_u128.to_be_bytes());
     let spans = records([Span { trace_id: trace_id.clone(), ..span(1) }]);
-    let logs = records([LogRecord { trace_id, ..log("") }]);
+    let logs = numbered([LogRecord { trace_id, ..log("") }]);
     stored_then_sealed(engine, &[&spans, &logs], |server| {
         for id in ["0abcdef012345678", "ABCDEF012345678", "00000abcdef012345678"] {
             let trace = server.get(format!("traces/{id}"));
@@ -54,6 +54,11 @@ fn a_short_trace_id_is_padded(engine: Engine) {
             assert_eq!(server.get(format!("logs?trace_id={id}"))["total"], 1);
             assert_eq!(server.fetch(&format!("/tempo/api/v2/traces/{id}")).0, 200);
         }
+        assert_eq!(super::grafana::lines_found(server, r#"| trace_id="0abcdef012345678""#), [1]);
+        assert_eq!(
+            server.get(Query::first_day("traces").with("limit", 1))["next_cursor"],
+            Value::Null
+        );
         for (digits, status) in [(11, 400), (12, 404), (32, 404), (33, 400)] {
             assert_eq!(server.try_get(format!("traces/{}", "1".repeat(digits))).0, status);
         }

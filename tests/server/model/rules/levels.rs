@@ -1,10 +1,10 @@
 //! A log's level, as a severity number.
 
-use super::logs::{fields_named, plain_text};
+use super::logs::{fields_named, plain_text, structured_body};
 use super::pattern;
 use crate::otlp::LogRecord;
 
-const FIELDS: [&str; 6] = ["level", "lvl", "loglevel", "levelname", "severity", "severitytext"];
+const FIELDS: [&str; 6] = ["levelname", "severitytext", "level", "lvl", "loglevel", "severity"];
 
 /// The names of each class, from trace to fatal. A class covers four numbers.
 const NAMES: [&[&str]; 6] =
@@ -13,10 +13,13 @@ const NAMES: [&[&str]; 6] =
 /// 0 for a log with no level.
 pub fn severity(log: &LogRecord) -> i32 {
     let in_field = |value: &String| named(value).or(of_pino(value));
+    let in_fields = |log: &LogRecord| fields_named(log, &FIELDS).iter().find_map(in_field);
+    let without_text = LogRecord { body: structured_body(log), ..log.clone() };
     (Some(log.severity_number).filter(|&number| number != 0))
         .or_else(|| named(&log.severity_text))
-        .or_else(|| fields_named(log, &FIELDS).iter().find_map(in_field))
+        .or_else(|| in_fields(&without_text))
         .or_else(|| leading_word(&plain_text(log)))
+        .or_else(|| in_fields(log))
         .unwrap_or(0)
 }
 

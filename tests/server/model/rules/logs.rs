@@ -64,7 +64,7 @@ pub fn uncoloured(text: &str) -> String {
 }
 
 /// The `key=value` pairs in a body of plain text.
-pub fn logfmt(log: &LogRecord) -> Vec<(String, AnyValue)> {
+fn logfmt(log: &LogRecord) -> Vec<(String, AnyValue)> {
     let text = plain_text(log);
     let pairs = pattern!(r#"(?:^| )([\w.@-]+)=("[^"]*"|[^ ]*)"#).captures_iter(&text);
     pairs.map(|pair| (pair[1].into(), any(pair[2].trim_matches('"')))).collect()
@@ -72,10 +72,14 @@ pub fn logfmt(log: &LogRecord) -> Vec<(String, AnyValue)> {
 
 /// The texts of the fields with one of these names, which are in lower case and have no signs.
 pub fn fields_named(log: &LogRecord, names: &[&str]) -> Vec<String> {
-    let all = [paths(&log.attributes), paths(&body_members(log)), logfmt(log)].concat();
-    let is_named =
-        |key: &str| names.contains(&&*key.to_lowercase().replace(['.', '_', '-', '@'], ""));
-    all.iter().filter(|(key, _)| is_named(key)).map(|(_, value)| text(value)).collect()
+    let plain = |key: &str| key.to_lowercase().replace(['.', '_', '-', '@'], "");
+    let mut texts = Vec::new();
+    for place in [paths(&log.attributes), paths(&body_members(log)), logfmt(log)] {
+        for name in names {
+            texts.extend(place.iter().filter(|(key, _)| plain(key) == *name).map(|it| text(&it.1)));
+        }
+    }
+    texts
 }
 
 /// The ids of a log's trace and span, each empty if there is none.

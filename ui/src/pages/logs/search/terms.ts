@@ -10,7 +10,7 @@ const VALUE = String.raw`"(?:\\.|[^"\\])*"?|\S+`;
 const PATTERN = String.raw`/(?<pattern>(?! )(?:(?! /).)+?)(?<!\\)/(?=\s|$)`;
 const OPERATOR = "(?:!=|[<>=]=?)";
 const HEAD = String.raw`[\p{L}\p{N}._@\-]+(?:${OPERATOR}|\s+${OPERATOR}\s*)`;
-const TERM = new RegExp(`(?<not>-)?(?:${PATTERN}|(?<head>${HEAD})?(?<value>${VALUE}))`, "gsu");
+const TERM = new RegExp(`(?<not>-(?!-))?(?:${PATTERN}|(?<head>${HEAD})?(?<value>${VALUE}))`, "gsu");
 
 export const unquoted = (text: string): string =>
   text.startsWith('"') ? text.slice(1).replace(/"$/, "").replaceAll('\\"', '"') : text;
