@@ -43,7 +43,7 @@ fn answers(server: &Server) -> Vec<Value> {
 }
 
 /// Checksums of the first day's rows, with their ids and derived columns, and of their rollups.
-fn stored(database: &Database) -> [String; 6] {
+fn stored(database: &Database) -> [String; 7] {
     let (name, end) = (&database.name, T0 + DAY);
     let rows =
         |table| format!("count(), sum(cityHash64(*)) FROM {name}.{table} WHERE time < {end}");
@@ -54,6 +54,7 @@ fn stored(database: &Database) -> [String; 6] {
         format!("sum(rows), sum(errors), sum(rows * cityHash64(service)) FROM {name}.summaries WHERE start < {end}"),
         format!("uniqExact(signal, hour, service, name, stream) FROM {name}.presence WHERE hour < {}", end / (60 * MINUTE)),
         format!("uniqExact(signal, trace, second) FROM {name}.traces"),
+        format!("count(), sum(throw) FROM {name}.throws"),
     ]
     .map(|query| database.run(&format!("SELECT {query}")))
 }
@@ -82,6 +83,7 @@ fn rows_answer_until_stale_periods_are_rebuilt() {
         ("summaries", "UPDATE rows = 7, errors = 7"),
         ("presence", "DELETE"),
         ("traces", "DELETE"),
+        ("throws", "DELETE"),
     ] {
         alter(&database, table, change);
     }

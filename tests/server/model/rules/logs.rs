@@ -64,7 +64,7 @@ pub fn uncoloured(text: &str) -> String {
 }
 
 /// The `key=value` pairs in a body of plain text.
-fn logfmt(log: &LogRecord) -> Vec<(String, AnyValue)> {
+pub fn logfmt(log: &LogRecord) -> Vec<(String, AnyValue)> {
     let text = plain_text(log);
     let pairs = pattern!(r#"(?:^| )([\w.@-]+)=("[^"]*"|[^ ]*)"#).captures_iter(&text);
     pairs.map(|pair| (pair[1].into(), any(pair[2].trim_matches('"')))).collect()
