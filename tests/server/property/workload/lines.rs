@@ -8,11 +8,10 @@ use crate::model::text;
 use crate::otlp::build::*;
 use crate::otlp::*;
 
-const WORDS: [&str; 13] = [
+const WORDS: [&str; 12] = [
     "payment",
     "Payment",
     "declined",
-    "Error",
     "100%",
     "a_b",
     "axb",
@@ -23,13 +22,14 @@ const WORDS: [&str; 13] = [
     "ÉTÉ",
     "Жук",
 ];
-const LEADS: [&str; 6] = [
+const LEADS: [&str; 7] = [
     "ERROR ",
     "[warn] ",
     "debug: ",
     "\x1b[32mINFO\x1b[0m ",
     "2024-03-09 12:00:01,250 [main] Warning ",
     "LOUD ",
+    "Error ",
 ];
 
 /// A field that holds a level, or fails to.
