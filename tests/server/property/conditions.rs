@@ -17,6 +17,8 @@ pub fn condition(rng: &mut SmallRng, record: &Record) -> Condition {
         *operand = format!("\"{operand}\"");
     }
     *operator = match *operator {
+        // Spaces at the value's own ends could not be told from those around the operator.
+        plain if operand.trim() != operand => plain,
         "=" => rng.pick(&["=", "=", "==", " = "]),
         "!=" => rng.pick(&["!=", " != "]),
         ">=" => rng.pick(&[">=", " >= "]),
