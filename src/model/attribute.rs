@@ -61,6 +61,12 @@ pub fn is_gap(shared: &str, key: &str) -> bool {
     json::member(shared, key) == Some(GAP)
 }
 
+/// Whether the key of a gap comes again later.
+pub fn repeats_a_gap(shared: &str) -> bool {
+    let last_gaps = json::find_in_members(shared, |_, value| (value == GAP).then_some(()));
+    last_gaps.count() < json::members(shared).filter(|(_, value)| *value == GAP).count()
+}
+
 const GAP: &str = "null";
 
 impl<'a> List<'a> {

@@ -1,6 +1,9 @@
 //! The texts of a log that a search looks in: its body, and its attributes' values.
+//!
+//! Of a repeated key, only the last value counts. The `any` functions keep to that in their answer,
+//! but may show the visitor an earlier value too, which spares them a second pass.
 
-use super::attribute::text_of;
+use super::attribute::{is_gap, text_of};
 use super::json::{self, DEPTH_MAX};
 use super::text::without_colours;
 use super::{Batch, BodyKind};
@@ -15,23 +18,45 @@ pub fn any_in_row(batch: &Batch, row: usize, visit: Visitor) -> bool {
 
 /// Visits a row's attribute values, and the strings that escapes hide in a JSON body.
 pub fn any_beside_body(batch: &Batch, row: usize, visit: Visitor) -> bool {
-    let (descriptor, body) = (&batch.stream_of(row).descriptor, batch.body.get(row));
-    let is_json = descriptor.inferred.fields || descriptor.log.body == BodyKind::Value;
-    any_value(batch.own_attributes(row), visit)
-        || is_json && body.contains('\\') && any_value(body.trim_ascii(), visit)
+    any_json(batch, row, &mut |json| any_value(json, visit))
 }
 
 /// Visits each scalar within some JSON, such as a list of attributes.
 pub fn any_value(json: &str, visit: Visitor) -> bool {
-    fn any_within(value: &str, depth: usize, visit: Visitor) -> bool {
-        let mut descend = |inner| depth <= DEPTH_MAX && any_within(inner, depth + 1, visit);
-        if json::is_array(value) {
-            json::items(value).any(descend)
-        } else if json::is_map(value) || depth == 0 && value.starts_with('{') {
-            json::find_in_members(value, |_, member| descend(member).then_some(())).next().is_some()
-        } else {
-            !["", "null"].contains(&value) && visit(&without_colours(&text_of(value)))
-        }
+    any_within::<false>(json, 0, visit)
+}
+
+/// Visits exactly the texts that count, of a row and its stream, but for the body itself.
+pub fn for_each_beside_body(batch: &Batch, row: usize, mut visit: impl FnMut(&str)) {
+    let mut of_json = |json: &str| any_within::<true>(json, 0, &mut |text| (visit(text), false).1);
+    of_json(&batch.stream_of(row).attributes.0);
+    any_json(batch, row, &mut of_json);
+}
+
+/// Visits the pieces of JSON in a row whose scalars are searched.
+fn any_json(batch: &Batch, row: usize, visit: Visitor) -> bool {
+    let (stream, body, own) =
+        (batch.stream_of(row), batch.body.get(row), batch.own_attributes(row));
+    let is_json =
+        stream.descriptor.inferred.fields || stream.descriptor.log.body == BodyKind::Value;
+    let counts = |key: &str, value| is_gap(&stream.attributes.0, key).then_some(value);
+    let is_in_own = match stream.repeats_a_gap {
+        true => json::find_in_members(own, counts).any(|(_, value)| visit(value)),
+        false => visit(own),
+    };
+    is_in_own || is_json && body.contains('\\') && visit(body.trim_ascii())
+}
+
+fn any_within<const IS_EXACT: bool>(value: &str, depth: usize, visit: Visitor) -> bool {
+    let mut descend = |inner| depth <= DEPTH_MAX && any_within::<IS_EXACT>(inner, depth + 1, visit);
+    let has_members = json::is_map(value) || depth == 0 && value.starts_with('{');
+    if json::is_array(value) {
+        json::items(value).any(descend)
+    } else if has_members && IS_EXACT {
+        json::find_in_members(value, |_, member| Some(member)).any(|(_, member)| descend(member))
+    } else if has_members {
+        json::find_in_members(value, |_, member| descend(member).then_some(())).next().is_some()
+    } else {
+        !["", "null"].contains(&value) && visit(&without_colours(&text_of(value)))
     }
-    any_within(json, 0, visit)
 }

@@ -251,6 +251,8 @@ pub struct Stream {
     /// How many requests each of the stream's spans stands for.
     pub weight: f64,
     pub to_infer: ToInfer,
+    /// Whether the key of one of a log's own attributes comes again, so that its value does not count.
+    pub repeats_a_gap: bool,
     /// The id of the points' series, or 0. Streams that differ only in metadata have the same one.
     pub series: u64,
     /// A hash that tells streams apart as they were sent.
@@ -275,6 +277,7 @@ impl Stream {
             error: false,
             weight: 1.0,
             to_infer: ToInfer::default(),
+            repeats_a_gap: false,
             series: 0,
             source,
             descriptor: descriptor.clone(),
@@ -319,6 +322,7 @@ impl Stream {
 
     fn derive_for_logs(&mut self) {
         let sent = severity::as_sent(&self.descriptor.log);
+        self.repeats_a_gap = attribute::repeats_a_gap(&self.attributes.0);
         self.to_infer.severity = sent == 0;
         self.to_infer.trace_id = log_fields::may_name_a_trace(&self.attributes.0);
         self.key.severity = if sent == 0 { self.descriptor.inferred.severity } else { sent };

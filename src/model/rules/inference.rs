@@ -167,3 +167,32 @@ fn of_log(stream: &Stream, logs: &mut Batch, row: usize) -> Option<Inferred> {
     let (trace_id, span_id) = (trace_id.is_some(), span_id.is_some());
     Some(Inferred { severity, fields, trace_id, span_id, ..Inferred::default() })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Attributes, Source};
+
+    #[test]
+    fn stored_requests_gain_only_so_many_paths() {
+        let source = Arc::new(Source::new(Attributes::default(), Default::default()));
+        let mut descriptor = Descriptor { name: "GET".into(), ..Descriptor::default() };
+        descriptor.span.root = true;
+        let shared = Attributes(r#"{"url.path":null}"#.into());
+        let stream = Arc::new(Stream::new(Signal::Traces, source, &descriptor.into(), shared));
+        let mut inference = Reinference::default();
+        let mut names = |paths: &[usize]| {
+            let mut rows = Batch { streams: Arc::new(vec![stream.clone()]), ..Batch::default() };
+            for path in paths {
+                rows.stream.push(0);
+                rows.time.push(0);
+                rows.details.push("");
+                rows.attributes.push(&format!(r#"{{"url.path":"/p{path}"}}"#));
+            }
+            inference.apply(Signal::Traces, &mut rows, |_| 0);
+            Vec::from_iter((0..paths.len()).map(|row| rows.stream_of(row).key.name.to_string()))
+        };
+        assert!(!names(&Vec::from_iter(0..NEW_PATHS_MAX)).contains(&"GET".into()));
+        assert_eq!(names(&[NEW_PATHS_MAX, 7]), ["GET", "GET /p7"]);
+    }
+}

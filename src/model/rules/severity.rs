@@ -88,7 +88,8 @@ pub fn from_leading_word(text: &str) -> Option<u8> {
             || PREFIX_WORDS.contains(&word.trim_end_matches(','))
             // Ruby's logger starts with the level's initial.
             || is_first && word.len() == 2 && word.ends_with(',');
-        if !is_prefix && (is_first || has_passed_name || word.contains('=')) {
+        if word.ends_with('%') || !is_prefix && (is_first || has_passed_name || word.contains('='))
+        {
             break;
         }
         (is_first, has_passed_name) = (false, has_passed_name || !is_prefix);
@@ -152,6 +153,7 @@ mod tests {
             ("[14-Nov-2023 22:14:00 UTC] PHP Fatal error:  gone", "FATAL"),
             ("2023-11-14 22:14:00 - alert - INFO - sent", "INFO"),
             ("2023-11-14 22:14:00 - info - ERROR rates are fine", "INFO"),
+            ("100% Error free", "UNSPECIFIED"),
             ("Error rates are fine", "UNSPECIFIED"),
             ("2023-11-14 22:14:00 user saw ERROR page", "UNSPECIFIED"),
             (

@@ -173,13 +173,11 @@ fn searched(batch: &Batch, row: usize) -> String {
     let mut add = |text: &str| {
         all.push('\0');
         text::push_folded(text, &mut all);
-        false
     };
     if let Cow::Owned(plain) = text::without_colours(batch.body.get(row)) {
         add(&plain);
     }
-    searched::any_value(&batch.stream_of(row).attributes.0, &mut add);
-    searched::any_beside_body(batch, row, &mut add);
+    searched::for_each_beside_body(batch, row, add);
     all
 }
 

@@ -5,6 +5,7 @@ use super::*;
 conformance!(
     a_log_must_meet_every_term,
     a_pair_is_found_within_prose,
+    only_the_last_value_of_a_key_is_searched,
     a_malformed_search_is_answered_or_refused,
 );
 
@@ -84,6 +85,18 @@ fn a_pair_is_found_within_prose(engine: Engine) {
             rows.map(|(it, places)| (it.into(), logs_found(server, "search", it), places.to_vec())),
         );
     });
+}
+
+fn only_the_last_value_of_a_key_is_searched(engine: Engine) {
+    let twice = |first: &str| log_with("", vec![attr("zone", first), attr("zone", "south")]);
+    stored_then_sealed(
+        engine,
+        &[&numbered([twice("north"), twice(&"north".repeat(99))])],
+        |server| {
+            let found = ["north", "south"].map(|word| logs_found(server, "search", word));
+            assert_eq!(found, [vec![], vec![1, 2]]);
+        },
+    );
 }
 
 fn a_malformed_search_is_answered_or_refused(engine: Engine) {
