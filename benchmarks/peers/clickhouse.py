@@ -61,7 +61,7 @@ TABLES = {
             attributes['http.route'] = '', name,
             trimLeft({either("http.request.method", "http.method")}
                 || ' ' || attributes['http.route'])) CODEC(ZSTD(1)),
-        failed UInt8 MATERIALIZED status = 'Error' OR toUInt16OrZero(
+        failed UInt8 MATERIALIZED status = 'Error' OR status != 'Ok' AND toUInt16OrZero(
             {either("http.response.status_code", "http.status_code")}) >= 500 CODEC(ZSTD(1)),
         INDEX trace_ids trace_id TYPE bloom_filter(0.001) GRANULARITY 1,
         INDEX durations duration TYPE minmax GRANULARITY 1,
@@ -100,7 +100,8 @@ TRACE_TIMES_VIEW = """CREATE MATERIALIZED VIEW trace_times_feed TO trace_times A
 
 
 class ClickHouse(Store):
-    span_events = "spans ARRAY JOIN event_fingerprints AS fingerprint, event_attributes AS event"
+    span_events = """spans ARRAY JOIN event_fingerprints AS fingerprint,
+        event_attributes AS event, event_times AS event_time"""
     # Led by the sort key, so that reading stops once the page is full.
     log_order = "toStartOfFiveMinutes(time) {0}, time {0}"
 

@@ -44,7 +44,8 @@ DERIVED = {
                 coalesce(attributes['http.request.method'], attributes['http.method']),
                 attributes['http.route'])
         END AS endpoint,
-        status = 'Error' OR coalesce(try_cast(coalesce(attributes['http.response.status_code'],
+        status = 'Error' OR status != 'Ok' AND coalesce(try_cast(coalesce(
+            attributes['http.response.status_code'],
             attributes['http.status_code']) AS INTEGER) >= 500, false) AS failed""",
     "logs": f"{fingerprint('attributes')} AS fingerprint",
     "points": "hash(name, resource, attributes) AS series",
@@ -53,6 +54,7 @@ DERIVED = {
 
 class FlatDuckDb(Store):
     span_events = """(SELECT *, unnest(event_attributes) AS event,
+        unnest(event_times) AS event_time,
         unnest(event_fingerprints) AS fingerprint FROM spans WHERE len(event_fingerprints) > 0)"""
     log_order = "time {0}"
 

@@ -29,7 +29,8 @@ class Store(ABC):
     seconds = 0.0
     _timeout = 0.0
 
-    #: A `FROM` item with a row for each span event: its span's columns, `event` and `fingerprint`.
+    #: A `FROM` item with a row for each span event: its span's columns, `event`, `event_time`
+    #: and `fingerprint`.
     span_events: str
     #: Orders logs by time, with `{0}` for the direction.
     log_order: str

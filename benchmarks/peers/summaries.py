@@ -7,6 +7,9 @@ from question import SECOND, Question, rfc3339
 from spans import IS_ENDPOINT, percentile_fields
 from store import EXCEPTION_PARTS, Row, Store
 
+#: No span of the profiles lasts longer, so the peers need not look further back for its events.
+LONGEST_SPAN = 600 * SECOND
+
 
 def services(store: Store, question: Question) -> Json:
     blank = {"spans": 0, "errors": 0, "p95_ms": None, "logs": 0, "points": 0, "last_seen": ""}
@@ -22,25 +25,34 @@ def services(store: Store, question: Question) -> Json:
     return {"services": [items[name] for name in sorted(items)]}
 
 
-def _exception_rows(store: Store, question: Question) -> str:
-    """A `FROM` item with a row for each exception, be it a span's event or a log."""
+def _throws(store: Store, question: Question) -> str:
+    """A `FROM` item with a row for each throw: all the records of one group in one trace."""
 
-    def select(source: str, column: str) -> str:
+    def select(source: str, column: str, time: str, look_back: int) -> str:
         kind, message, stack = (store.attribute(column, f"exception.{p}") for p in EXCEPTION_PARTS)
+        start, end = (store.instant(question.time(edge)) for edge in ("from", "to"))
+        thrown = f"fingerprint != 0 AND {time} >= {start} AND {time} < {end}"
         return f"""
-            SELECT time, service, trace_id, fingerprint,
-                {kind} AS class, {message} AS message, {stack} AS stack
-            FROM {source} {where(store, question, "fingerprint != 0")}"""
+            SELECT {time} AS thrown, service, trace_id, fingerprint,
+                {kind} AS class, {message} AS said, {stack} AS frames
+            FROM {source} {where(store, question, thrown, look_back=look_back)}"""
 
-    return f"({select(store.span_events, 'event')} UNION ALL {select('logs', 'attributes')})"
+    return f"""(
+        SELECT service, class, fingerprint, trace_id, min(thrown) AS time, max(thrown) AS latest,
+            {store.arg_max("said", "thrown")} AS message,
+            {store.arg_max("frames", "thrown")} AS stack
+        FROM ({select(store.span_events, "event", "event_time", LONGEST_SPAN)}
+            UNION ALL {select("logs", "attributes", "time", 0)})
+        GROUP BY service, class, fingerprint, trace_id,
+            if(trace_id = '', {store.nanos("thrown")}, 0))"""
 
 
 def exceptions(store: Store, question: Question) -> Json:
-    newest = ", ".join(store.arg_max(column, "time") for column in ("message", "stack", "trace_id"))
+    newest = ", ".join(store.arg_max(it, "latest") for it in ("message", "stack", "trace_id"))
     rows = store.rows(f"""
         SELECT service, class, fingerprint, {store.bucket(question.step)} AS bucket, count(*),
-            {store.nanos("min(time)")}, {store.nanos("max(time)")}, {newest}
-        FROM {_exception_rows(store, question)}
+            {store.nanos("min(time)")}, {store.nanos("max(latest)")}, {newest}
+        FROM {_throws(store, question)}
         GROUP BY service, class, fingerprint, bucket ORDER BY bucket""")
     groups: dict[tuple[str, int], Json] = {}
     for service, kind, fingerprint, bucket, count, first, last, message, stack, trace_id in rows:
@@ -84,7 +96,7 @@ def overview(store: Store, question: Question) -> Json:
             for name, value in requests(row, question.step).items():
                 series[name].append([start, value])
     sources = {
-        "exceptions": _exception_rows(store, question),
+        "exceptions": _throws(store, question),
         "logs": f"logs {where(store, question)}",
     }
     for name, source in sources.items():

@@ -40,12 +40,11 @@ pub struct Spans {
 struct Tally {
     /// How many spans took each whole number of milliseconds.
     durations: Vec<u64>,
-    errors: u64,
 }
 
 impl Default for Tally {
     fn default() -> Self {
-        Self { durations: vec![0; 1000], errors: 0 }
+        Self { durations: vec![0; 1000] }
     }
 }
 
@@ -53,7 +52,7 @@ impl Tally {
     fn of<'a>(tallies: impl Iterator<Item = &'a Self>) -> Self {
         tallies.fold(Self::default(), |mut sum, tally| {
             sum.durations.iter_mut().zip(&tally.durations).for_each(|(sum, count)| *sum += count);
-            Self { errors: sum.errors + tally.errors, ..sum }
+            sum
         })
     }
 
@@ -114,7 +113,6 @@ impl Records for Spans {
             });
             let tally = &mut self.tallies.entry(start - start % STEP).or_default()[endpoint];
             tally.durations[ms as usize] += 1;
-            tally.errors += u64::from(STATUSES[status] >= 500);
         }
     }
 
@@ -146,7 +144,8 @@ fn check_table(answer: &Value, totals: &[Tally; 13]) -> Result<()> {
     same("the order", rows.iter().map(endpoint_of).collect::<Result<Vec<_>>>()?, &expected[..])?;
     for (row, tally) in rows.iter().zip(expected.iter().map(|endpoint| &totals[*endpoint])) {
         same("a count", &row["count"], tally.count())?;
-        same("a count of errors", &row["errors"], tally.errors)?;
+        // Every span has the status Ok, which outweighs a 500.
+        same("a count of errors", &row["errors"], 0)?;
         let total: u64 = (0..).zip(&tally.durations).map(|(ms, count)| ms * count).sum();
         near("total_ms", &row["total_ms"], total as f64, SUM_ERROR)?;
         for (field, percent) in [("p50_ms", 50), ("p95_ms", 95), ("p99_ms", 99)] {
