@@ -92,7 +92,13 @@ impl<'a> List<'a> {
 
     /// Visits the values under the first of `names` that has any.
     fn any<'n>(self, names: impl Iterator<Item = &'n str>, visit: Visitor) -> Option<bool> {
-        for name in names {
+        let (Self::Whole(object) | Self::Split { shared: object, .. }) = self;
+        // Most lists lack the key, and searching their text is many times faster than walking them.
+        let may_have = |name: &&str| {
+            let first_word = name.split('.').next().unwrap_or_default();
+            object.contains(first_word) || object.contains('\\')
+        };
+        for name in names.filter(may_have) {
             let mut is_present = false;
             let is_accepted = self.any_at(name, 0, &mut |value| {
                 is_present = true;

@@ -35,8 +35,10 @@ pub enum IndexHint<'a> {
     TraceIds(&'a HashSet<TraceId>),
     /// The span ended at this time or later.
     MinEnd(Nanos),
-    /// The log's body, or another of its [searched](super::searched) texts, contains this.
+    /// The log's body contains this.
     Contains(Needle),
+    /// One of the log's [searched](super::searched) texts contains this.
+    Mentions(Needle),
     /// The record, its fields or its resource have one of these terms: a `"key":value` in the stored
     /// form, or a `"key":` alone.
     Attribute(Vec<String>),
@@ -191,9 +193,8 @@ impl Filter {
             (Field::Duration, Signal::Traces) => IndexHint::MinDuration(comparison.lower_bound()?),
             (Field::TraceId, _) => IndexHint::TraceIds(self.named_traces()?),
             (Field::End, Signal::Traces) => IndexHint::MinEnd(comparison.lower_bound()?),
-            (Field::Body | Field::Searched, Signal::Logs) => {
-                IndexHint::Contains(comparison.substring()?)
-            }
+            (Field::Body, Signal::Logs) => IndexHint::Contains(comparison.substring()?),
+            (Field::Searched, Signal::Logs) => IndexHint::Mentions(comparison.substring()?),
             (Field::PairInBody(key), Signal::Logs) => {
                 let value = comparison.sole_string().filter(|it| !it.contains('"'));
                 let longer = value.filter(|value| value.len() > key.len()).unwrap_or(key);

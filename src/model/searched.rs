@@ -17,7 +17,7 @@ pub fn any_in_row(batch: &Batch, row: usize, visit: Visitor) -> bool {
 }
 
 /// Visits a row's attribute values, and the strings that escapes hide in a JSON body.
-pub fn any_beside_body(batch: &Batch, row: usize, visit: Visitor) -> bool {
+fn any_beside_body(batch: &Batch, row: usize, visit: Visitor) -> bool {
     any_json(batch, row, &mut |json| any_value(json, visit))
 }
 
@@ -33,18 +33,41 @@ pub fn for_each_beside_body(batch: &Batch, row: usize, mut visit: impl FnMut(&st
     any_json(batch, row, &mut of_json);
 }
 
+/// Visits what [`any_in_row`] does beside the body, and maybe values that do not count. It is fast for
+/// plain strings, which most values are.
+#[inline]
+pub fn at_least_beside_body(batch: &Batch, row: usize, mut visit: impl FnMut(&str)) {
+    let own = batch.own_attributes(row);
+    if own.contains('\\') || has_hidden_strings(batch, row) {
+        any_beside_body(batch, row, &mut |text| (visit(text), false).1);
+        return;
+    }
+    for pair in json::items(own) {
+        let value =
+            json::quoted_length(pair).and_then(|key| pair.get(key + 1..)).unwrap_or_default();
+        match value.strip_prefix('"') {
+            Some(text) => visit(text),
+            None => _ = any_within::<false>(value, 1, &mut |text| (visit(text), false).1),
+        }
+    }
+}
+
+fn has_hidden_strings(batch: &Batch, row: usize) -> bool {
+    let descriptor = &batch.stream_of(row).descriptor;
+    let is_json = descriptor.inferred.fields || descriptor.log.body == BodyKind::Value;
+    is_json && batch.body.get(row).contains('\\')
+}
+
 /// Visits the pieces of JSON in a row whose scalars are searched.
 fn any_json(batch: &Batch, row: usize, visit: Visitor) -> bool {
     let (stream, body, own) =
         (batch.stream_of(row), batch.body.get(row), batch.own_attributes(row));
-    let is_json =
-        stream.descriptor.inferred.fields || stream.descriptor.log.body == BodyKind::Value;
     let counts = |key: &str, value| is_gap(&stream.attributes.0, key).then_some(value);
     let is_in_own = match stream.repeats_a_gap {
         true => json::find_in_members(own, counts).any(|(_, value)| visit(value)),
         false => visit(own),
     };
-    is_in_own || is_json && body.contains('\\') && visit(body.trim_ascii())
+    is_in_own || has_hidden_strings(batch, row) && visit(body.trim_ascii())
 }
 
 fn any_within<const IS_EXACT: bool>(value: &str, depth: usize, visit: Visitor) -> bool {

@@ -7,7 +7,7 @@ use super::Nanos;
 const PRECISION_BITS: u32 = 6;
 
 /// The greatest count that is stored as pairs of bytes, which take no more than its own entry would.
-const SMALL_COUNT_MAX: u64 = 5 * u8::MAX as u64;
+const SMALL_COUNT_MAX: u64 = 6 * u8::MAX as u64;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sketch {
@@ -110,19 +110,18 @@ impl Sketch {
         whole.filter(|(_, count)| *count > 0)
     }
 
-    /// Appends the first and last buckets that are not empty, and how many have a large count. Each
-    /// of those follows, with its count. Then come pairs of bytes for the others: how many buckets to
-    /// go on, and how much to add there. Larger steps and counts take several pairs.
+    /// Appends the first and last buckets that are not empty. Each that has a large count follows,
+    /// after two zeros and with its count. Then come pairs of bytes for the others: how many buckets
+    /// to go on, and how much to add there. Larger steps and counts take several pairs.
     ///
     /// Varints would be smaller, but slower to add up, and a long range has millions of these.
     pub fn write(&self, into: &mut Vec<u8>) {
         let mut filled = self.buckets().map(|(bucket, _)| bucket);
         let Some(mut at) = filled.next() else { return };
         let last = filled.next_back().unwrap_or(at);
-        let large = Vec::from_iter(self.buckets().filter(|(_, count)| *count > SMALL_COUNT_MAX));
-        into.extend([at, last, large.len() as u16].map(u16::to_le_bytes).as_flattened());
-        for (bucket, count) in large {
-            into.extend(bucket.to_le_bytes().into_iter().chain(count.to_le_bytes()));
+        into.extend([at, last].map(u16::to_le_bytes).as_flattened());
+        for (bucket, count) in self.buckets().filter(|(_, count)| *count > SMALL_COUNT_MAX) {
+            into.extend([&[0, 0][..], &bucket.to_le_bytes(), &count.to_le_bytes()].concat());
         }
         for (bucket, mut count) in self.buckets().filter(|(_, count)| *count <= SMALL_COUNT_MAX) {
             while count > 0 {
@@ -137,13 +136,14 @@ impl Sketch {
 
     /// Adds what [`Self::write`] wrote. Gives `None` if the bytes are not that.
     pub fn merge_stored(&mut self, stored: &[u8]) -> Option<()> {
-        let [first, last, large, rest @ ..] = stored.as_chunks().0 else { return Some(()) };
-        let [first, last, large] = [*first, *last, *large].map(u16::from_le_bytes);
-        let (large, pairs) = rest.split_at_checked(5 * usize::from(large))?;
+        let [first, last, rest @ ..] = stored.as_chunks().0 else { return Some(()) };
+        let ([first, last], mut pairs) = ([*first, *last].map(u16::from_le_bytes), rest);
         self.add(first, 0);
         self.add(last, 0);
-        for [low, high, count @ ..] in large.as_flattened().as_chunks::<10>().0 {
-            self.add_many(u16::from_le_bytes([*low, *high]), u64::from_le_bytes(*count));
+        while let [[0, 0], bucket, rest @ ..] = pairs {
+            let count = u64::from_le_bytes(*rest.as_flattened().first_chunk()?);
+            self.add_many(u16::from_le_bytes(*bucket), count);
+            pairs = &rest[4..];
         }
         let mut index = usize::from(first - self.first);
         let counts = &mut self.counts[..];
@@ -210,11 +210,8 @@ mod tests {
         sketch.add(300, 1);
         sketch.add_many(4, 3 << 31);
         sketch.write(&mut stored);
-        let large = [4, 0, 0, 0, 0, 128, 1, 0, 0, 0];
-        assert_eq!(
-            stored,
-            [&[3, 0, 44, 1, 1, 0][..], &large, &[0, 255, 0, 1, 255, 0, 42, 1]].concat()
-        );
+        let large = [0, 0, 4, 0, 0, 0, 0, 128, 1, 0, 0, 0];
+        assert_eq!(stored, [&[3, 0, 44, 1][..], &large, &[0, 255, 0, 1, 255, 0, 42, 1]].concat());
         twice.merge_stored(&stored).and(twice.merge_stored(&stored)).unwrap();
         assert_eq!(Vec::from_iter(twice.buckets()), [(3, 512), (4, 3 << 32), (300, 2)]);
         twice.remove(&sketch).unwrap();

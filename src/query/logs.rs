@@ -78,7 +78,7 @@ impl Queries<'_> {
         let offset = cursor.offset.saturating_add(page.rows.len() as u64);
         let total = match (page.next, after) {
             (None, _) => Some(offset),
-            (Some(_), None) => self.count_if_cheap(scan.selection)?,
+            (Some(next), None) => self.count_if_cheap(scan, &page.rows, next.time)?,
             (Some(_), Some(_)) => cursor.total,
         };
         let next = |after| Cursor { offset, after: Some((after, page.horizon)), total, ..cursor };
@@ -94,12 +94,26 @@ impl Queries<'_> {
     }
 
     /// Counts the matches, unless that means reading many rows, as it may for text or attributes.
-    fn count_if_cheap(&self, selection: Selection) -> Result<Option<u64>> {
+    ///
+    /// `page` has every match that comes before `reached`, so such rows need not be read again.
+    fn count_if_cheap(&self, scan: Scan, page: &Batch, reached: Nanos) -> Result<Option<u64>> {
+        let Scan { mut selection, direction, .. } = scan;
         let rows_max = (!selection.filter.is_cheap_to_count()).then_some(COUNTED_ROWS_MAX);
+        match direction {
+            _ if rows_max.is_none() => {}
+            Direction::Forward => selection.range.from = selection.range.from.max(reached),
+            Direction::Backward => {
+                selection.range.to = selection.range.to.min(reached.saturating_add(1))
+            }
+        }
+        let passed =
+            page.time.iter().filter(|time| !selection.range.contains(**time)).count() as u64;
         match self
             .aggregate(&Aggregation { rows_max, ..Aggregation::new(selection, Measure::Count) })
         {
-            Ok(all) => Ok(Some(all.values().flatten().map(|(_, cell)| cell.count).sum())),
+            Ok(all) => {
+                Ok(Some(all.values().flatten().fold(passed, |sum, (_, cell)| sum + cell.count)))
+            }
             // The page is still worth having.
             Err(QueryError::Read(
                 ReadError::Stopped(Stopped::TimedOut)

@@ -230,7 +230,9 @@ impl SqlPlan {
                 let terms = Vec::from_iter(terms.iter().map(|it| term(it)));
                 Some(format!("hasAny(terms, {})", self.bindings.bind("Array(UInt32)", terms)))
             }
-            IndexHint::Contains(needle) => Some(format!("{SEARCHED} {}", self.like(&needle)?)),
+            IndexHint::Contains(needle) | IndexHint::Mentions(needle) => {
+                Some(format!("{SEARCHED} {}", self.like(&needle)?))
+            }
             IndexHint::Exception(ExceptionFilter { groups: Some(groups), .. })
                 if groups.len() <= IDS_MAX =>
             {
@@ -275,7 +277,7 @@ impl SqlReader<'_> {
                     plan.is_exact = false;
                     for hint in rest.index_hints(selection.signal) {
                         let condition = match hint {
-                            IndexHint::Contains(text) => {
+                            IndexHint::Contains(text) | IndexHint::Mentions(text) => {
                                 plan.like(&text).map(|it| format!("{SEARCHED} {it}"))
                             }
                             IndexHint::Exception(_) => Some("notEmpty(exceptions)".into()),

@@ -104,7 +104,7 @@ impl Manifest {
         self.reach.unwrap_or_else(|| {
             let arrival = TimeRange::at(self.last_arrival);
             let times = self.times.within(TimeRange::ALL).fold(arrival, TimeRange::hull);
-            Reach { last_end: times.to, thrown: Some(times) }
+            Reach { last_end: times.to, thrown: Some(times), delay: times.length() }
         })
     }
 

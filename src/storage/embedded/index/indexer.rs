@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet, HashSetExt};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::postings::{Posting, Term, entry};
 use super::terms::{self, Graded};
@@ -49,6 +50,25 @@ impl BlockTerms {
         let slot = &mut self.recent[term as usize & (self.recent.len() - 1)];
         if std::mem::replace(slot, entry) != entry {
             self.entries.push(entry);
+        }
+    }
+
+    /// Adds the grams of each distinct word, XORed with `salt`, unless they are far over `most`.
+    fn add_grams(&mut self, folded: &str, salt: Term, most: usize) {
+        // Only the last word in each slot is remembered, as `recent` and sorting drop the rest.
+        let (before, mut words) = (self.entries.len(), vec![0; self.recent.len()]);
+        terms::for_each_word(folded.as_bytes(), |word| {
+            let hash = xxh3_64(word) | 1 << 63;
+            let slot = hash as usize & (words.len() - 1);
+            if std::mem::replace(&mut words[slot], hash) != hash {
+                terms::grams(word).for_each(|term| self.add(term ^ salt));
+            }
+        });
+        if self.entries.len() - before > most + self.recent.len() {
+            // `recent` would otherwise hide a later term that equals a dropped one.
+            self.recent.fill(Posting::MAX);
+            self.entries.truncate(before);
+            self.add(terms::UNINDEXED_TEXT ^ salt);
         }
     }
 }
@@ -146,40 +166,30 @@ impl Indexer {
         short_text_terms(&format!("{kind} {message}"), |term| self.found.add(term ^ group));
     }
 
-    /// Indexes the texts of logs. Most texts and words repeat in a block, so each is cut into grams
-    /// once.
+    /// Indexes the texts of logs. Most bodies repeat in a block, so each is taken once.
     fn add_text(&mut self, batch: &Batch, rows: Range<usize>) {
-        let (before, mut bytes) = (self.found.entries.len(), 0);
-        let (mut bodies, mut folded) = (HashSet::with_capacity(rows.len()), String::new());
-        let mut add = |text: &str| {
-            if text.len() >= terms::SHORT_GRAM {
-                text::push_folded(text, &mut folded);
-                folded.push(' ');
-            }
-            false
-        };
+        let (mut distinct, mut bytes) = (HashSet::with_capacity(rows.len()), 0);
+        let (mut bodies, mut values) = (String::new(), String::new());
         for row in rows {
             let body = batch.body_text(row);
             bytes += body.len() + batch.attributes.get(row).len();
-            if bodies.insert(body.clone()) {
-                add(&body);
+            if distinct.insert(body.clone()) {
+                push_words(&body, &mut bodies);
                 if let Cow::Owned(plain) = text::without_colours(&body) {
-                    add(&plain);
+                    push_words(&plain, &mut bodies);
                 }
             }
-            searched::any_beside_body(batch, row, &mut add);
+            searched::at_least_beside_body(batch, row, |text| push_words(text, &mut values));
         }
-        let mut words = HashSet::with_capacity(bodies.len());
-        for word in terms::words(folded.as_bytes()).filter(|word| words.insert(*word)) {
-            terms::grams(word).for_each(|term| self.found.add(term));
-        }
-        if self.found.entries.len() - before > bytes / TEXT_BYTES_PER_GRAM + self.found.recent.len()
-        {
-            // `recent` would otherwise hide a later term that equals a dropped one.
-            self.found.recent.fill(Posting::MAX);
-            self.found.entries.truncate(before);
-            self.found.add(terms::UNINDEXED_TEXT);
-        }
+        self.found.add_grams(&bodies, 0, bytes / TEXT_BYTES_PER_GRAM);
+        self.found.add_grams(&values, terms::IN_VALUES, bytes / TEXT_BYTES_PER_GRAM);
+    }
+}
+
+fn push_words(text: &str, folded: &mut String) {
+    if text.len() >= terms::SHORT_GRAM {
+        text::push_folded(text, folded);
+        folded.push(' ');
     }
 }
 
@@ -189,7 +199,7 @@ fn short_text_terms(text: &str, mut add: impl FnMut(Term)) {
     }
     let mut folded = String::new();
     text::push_folded(text, &mut folded);
-    terms::words(folded.as_bytes()).flat_map(terms::grams).for_each(add);
+    terms::for_each_word(folded.as_bytes(), |word| terms::grams(word).for_each(&mut add));
 }
 
 /// The terms of a stream's or resource's attributes. A stream has its rows' attribute keys too.
@@ -215,7 +225,7 @@ impl StreamTerms {
             Signal::Logs => {
                 plain.push(Graded::logs().at(stream.key.severity));
                 searched::any_value(&stream.attributes.0, &mut |text| {
-                    short_text_terms(text, |term| plain.push(term));
+                    short_text_terms(text, |term| plain.push(term ^ terms::IN_VALUES));
                     false
                 });
             }

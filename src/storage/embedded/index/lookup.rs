@@ -38,6 +38,10 @@ impl Lookup {
                     rare.push(Self::any(ids.iter().copied().map(terms::trace_id)))
                 }
                 IndexHint::Contains(needle) => rare.extend(Self::text(needle.folded(), 0)),
+                IndexHint::Mentions(needle) => {
+                    let places = [0, terms::IN_VALUES].map(|it| Self::text(needle.folded(), it));
+                    rare.extend(places.into_iter().collect::<Option<_>>().map(Self::Any));
+                }
                 IndexHint::Attribute(all) => {
                     rare.push(Self::any(all.iter().map(|it| terms::attribute(it))))
                 }
@@ -99,7 +103,8 @@ impl Lookup {
             let step = grams.len().div_ceil(GRAMS_MAX).max(1);
             Self::all(grams.into_iter().rev().step_by(step).map(|gram| Self::term(gram ^ salt)))
         };
-        let mut words = Vec::from_iter(terms::words(folded));
+        let mut words = Vec::new();
+        terms::for_each_word(folded, |word| words.push(word));
         words.sort_by_key(|word| std::cmp::Reverse(word.len()));
         let lookups = words.into_iter().take(WORDS_MAX).flat_map(|word| {
             let phases =

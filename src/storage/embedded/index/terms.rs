@@ -10,6 +10,9 @@ use crate::model::{Fingerprint, Nanos, TraceId};
 /// The term of a block that has too much text to index, and so may match any text.
 pub const UNINDEXED_TEXT: Term = 1;
 
+/// XORed with a term of text, this gives that of the text in a log's values rather than in its body.
+pub const IN_VALUES: Term = 0x5bd1_e995;
+
 /// Every run of this many letters is a term. Digits are left out, as ids would fill the index with
 /// runs that every block has.
 pub const SHORT_GRAM: usize = 4;
@@ -101,12 +104,43 @@ pub fn duration_grade(duration: Nanos) -> u8 {
     duration.max(1).ilog2() as u8
 }
 
-/// The words of case-folded text. All that is not ASCII counts as a letter.
+/// Visits the words of case-folded text that are long enough to have a gram. All that is not ASCII
+/// counts as a letter.
+///
+/// It finds their edges in a mask of 64 bytes at a time, as a branch on each byte is mispredicted at
+/// every edge.
 #[inline]
-pub fn words(folded: &[u8]) -> impl Iterator<Item = &[u8]> {
-    folded
-        .split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric())
-        .filter(|word| word.len() >= SHORT_GRAM)
+pub fn for_each_word<'a>(folded: &'a [u8], mut visit: impl FnMut(&'a [u8])) {
+    let (chunks, rest) = folded.as_chunks::<64>();
+    let mut last = [b' '; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    let (mut start, mut carry) = (0, 0);
+    for (offset, chunk) in (0..).step_by(64).zip(chunks.iter().chain([&last])) {
+        let letters = mask_of(chunk.map(|byte| !byte.is_ascii() | byte.is_ascii_alphanumeric()));
+        let after_letters = letters << 1 | std::mem::replace(&mut carry, letters >> 63);
+        let (starts, mut ends) = (letters & !after_letters, !letters & after_letters);
+        let last_start = |starts: u64| starts.checked_ilog2().map(|bit| offset + bit as usize);
+        while ends != 0 {
+            let bit = ends.trailing_zeros();
+            ends &= ends - 1;
+            let word = &folded
+                [last_start(starts & !(u64::MAX << bit)).unwrap_or(start)..offset + bit as usize];
+            if word.len() >= SHORT_GRAM {
+                visit(word);
+            }
+        }
+        start = last_start(starts).unwrap_or(start);
+    }
+}
+
+/// One bit for each flag, the first in the lowest.
+#[inline]
+fn mask_of(flags: [bool; 64]) -> u64 {
+    /// Multiplying by this gathers the lowest bits of eight bytes in the highest byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let (bytes, of_eight) =
+        (flags.map(u8::from), |it: &[u8; 8]| u64::from_le_bytes(*it).wrapping_mul(GATHER) >> 56);
+    bytes.as_chunks().0.iter().rev().fold(0, |mask, eight| mask << 8 | of_eight(eight))
 }
 
 #[inline]
@@ -138,7 +172,22 @@ pub fn long_grams(word: &[u8], phase: usize) -> impl Iterator<Item = Term> {
 
 #[cfg(test)]
 mod tests {
+    use rand::prelude::*;
+
     use super::*;
+
+    #[test]
+    fn words_are_found_across_chunks() {
+        let mut random = SmallRng::seed_from_u64(1);
+        for length in 0..400 {
+            let spaces = random.random_range(0.0..0.4_f64).powi(2);
+            let byte = |_| if random.random_bool(spaces) { b'-' } else { b"a7\xc3"[length % 3] };
+            let (text, mut words) = (Vec::from_iter((0..length).map(byte)), Vec::new());
+            for_each_word(&text, |word| words.push(word));
+            let expected = text.split(|byte| *byte == b'-').filter(|it| it.len() >= SHORT_GRAM);
+            assert_eq!(words, Vec::from_iter(expected));
+        }
+    }
 
     #[test]
     fn terms_are_pinned() {

@@ -109,9 +109,8 @@ impl ScanPlan {
             let Some(zone) = zones.get(index as usize) else {
                 return Some(Block { index, times: range, streams: (0, u32::MAX) });
             };
-            let times = zone.times.hull_within(range)?;
-            let block = Block { index, times, streams: zone.streams };
-            zone.reach.is_none_or(|own| own.meets(reach)).then_some(block)
+            let range = zone.reach.map_or(Some(range), |own| own.narrow(range, reach))?;
+            Some(Block { index, times: zone.times.hull_within(range)?, streams: zone.streams })
         };
         Ok(candidates.into_iter().filter_map(block).collect())
     }
@@ -161,9 +160,10 @@ impl<'a> PartitionScan<'a> {
         range: TimeRange,
         mut blocks: Vec<Block>,
     ) -> Result<Option<Self>> {
-        if blocks.is_empty() {
+        let Some(hull) = blocks.iter().map(|block| block.times).reduce(TimeRange::hull) else {
             return Ok(None);
-        }
+        };
+        let range = if plan.reach.thrown.is_some() { hull } else { range };
         let streams = pressure::in_turn(|| partition.streams())?;
         let (filters, filter_columns) = if partition.is_inferred() {
             let filters =

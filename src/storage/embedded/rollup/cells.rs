@@ -50,8 +50,12 @@ pub fn write(measure: Measure, cell: &Accumulator, times: TimeRange, into: &mut 
         Measure::Increase => encode(cell.increase(), into),
         Measure::Durations => {
             let Durations { errors, sum, sketch, dropped, dropped_errors } = cell.durations();
-            let dropped = (*dropped != 0.0).then_some([dropped, dropped_errors]);
-            encode(&(until_end(cell.last_time), errors, sum, dropped), into);
+            // The lowest bit says whether the drops follow. Most cells are small, and have none.
+            let has_drops = *dropped != 0.0;
+            encode(&(until_end(cell.last_time), errors << 1 | u64::from(has_drops), sum), into);
+            if has_drops {
+                encode(&[dropped, dropped_errors], into);
+            }
             sketch.write(into);
         }
     }
@@ -98,14 +102,16 @@ pub fn merge(
         Measure::Increase => *cell.increase_mut() = postcard::from_bytes(bytes).ok()?,
         Measure::Durations => {
             // Merge straight into `into`, which spares building a sketch only to merge it.
-            let ((last, errors, sum, dropped), sketch): ((_, u64, f64, Option<[f64; 2]>), _) =
+            let ((last, errors, sum), mut sketch): ((_, u64, f64), _) =
                 postcard::take_from_bytes(bytes).ok()?;
             let own = into.durations_mut();
             (own.errors, own.sum, cell.last_time) =
-                (own.errors + errors, own.sum + sum, time(last));
-            if let Some([dropped, errors]) = dropped {
+                (own.errors + (errors >> 1), own.sum + sum, time(last));
+            if errors & 1 == 1 {
+                let drops: [f64; 2];
+                (drops, sketch) = postcard::take_from_bytes(sketch).ok()?;
                 (own.dropped, own.dropped_errors) =
-                    (own.dropped + dropped, own.dropped_errors + errors);
+                    (own.dropped + drops[0], own.dropped_errors + drops[1]);
             }
             own.sketch.merge_stored(sketch)?;
         }

@@ -178,10 +178,10 @@ mod tests {
             key: GroupKey { endpoint, ..GroupKey::default() },
             ..Group::default()
         };
-        // A stored cell of `count` spans of 3 ns: count, last time, errors, sum, drops and sketch.
+        // A stored cell of `count` spans of 3 ns: count, last time, errors, sum and sketch.
         let cell = |count: u8| {
             let sum = (3.0 * f64::from(count)).to_le_bytes();
-            [&[count, 0, 0][..], &sum, &[0], &[3, 0, 3, 0, 0, 0, 0, count]].concat()
+            [&[count, 0, 0][..], &sum, &[3, 0, 3, 0, 0, count]].concat()
         };
         let entry = |key: u8, bytes: Vec<u8>| [vec![key, bytes.len() as u8], bytes].concat();
         let cells = |all: &[(u8, u8)]| -> Vec<u8> {
