@@ -79,7 +79,7 @@ struct Note {
 struct Skew {
     service: Arc<str>,
     skew_seconds: i64,
-    /// Its logs' times are not in nanoseconds, so they are filed at another.
+    /// The sender's log times are not in nanoseconds, so its logs are filed at another time.
     wrong_unit: bool,
     last_seen: Rfc3339,
 }

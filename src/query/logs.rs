@@ -13,8 +13,8 @@ use crate::model::rules::severity;
 use crate::model::time::{MILLISECOND, Rfc3339};
 use crate::model::value::Pairs;
 use crate::model::{
-    Aggregation, Batch, Columns, Direction, Field, Measure, Nanos, Owner, Points, Scan, Selection,
-    Signal, SpanId, Stopped, TraceId, Value,
+    Aggregation, Batch, Columns, Direction, Field, Measure, Nanos, Owner, Points, Scan, Signal,
+    SpanId, Stopped, TraceId, Value,
 };
 use crate::storage::ReadError;
 

@@ -24,7 +24,7 @@ impl Identity {
         Ok(Self { format: FORMAT, engine, id: random_name()?, ancestors })
     }
 
-    /// The same store, in this version's format.
+    /// The store's identity, in this version's format.
     pub fn upgraded(self) -> Self {
         Self { format: FORMAT, ..self }
     }

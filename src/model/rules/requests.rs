@@ -67,7 +67,7 @@ fn http_status(attributes: List) -> Option<f64> {
 /// How a request's endpoint is named.
 pub enum Naming {
     Named(String),
-    /// By this method and [`path`], which a stream leaves to its rows.
+    /// The endpoint is named by this method and [`path`], which a stream leaves to its rows.
     ByPath {
         method: String,
     },

@@ -105,7 +105,7 @@ fn the_first_sample_answers_as_a_fresh_store_does(engine: Engine) {
     assert_as_fresh(engine, &Sample::all_of(engine).next().unwrap(), |_, _| {});
 }
 
-/// That sample has little that the rules have since come to read, so this one is full of it.
+/// A second store of format 1, full of what the rules read. The pinned sample has little of that.
 fn old_records_that_the_rules_now_read_otherwise_are_corrected(engine: Engine) {
     assert_as_fresh(engine, &Sample::at(&fixture(), engine), |server, is_rebuilt| {
         // Its time is in milliseconds.

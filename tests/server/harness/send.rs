@@ -29,7 +29,7 @@ impl Transport {
         }
     }
 
-    /// Those that stock senders use on it.
+    /// The compressions that stock senders use on this transport.
     pub fn compressions(self) -> impl Iterator<Item = Compression> {
         use Compression::*;
         let of_http =

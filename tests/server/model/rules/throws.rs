@@ -17,11 +17,11 @@ pub struct Exception {
 }
 
 pub struct Throw<'a> {
-    /// The one that it counts in.
+    /// The group that the throw counts in.
     pub group: &'a Group,
-    /// That of its first record.
+    /// The time of the throw's first record.
     pub time: u64,
-    /// That of its first record in `group`.
+    /// The time of the throw's first record in `group`.
     pub time_in_group: u64,
 }
 
