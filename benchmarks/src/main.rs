@@ -3,6 +3,7 @@
 mod client;
 mod cost;
 mod endurance;
+mod explore;
 mod fill;
 mod grpc;
 mod interrupt;
@@ -42,6 +43,8 @@ enum Command {
     Send(send::Args),
     /// Fill a store level by level, and find the read cliff at which its pages stop loading
     Staircase(staircase::Args),
+    /// Time questions that nobody could precompute, beside VictoriaMetrics if it is given
+    Explore(explore::Args),
     /// Offer more and more rows a second, and find the most that a server takes
     Ramp(ramp::Args),
     /// Write from more and more senders at once, beside PostgreSQL where it is installed
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         Command::Report(args) => report::run(&args),
         Command::Send(args) => send::run(&args),
         Command::Staircase(args) => staircase::run(&args),
+        Command::Explore(args) => explore::run(&args),
         Command::Ramp(args) => ramp::run(&args),
         Command::Writers(args) => writers::run(&args),
     });

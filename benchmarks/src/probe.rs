@@ -24,6 +24,8 @@ pub struct Probe {
     pub name: String,
     pub question: Question,
     check: Check,
+    /// The same question in a peer's language.
+    peers: Option<Box<Self>>,
 }
 
 impl Question {
@@ -74,11 +76,19 @@ impl Question {
         name: impl Into<String>,
         check: impl Fn(&Value) -> Result<()> + Send + Sync + 'static,
     ) -> Probe {
-        Probe { name: name.into(), question: self, check: Box::new(check) }
+        Probe { name: name.into(), question: self, check: Box::new(check), peers: None }
     }
 }
 
 impl Probe {
+    pub fn with_peer(self, peers: Self) -> Self {
+        Self { peers: Some(Box::new(peers)), ..self }
+    }
+
+    pub fn into_peers(self) -> Option<Self> {
+        self.peers.map(|probe| *probe)
+    }
+
     pub fn check(&self, answer: &Value) -> Result<()> {
         ensure!(answer["partial"] != true, "the answer is partial");
         (self.check)(answer)

@@ -7,16 +7,21 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use crate::client::{Client, SEND_TIMEOUT};
+use crate::interrupt;
+use crate::probe::Question;
+
 pub struct Process {
     pub urls: Urls,
     /// The process. It is declared before `dir`, so that it ends before its files are deleted.
-    child: Running,
+    pub child: Running,
     pub dir: TempDir,
     binary: PathBuf,
     flags: Vec<String>,
@@ -49,6 +54,43 @@ impl Running {
         let status = self.0.wait()?;
         ensure!(status.success() || matches!(how, Stop::Kill), "the server stopped with {status}");
         Ok(())
+    }
+
+    /// Waits until the server answers at `route`. If it does not, the error has its `log`.
+    pub fn wait_until_ready(&mut self, client: &Client, route: &str, log: &Path) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while client.fetch(&Question::new(route), SEND_TIMEOUT).is_err() {
+            let is_starting = self.0.try_wait()?.is_none() && Instant::now() < deadline;
+            ensure!(is_starting, "{}", fs::read_to_string(log)?);
+            interrupt::sleep_until(Instant::now() + Duration::from_millis(20))?;
+        }
+        Ok(())
+    }
+
+    fn proc_path(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.0.id())
+    }
+
+    pub fn cpu_seconds(&self) -> Option<f64> {
+        let stat = fs::read_to_string(self.proc_path("stat")).ok()?;
+        let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        let ticks: u64 = times.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>()?;
+        Some(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+    }
+
+    /// Reads a size from the process's `/proc/…/status`, in bytes.
+    pub fn memory(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(self.proc_path("status")).ok()?;
+        let size = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        Some(size.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+    }
+
+    pub fn open_files(&self) -> Option<u64> {
+        Some(fs::read_dir(self.proc_path("fd")).ok()?.count() as u64)
+    }
+
+    pub fn forget_peak_resident(&self) {
+        drop(fs::write(self.proc_path("clear_refs"), "5"));
     }
 }
 
@@ -94,45 +136,19 @@ impl Process {
             spawn(&self.binary, self.dir.path(), &self.flags, more_flags, &self.variables)?;
         Ok(())
     }
+}
 
-    fn proc_path(&self, name: &str) -> String {
-        format!("/proc/{}/{name}", self.child.0.id())
-    }
-
-    pub fn cpu_seconds(&self) -> Option<f64> {
-        let stat = fs::read_to_string(self.proc_path("stat")).ok()?;
-        let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-        let ticks: u64 = times.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>()?;
-        Some(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
-    }
-
-    /// Reads a size from the process's `/proc/…/status`, in bytes.
-    pub fn memory(&self, field: &str) -> Option<u64> {
-        let status = fs::read_to_string(self.proc_path("status")).ok()?;
-        let size = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
-        Some(size.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
-    }
-
-    pub fn open_files(&self) -> Option<u64> {
-        Some(fs::read_dir(self.proc_path("fd")).ok()?.count() as u64)
-    }
-
-    /// The data directory's size as `du` counts it: a file with two names counts once.
-    pub fn bytes_on_disk(&self) -> u64 {
-        let (mut dirs, mut blocks) = (vec![self.dir.path().to_owned()], HashMap::new());
-        while let Some(dir) = dirs.pop() {
-            for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
-                let Ok(metadata) = entry.metadata() else { continue };
-                dirs.extend(metadata.is_dir().then(|| entry.path()));
-                blocks.insert(metadata.ino(), metadata.blocks());
-            }
+/// A directory's size as `du` counts it: a file with two names counts once.
+pub fn bytes_on_disk(dir: &Path) -> u64 {
+    let (mut dirs, mut blocks) = (vec![dir.to_owned()], HashMap::new());
+    while let Some(dir) = dirs.pop() {
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+            let Ok(metadata) = entry.metadata() else { continue };
+            dirs.extend(metadata.is_dir().then(|| entry.path()));
+            blocks.insert(metadata.ino(), metadata.blocks());
         }
-        512 * blocks.values().sum::<u64>()
     }
-
-    pub fn forget_peak_resident(&self) {
-        drop(fs::write(self.proc_path("clear_refs"), "5"));
-    }
+    512 * blocks.values().sum::<u64>()
 }
 
 /// Runs a command. If that fails, the error has its output.

@@ -3,6 +3,8 @@
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 const SUFFIXES: [(&str, f64); 3] = [("B", 1e9), ("M", 1e6), ("k", 1e3)];
+/// The most that a column is padded to. A longer cell juts out.
+const PADDED_MAX: usize = 100;
 
 /// Reads the like of `100k`, `2.5M` or `1B`.
 pub fn parse_count(text: &str) -> Result<u64, &'static str> {
@@ -57,7 +59,8 @@ pub fn table(header: &[&str], rows: &[Vec<String>]) -> String {
     let header: Vec<String> = header.iter().map(|title| (*title).to_owned()).collect();
     let cells =
         |column: usize| [&header].into_iter().chain(rows).flat_map(move |row| row.get(column));
-    let width = |column| cells(column).map(|cell| cell.chars().count()).fold(3, usize::max);
+    let width =
+        |column| cells(column).map(|cell| cell.chars().count()).fold(3, usize::max).min(PADDED_MAX);
     let widths: Vec<usize> = (0..header.len()).map(width).collect();
     let rule: Vec<String> = widths.iter().map(|width| "-".repeat(*width)).collect();
     let line = |row: &Vec<String>| {

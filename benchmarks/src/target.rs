@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use crate::client::Client;
-use crate::process::{Process, Stop, Variables};
+use crate::process::{self, Process, Stop, Variables};
 use crate::profile::Signal;
 use crate::{interrupt, show};
 
@@ -175,29 +175,29 @@ impl Target {
 
     /// User and system time so far, where the server is ours and the system tells.
     pub fn cpu_seconds(&self) -> Option<f64> {
-        self.process.as_ref()?.cpu_seconds()
+        self.process.as_ref()?.child.cpu_seconds()
     }
 
     pub fn resident_bytes(&self) -> Option<u64> {
-        self.process.as_ref()?.memory("VmRSS")
+        self.process.as_ref()?.child.memory("VmRSS")
     }
 
     pub fn open_files(&self) -> Option<u64> {
-        self.process.as_ref()?.open_files()
+        self.process.as_ref()?.child.open_files()
     }
 
     pub fn bytes_on_disk(&self) -> Option<u64> {
-        self.process.as_ref().map(Process::bytes_on_disk)
+        self.process.as_ref().map(|it| process::bytes_on_disk(it.dir.path()))
     }
 
     /// The server's peak resident memory since its last start.
     pub fn peak_resident_bytes(&self) -> Option<u64> {
-        self.process.as_ref()?.memory("VmHWM")
+        self.process.as_ref()?.child.memory("VmHWM")
     }
 
     /// Starts the peak anew from what is resident now, where the system allows.
     pub fn forget_peak_resident(&self) {
-        self.process.iter().for_each(Process::forget_peak_resident);
+        self.process.iter().for_each(|it| it.child.forget_peak_resident());
     }
 
     /// Says why `rows` more rows will not fit, if the server is ours and they will not.

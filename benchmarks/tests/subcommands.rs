@@ -131,6 +131,36 @@ fn read_message(stream: &TcpStream) -> (String, Vec<u8>) {
 }
 
 #[test]
+fn explore_checks_every_question_on_each_engine() {
+    let (output, runs) = measure("explore --rows 300k --seed 2 --repeat 1");
+    assert!(stdout(&output).contains("Geometric mean"));
+    assert_eq!(runs.len(), 2);
+    for questions in runs.iter().map(|run| list(&run["questions"])) {
+        assert_eq!(questions.len(), 45);
+        assert!(questions.iter().all(|question| question["error"].is_null()), "{questions:?}");
+    }
+}
+
+#[test]
+fn explore_finds_a_value_that_is_slightly_wrong() {
+    let server = Server::start();
+    let url = proxy(&server, |request, _, body| {
+        if request.contains("/api/v1/query?") {
+            let mut answer: Value = serde_json::from_slice(body).unwrap();
+            if let Some(value) = answer.pointer_mut("/data/result/0/value/1") {
+                *value =
+                    (value.as_str().unwrap().parse::<f64>().unwrap() * 1.000001).to_string().into();
+            }
+            *body = answer.to_string().into();
+        }
+    });
+    let (output, runs) = measure(&format!("explore --rows 100k --repeat 1 --url {url}"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("an answer was wrong"));
+    let mut wrong = list(&runs[0]["questions"]).iter().filter(|question| question["wrong"] == true);
+    assert!(wrong.all(|question| question["name"].as_str().unwrap().ends_with("now")));
+}
+
+#[test]
 fn a_backfill_stores_exactly_its_rows() {
     let server = Server::start();
     assert!(stdout(&send(&server, "--backfill 1m --rate 20")).contains("sent 1200 logs"));

@@ -48,6 +48,8 @@ pub enum Profile {
     Fleet,
     /// The fleet without its histograms, which shows what a gauge's or a sum's point takes
     FleetNumbers,
+    /// The fleet, whose points are asked seeded PromQL that nobody could precompute
+    Explore,
 }
 
 /// Where rows' times come from.
@@ -92,6 +94,7 @@ impl Profile {
             Self::Classic => "classic",
             Self::Fleet => "fleet",
             Self::FleetNumbers => "fleet-numbers",
+            Self::Explore => "explore",
         }
     }
 
@@ -101,7 +104,7 @@ impl Profile {
         const FLEET_ROWS_PER_SECOND: u64 = 386;
         match self {
             Self::Classic => Clock::Wall { behind: DAY },
-            Self::Fleet | Self::FleetNumbers => Clock::Simulated {
+            Self::Fleet | Self::FleetNumbers | Self::Explore => Clock::Simulated {
                 start: now() - (rows / FLEET_ROWS_PER_SECOND * SECOND).max(30 * DAY) - DAY,
                 rows_per_second: FLEET_ROWS_PER_SECOND as f64,
             },
@@ -113,6 +116,7 @@ impl Profile {
             Self::Classic => classic::generator(plan),
             Self::Fleet => fleet::generator(plan),
             Self::FleetNumbers => fleet::without_histograms(plan),
+            Self::Explore => fleet::explored(plan),
         }
     }
 }

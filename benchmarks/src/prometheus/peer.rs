@@ -5,13 +5,10 @@ use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::client::{Client, SEND_TIMEOUT};
-use crate::interrupt;
-use crate::probe::Question;
+use crate::client::Client;
 use crate::process::{self, Running};
 
 pub struct Prometheus {
@@ -44,15 +41,8 @@ impl Prometheus {
         let mut child = Running(
             command.process_group(0).stdin(Stdio::null()).stderr(File::create(&log)?).spawn()?,
         );
-        let (client, deadline) = (
-            Client::new(&format!("http://{address}"), None, None),
-            Instant::now() + Duration::from_secs(60),
-        );
-        while client.fetch(&Question::new("/-/ready"), SEND_TIMEOUT).is_err() {
-            let is_starting = child.0.try_wait()?.is_none() && Instant::now() < deadline;
-            ensure!(is_starting, "Prometheus did not start: {}", std::fs::read_to_string(&log)?);
-            interrupt::sleep_until(Instant::now() + Duration::from_millis(20))?;
-        }
+        let client = Client::new(&format!("http://{address}"), None, None);
+        child.wait_until_ready(&client, "/-/ready", &log).context("Prometheus did not start")?;
         Ok(Self { client, _child: child })
     }
 }

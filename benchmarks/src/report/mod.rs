@@ -14,7 +14,7 @@ use crate::ramp::{Phase, Ramp};
 use crate::results::{Results, Setting};
 use crate::staircase::{Climb, MEDIAN_MAX_MS};
 use crate::target::ServerInfo;
-use crate::{endurance, peers, prometheus, ramp, replica, show, staircase, writers};
+use crate::{endurance, explore, peers, prometheus, ramp, replica, show, staircase, writers};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,6 +54,8 @@ pub fn run(args: &Args) -> Result<()> {
         blocks.extend((!losses.is_empty()).then(|| replica::table(&borrowed(&losses))));
         blocks.extend(losses.iter().map(|run| folded(&run.name, &replica::trials_table(run))));
         blocks.extend(results.runs()?.iter().map(prometheus::table));
+        let explored = results.runs()?;
+        blocks.extend((!explored.is_empty()).then(|| explore::table(&borrowed(&explored))));
         let long = results.runs()?;
         if !long.is_empty() {
             let file = format!("{name}.svg");

@@ -104,7 +104,10 @@ pub fn time_probes<'a>(
     Ok(all)
 }
 
-fn asker(client: &Client, timeout: Duration) -> impl Fn(&Question) -> (Result<Vec<u8>>, Duration) {
+pub fn asker(
+    client: &Client,
+    timeout: Duration,
+) -> impl Fn(&Question) -> (Result<Vec<u8>>, Duration) {
     move |question| {
         let start = Instant::now();
         (client.fetch(question, timeout), start.elapsed())

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use self::level::{Level, ProbeTimes, time_probes};
+pub use self::level::{Level, ProbeTimes, asker, time_probes};
 use self::restarts::Restarts;
 pub use self::table::{cliffs, levels_table, probes_table, restarts_table};
 use crate::profile::{Plan, Profile, Signal};

@@ -11,6 +11,7 @@ pub enum Stream {
     Traces,
     Logs,
     Points,
+    Questions,
 }
 
 pub fn stream(seed: u64, stream: Stream) -> SmallRng {

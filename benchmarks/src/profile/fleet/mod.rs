@@ -81,6 +81,15 @@ pub fn without_histograms(plan: &Plan) -> Box<dyn Generator> {
     }
 }
 
+pub fn explored(plan: &Plan) -> Box<dyn Generator> {
+    match plan.signal {
+        Signal::Points => {
+            Fleet::<_, points::explore::Tallies>::boxed(plan, points::Points::new(plan))
+        }
+        Signal::Spans | Signal::Logs => generator(plan),
+    }
+}
+
 /// Only a staircase's history has late batches and a wrong clock. Live rows stay near the present.
 fn is_history(plan: &Plan) -> bool {
     !plan.levels.is_empty() && matches!(plan.clock, Clock::Simulated { .. })

@@ -24,6 +24,16 @@ pub enum Behaviour {
     Exponential,
 }
 
+impl Behaviour {
+    pub fn is_gauge(self) -> bool {
+        matches!(self, Self::Ratio | Self::Level(_) | Self::Constant)
+    }
+
+    pub fn is_delta(self) -> bool {
+        matches!(self, Self::Delta(_) | Self::Exponential)
+    }
+}
+
 /// The bucket bounds, in seconds, that the semantic conventions advise for HTTP.
 pub const BOUNDS: [f64; 14] =
     [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0];
@@ -37,7 +47,18 @@ pub struct Metric {
     pub unit: &'static str,
     pub kind: Behaviour,
     /// The metric's labels. There is a series for each combination of their values.
-    labels: &'static [Label],
+    pub labels: &'static [Label],
+}
+
+impl Metric {
+    /// The name that Prometheus's translation of OTLP gives the metric.
+    pub fn prometheus_name(&self) -> String {
+        let units = [("1", "_ratio"), ("By", "_bytes"), ("s", "_seconds"), ("ms", "_milliseconds")];
+        let unit = units.into_iter().find(|(unit, _)| *unit == self.unit).map_or("", |it| it.1);
+        let is_sum =
+            matches!(self.kind, Behaviour::Counter(_) | Behaviour::Seconds | Behaviour::Delta(_));
+        self.name.replace('.', "_") + unit + if is_sum { "_total" } else { "" }
+    }
 }
 
 const ROUTE: Label = (
@@ -99,6 +120,8 @@ pub struct Series {
     pub metric: usize,
     /// The series' rank within its metric, from 1. Later ones are quieter.
     pub rank: u32,
+    /// The value of each of the metric's labels.
+    pub labels: Vec<&'static str>,
     /// The attributes, encoded as fields of the metric's kind of point.
     pub attributes: Vec<u8>,
 }
@@ -114,12 +137,16 @@ fn series_of(metric: usize) -> impl Iterator<Item = Series> {
         _ => 7,
     };
     let mut combinations = vec![Vec::new()];
-    for (key, values) in METRICS[metric].labels {
-        let extend = |value| {
-            let label = Wire::encode(|point| point.text_attribute(field, key, value));
-            Vec::from_iter(combinations.iter().map(|earlier| [&earlier[..], &label].concat()))
-        };
+    for (_, values) in METRICS[metric].labels {
+        let extend =
+            |value| Vec::from_iter(combinations.iter().map(|it| [&it[..], &[value]].concat()));
         combinations = values.split(' ').flat_map(extend).collect();
     }
-    (1..).zip(combinations).map(move |(rank, attributes)| Series { metric, rank, attributes })
+    (1..).zip(combinations).map(move |(rank, labels)| {
+        let pairs = METRICS[metric].labels.iter().zip(&labels);
+        let attributes = Wire::encode(|point| {
+            pairs.for_each(|((key, _), value)| point.text_attribute(field, key, value))
+        });
+        Series { metric, rank, labels, attributes }
+    })
 }

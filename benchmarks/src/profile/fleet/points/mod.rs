@@ -1,6 +1,7 @@
 //! Metric points. The instances take turns to report all their series, each report at one time.
 
 mod catalog;
+pub mod explore;
 mod tally;
 mod write;
 
