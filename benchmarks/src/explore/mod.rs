@@ -3,7 +3,7 @@
 mod table;
 mod victoria;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -76,11 +76,14 @@ pub fn run(args: &Args) -> Result<()> {
         levels: vec![args.rows],
         repeats: args.repeat.into(),
     };
+    // The peer starts first, so that a wrong path fails before the work and not after.
+    let start = |binary| VictoriaMetrics::start(binary, &args.target.work_dir);
+    let peer = args.victoria_metrics.as_deref().map(start).transpose()?;
     for engine in args.target.engines() {
         recorder.add(of_engine(args, engine, &plan)?)?;
     }
-    if let Some(binary) = &args.victoria_metrics {
-        recorder.add(of_peer(args, binary, &plan)?)?;
+    if let Some(peer) = peer {
+        recorder.add(of_peer(args, peer, &plan)?)?;
     }
     let runs = recorder.runs::<Exploration>();
     print!("{}", table(&runs));
@@ -110,8 +113,7 @@ fn of_engine(args: &Args, engine: &str, plan: &Plan) -> Result<Exploration> {
     })
 }
 
-fn of_peer(args: &Args, binary: &Path, plan: &Plan) -> Result<Exploration> {
-    let mut peer = VictoriaMetrics::start(binary, &args.target.work_dir)?;
+fn of_peer(args: &Args, mut peer: VictoriaMetrics, plan: &Plan) -> Result<Exploration> {
     let (name, mut generator) = ("VictoriaMetrics", Profile::Explore.generator(plan));
     let bar = show::progress(name, args.rows);
     fill::store(&peer.sender(), &mut *generator, args.rows, &bar, &mut |_| Ok(()), &|_| Ok(()))?;
