@@ -24,7 +24,7 @@ pub struct Probe {
     pub name: String,
     pub question: Question,
     check: Check,
-    /// The same question in a peer's language.
+    /// The probe's form for a peer, in that peer's language.
     peers: Option<Box<Self>>,
 }
 
