@@ -73,9 +73,10 @@ impl ApiError {
             Self::Excess(_) | Self::Read(ReadError::TooLarge { .. }) => {
                 (StatusCode::UNPROCESSABLE_ENTITY, "query_too_large")
             }
-            Self::Busy(_) | Self::Read(ReadError::MemoryShort | ReadError::Unavailable(_)) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "busy")
-            }
+            Self::Busy(_)
+            | Self::Read(
+                ReadError::MemoryShort | ReadError::Quarantined | ReadError::Unavailable(_),
+            ) => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
             Self::Read(ReadError::Stopped(_)) => (StatusCode::GATEWAY_TIMEOUT, "query_timeout"),
             Self::Read(ReadError::Storage(_)) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, "storage_failure")

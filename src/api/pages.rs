@@ -20,9 +20,9 @@ use crate::model::{
 };
 use crate::otlp;
 use crate::query::{
-    Agg, AttributeKeys, AttributeValues, EndpointChart, EndpointMetric, EndpointOrder, Endpoints,
-    ExceptionSearch, Exceptions, LogVolume, Logs, MetricChart, Metrics, Overview, Paging, Services,
-    Traces,
+    Agg, AttributeKeys, AttributeValues, ChartRequest, EndpointChart, EndpointMetric,
+    EndpointOrder, Endpoints, ExceptionSearch, Exceptions, LogVolume, Logs, MetricChart, Metrics,
+    Overview, Paging, Services, Traces,
 };
 
 pub fn routes() -> OpenApiRouter<Arc<Api>> {
@@ -271,6 +271,8 @@ parameters! {
         /// A metric's whole name
         name: Vec<String> =
             repeated(Plain).at_least_once("is required; the route `metrics` lists the names"),
+        /// Only the points in this unit. Default: each unit gets lines of its own
+        unit: Option<String> = optional(Plain),
         /// What to group by: `service`, or an attribute's key
         by: Vec<String> = repeated(Plain),
         /// How to combine the points of a bucket. Default: avg
@@ -283,10 +285,10 @@ parameters! {
 #[utoipa::path(get, path = "/api/v1/metrics/query", params(MetricChartParams),
     responses((status = OK, body = MetricChart)))]
 async fn metric_chart(api: ApiState, params: Query<MetricChartParams>) -> Result<Response> {
-    let Query(MetricChartParams { filters, name, by, agg, step }) = params;
+    let Query(MetricChartParams { filters, name, unit, by, agg, step }) = params;
     let subject = filters.subject(LastHour)?;
-    let step = step.over(subject.range)?;
-    api.json(move |queries| queries.metric_chart(&subject, &name, agg, &by, step)).await
+    let request = ChartRequest { names: name, unit, agg, by, step: step.over(subject.range)? };
+    api.json(move |queries| queries.metric_chart(&subject, &request)).await
 }
 
 parameters! {

@@ -11,7 +11,7 @@ use super::params::{DefaultRange, NoParams, Step, Times};
 use super::runner::QueryStatus;
 use super::state::{Api, ApiState};
 use crate::archive::ReplicaStatus;
-use crate::ingest::{GateStatus, IngestActivity, IngestRates, Refusal};
+use crate::ingest::{GateStatus, IngestActivity, IngestRates, Refusal, SeriesStatus};
 use crate::storage;
 
 #[derive(Serialize, ToSchema)]
@@ -25,6 +25,7 @@ pub struct Status {
     pub replica: Option<ReplicaStatus>,
     pub gate: GateStatus,
     pub queries: QueryStatus,
+    pub series: SeriesStatus,
     #[serde(flatten)]
     pub activity: IngestActivity,
 }
@@ -59,6 +60,7 @@ impl Status {
             replica,
             gate: api.ingest.gate(),
             queries: api.runner.report(),
+            series: api.ingest.series(),
             activity: api.ingest.activity(),
         })
     }

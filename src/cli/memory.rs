@@ -33,6 +33,8 @@ pub struct Budget {
     pub connections: usize,
     /// The memory for the caches of all of one signal's decoders.
     pub decoders: usize,
+    /// How many series may be active.
+    pub series: usize,
 }
 
 impl Budget {
@@ -50,6 +52,7 @@ impl Budget {
             answers: limit / 16,
             connections: limit / (512 << 10),
             decoders: limit / 32,
+            series: limit >> 10,
         }
     }
 }

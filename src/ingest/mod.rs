@@ -2,12 +2,14 @@
 
 mod activity;
 mod body;
+mod census;
 mod gate;
 pub mod grpc;
 pub mod http;
 mod rates;
 mod reason;
 mod refusal;
+mod series;
 mod writer;
 
 use std::sync::Arc;
@@ -26,8 +28,10 @@ use self::gate::{Gate, Permit};
 pub use self::rates::IngestRates;
 pub use self::reason::Reason;
 pub use self::refusal::{Refusal, excerpt};
+use self::series::ActiveSeries;
+pub use self::series::SeriesStatus;
 use self::writer::{Job, Writer};
-use crate::model::{Nanos, PerSignal, Signal, TimeRange, time};
+use crate::model::{Batch, Nanos, PerSignal, Signal, TimeRange, time};
 use crate::otlp::{DecodeError, Decoded, Decoder, json};
 use crate::pressure;
 use crate::storage::StorageEngine;
@@ -52,6 +56,8 @@ pub struct Limits {
     pub decoder_cache_bytes: usize,
     /// How many requests are decoded at once.
     pub threads: usize,
+    /// The most series that may be active.
+    pub series: usize,
 }
 
 pub struct Ingest {
@@ -61,6 +67,7 @@ pub struct Ingest {
     idle_decoders: PerSignal<Mutex<Vec<Decoder>>>,
     writers: PerSignal<Writer>,
     activity: Arc<Activity>,
+    series: ActiveSeries,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +100,7 @@ impl Ingest {
             idle_decoders: PerSignal::default(),
             writers: PerSignal::try_from_fn(writer)?,
             activity,
+            series: ActiveSeries::new(limits.series),
             limits,
         })
     }
@@ -103,6 +111,10 @@ impl Ingest {
 
     pub fn activity(&self) -> IngestActivity {
         self.activity.report()
+    }
+
+    pub fn series(&self) -> SeriesStatus {
+        self.series.report()
     }
 
     pub fn rates(&self, range: TimeRange, step: Nanos) -> IngestRates {
@@ -164,7 +176,14 @@ impl Ingest {
         let decoding = tokio::task::spawn_blocking(move || {
             let (mut permit, _turn) = (permit, turn);
             let (decoded, unknown) = this.decode(packaging, bytes, &mut permit)?;
-            let Decoded { batch, rejected, repaired_strings, .. } = decoded;
+            let Decoded { mut batch, rejected, repaired_strings, .. } = decoded;
+            let invalid = rejected
+                .into_iter()
+                .map(|(why, count)| (Reason::InvalidRecord, why.to_owned(), count));
+            let mut rejected = Vec::from_iter(invalid);
+            if packaging.signal == Signal::Metrics {
+                rejected.extend(this.admit_series(&mut batch));
+            }
             let rows = batch.len() as u64;
             this.activity.check_clocks(packaging.signal, &batch);
             this.writers[packaging.signal].submit(Job { batch, permit, stored });
@@ -175,12 +194,12 @@ impl Ingest {
         written.await.map_err(|_| Refusal::Stopping)?.map_err(Refusal::Storage)?;
 
         let signal = packaging.signal;
-        let rejected_rows = rejected.values().sum::<u64>();
+        let rejected_rows = rejected.iter().map(|(.., count)| count).sum::<u64>();
         self.activity.count_flaws(signal, rejected_rows, repaired);
         let mut messages = Vec::new();
-        for (reason, count) in rejected {
-            self.activity.note(head, Some(signal), Reason::InvalidRecord, reason, count);
-            messages.push(format!("{count} rejected: {reason}"));
+        for (reason, why, count) in rejected {
+            self.activity.note(head, Some(signal), reason, &why, count);
+            messages.push(format!("{count} rejected: {why}"));
         }
         if let Some(unknown) = unknown.filter(|_| rows + rejected_rows == 0) {
             let message = format!(
@@ -194,6 +213,20 @@ impl Ingest {
         let (rejected_spans, error_message) = (rejected_rows as i64, messages.join(". "));
         Ok((!messages.is_empty())
             .then_some(ExportTracePartialSuccess { rejected_spans, error_message }))
+    }
+
+    /// Applies the limit on series. Gives how many points it has rejected, with the metrics' names.
+    fn admit_series(&self, batch: &mut Batch) -> Option<(Reason, String, u64)> {
+        const NAMES_MAX: usize = 5;
+        let mut rejected = Vec::from_iter(self.series.admit(batch));
+        rejected.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        let names = rejected.iter().take(NAMES_MAX).map(|(name, _)| excerpt(name.as_bytes()));
+        let others = (rejected.len() > NAMES_MAX).then(|| "other metrics".to_owned());
+        let (names, limit) = (Vec::from_iter(names.chain(others)).join(", "), self.series.limit());
+        let why =
+            format!("new series of {names}, as the {limit} that --max-series allows are active");
+        (!rejected.is_empty())
+            .then(|| (Reason::TooManySeries, why, rejected.iter().map(|(_, count)| count).sum()))
     }
 
     /// Decodes a body. Also names any content that OTLP does not define, for a warning.

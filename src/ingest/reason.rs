@@ -19,8 +19,9 @@ pub enum Reason {
     Unauthorized,
     Forbidden,
     Internal,
-    /// `InvalidRecord` and `NoRecords` are reported in a successful reply.
+    /// This and the next two are reported in a successful reply.
     InvalidRecord,
+    TooManySeries,
     NoRecords,
 }
 
@@ -73,6 +74,10 @@ impl Reason {
             }
             Self::Internal => ("internal", "report this, with the server's log"),
             Self::InvalidRecord => ("invalid_record", "mend the code that makes these records"),
+            Self::TooManySeries => (
+                "too_many_series",
+                "drop the attribute with the most values, which `status` names, or raise --max-series",
+            ),
             Self::NoRecords => ("no_records", "check the sender's path and its OTLP version"),
         }
     }
@@ -103,7 +108,9 @@ impl Reason {
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, Code::Unauthenticated),
             Self::Forbidden => (StatusCode::FORBIDDEN, Code::PermissionDenied),
             Self::Internal => (StatusCode::INTERNAL_SERVER_ERROR, Code::Internal),
-            Self::InvalidRecord | Self::NoRecords => (StatusCode::OK, Code::Ok),
+            Self::InvalidRecord | Self::TooManySeries | Self::NoRecords => {
+                (StatusCode::OK, Code::Ok)
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Accumulators: the totals of one group in one time bucket. They merge in any order.
 
-use super::{Exception, Increase, Nanos, Position, RowId, Sketch, Throws, TraceId};
+use super::{Exception, Nanos, Position, RowId, Sketch, Throws, TraceId};
 
 /// A count with the times that it spans, and the state of one measure.
 #[derive(Clone, Debug)]
@@ -18,7 +18,6 @@ pub enum MeasureState {
     Durations(Durations),
     Exceptions(Box<Exceptions>),
     Values(Values),
-    Increase(Increase),
 }
 
 /// Spans' durations. The sum and the sketch are weighted for sampling.
@@ -48,11 +47,9 @@ pub struct Exceptions {
 #[derive(Clone, Debug)]
 pub struct Values {
     pub sum: f64,
-    /// The least value, or NaN if none. Distributions contribute their reported minima and maxima.
+    /// The least value, or NaN if none.
     pub min: f64,
     pub max: f64,
-    /// The newest point's id and value. Rollups do not keep it, so group by series to have it.
-    pub last: (RowId, f64),
 }
 
 /// Defines the accessors of one measure's state, which is `$empty` until the measure has a value.
@@ -83,9 +80,7 @@ Durations { errors: 0, sum: 0.0, sketch: Sketch::EMPTY, dropped: 0.0, dropped_er
 accessors! { exceptions, exceptions_mut, Exceptions(Exceptions) =
 Exceptions { throws: Throws::EMPTY, newest: Position { time: 0, id: 0 }, traced: None, example: None } }
 accessors! { values, values_mut, Values(Values) =
-Values { sum: 0.0, min: f64::NAN, max: f64::NAN, last: (0, f64::NAN) } }
-accessors! { increase, increase_mut, Increase(Increase) =
-Increase { amount: 0.0, observed_sum: 0.0, histogram: None } }
+Values { sum: 0.0, min: f64::NAN, max: f64::NAN } }
 
 impl Default for Accumulator {
     fn default() -> Self {
@@ -104,14 +99,11 @@ impl Accumulator {
         self.last_time = self.last_time.max(time);
     }
 
-    /// Adds a point's value and extremes. Call it before [`Self::count_at`].
+    /// Adds a point's value. Call it beside [`Self::count_at`].
     #[inline]
-    pub fn add_value(&mut self, position: Position, value: f64, (min, max): (f64, f64)) {
-        let (last_time, own) = (self.last_time, self.values_mut());
-        (own.sum, own.min, own.max) = (own.sum + value, own.min.min(min), own.max.max(max));
-        if (position.time, position.id) >= (last_time, own.last.0) {
-            own.last = (position.id, value);
-        }
+    pub fn add_value(&mut self, value: f64) {
+        let own = self.values_mut();
+        (own.sum, own.min, own.max) = (own.sum + value, own.min.min(value), own.max.max(value));
     }
 
     /// Adds a span that stands for `weight` spans. Call it beside [`Self::count_at`].
@@ -175,11 +167,7 @@ impl Accumulator {
                 let own = self.values_mut();
                 own.sum += other.sum;
                 (own.min, own.max) = (own.min.min(other.min), own.max.max(other.max));
-                if is_newer(other.last.0, own.last.0) {
-                    own.last = other.last;
-                }
             }
-            MeasureState::Increase(other) => self.increase_mut().merge(other),
         }
         self.count += other.count;
         self.first_time = self.first_time.min(other.first_time);
@@ -205,7 +193,6 @@ impl Accumulator {
                     let example = own.example.as_ref().map_or(0, Exception::text_bytes);
                     size_of::<Exceptions>() + size_of_val(&own.throws.keys[..]) + example
                 }
-                MeasureState::Increase(own) => own.heap_bytes(),
                 MeasureState::Count | MeasureState::Values(_) => 0,
             }
     }

@@ -17,7 +17,7 @@ pub struct Aggregation {
     pub by: Vec<Field>,
     /// The width of a time bucket. Without one, every row falls in the bucket 0.
     pub step: Option<Nanos>,
-    /// How long after each multiple of the step a bucket starts. Zero for an increase.
+    /// How long after each multiple of the step a bucket starts.
     pub phase: Nanos,
     /// If given, the only groups to keep apart. All others are pooled in the default group, whose
     /// `last_time` is only a bound, and whose `sum` may be rounded like that of all groups.
@@ -49,10 +49,8 @@ pub enum Measure {
     /// Counts the exceptions in spans or logs rather than the rows, with exact first and last
     /// times. The range and the buckets apply to the exceptions' own times.
     Exceptions,
-    /// The values of the points that have one.
+    /// The values of the points that have one. Of distributions, only the count means anything.
     Values,
-    /// The increases of the points that have a finite value.
-    Increase,
 }
 
 impl Measure {
@@ -62,8 +60,7 @@ impl Measure {
             Self::Count => &[],
             Self::Durations => &[Column::Duration],
             Self::Exceptions => return Exception::columns(),
-            Self::Values => &[Column::Value, Column::Details],
-            Self::Increase => &[Column::Value, Column::StartTime, Column::Details],
+            Self::Values => &[Column::Value],
         })
     }
 }
@@ -74,7 +71,7 @@ pub struct Group {
     pub key: GroupKey,
     /// The text of each field that has no other place here, in order.
     pub labels: Vec<String>,
-    /// The series, or the exception's fingerprint.
+    /// The exception's fingerprint.
     pub id: u64,
 }
 
@@ -112,7 +109,7 @@ impl Aggregation {
         let measurable = match self.measure {
             Measure::Count | Measure::Durations => None,
             Measure::Exceptions => return self.selection.of_exceptions(self.exceptions()),
-            Measure::Values | Measure::Increase => Some(Filter::is(Field::IsRecorded)),
+            Measure::Values => Some(Filter::is(Field::IsRecorded)),
         };
         Selection { filter: self.selection.filter.clone().and(measurable), ..self.selection }
     }
@@ -149,7 +146,6 @@ impl Aggregation {
                 }
                 Field::IsEndpoint => group.key.endpoint = key.endpoint,
                 Field::Severity => group.key.severity = key.severity,
-                Field::Series => group.id = record.stream.map_or(0, |stream| stream.series),
                 Field::Fingerprint => group.id = fingerprint,
                 _ => {
                     let first = field.values(record).into_iter().next().unwrap_or_default();

@@ -33,7 +33,6 @@ pub enum Field {
     IsError,
     /// Whether a point has a value, rather than marking the end of its series.
     IsRecorded,
-    Series,
     Duration,
     /// When a span ended.
     End,
@@ -206,8 +205,7 @@ impl Field {
             Self::SpanStatus => visit(Text(word(&SPAN_STATUSES, stream?.descriptor.span.status))),
             Self::SpanKind => visit(Text(word(&SPAN_KINDS, stream?.descriptor.span.kind))),
             Self::IsError => visit(Other(&Value::Bool(stream?.error))),
-            Self::IsRecorded => visit(Other(&Value::Bool(stream?.is_recorded()))),
-            Self::Series => visit(Other(&Value::Int(stream?.series.cast_signed()))),
+            Self::IsRecorded => visit(Other(&Value::Bool(stream?.descriptor.is_recorded()))),
             Self::Duration => visit(Other(&Value::Int(row?.0.elapsed(row?.1)))),
             Self::End => visit(Other(&Value::Int(row?.0.end(row?.1)))),
             Self::Searched => {

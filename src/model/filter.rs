@@ -6,7 +6,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::attribute::{AttributeKey, List};
 use super::comparison::Number;
@@ -161,10 +161,10 @@ impl Filter {
 
     /// The matching rows of a batch that has the filter's columns.
     pub fn rows_in(&self, batch: &Batch) -> impl Iterator<Item = usize> {
-        let mut by_stream = HashMap::default();
+        let mut by_stream = Vec::from_iter(batch.streams.iter().map(|_| None));
         (0..batch.len()).filter(move |row| {
-            let left = by_stream.entry(batch.stream[*row]);
-            let left = left.or_insert_with(|| self.for_stream(batch.stream_of(*row)));
+            let left = &mut by_stream[batch.stream[*row] as usize];
+            let left = left.get_or_insert_with(|| self.for_stream(batch.stream_of(*row)));
             left.as_ref().is_some_and(|left| left.matches(batch, *row))
         })
     }

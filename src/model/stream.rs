@@ -7,7 +7,7 @@
 //! The JSON of these structs is stored. So are group keys, errors and series, in rollups and the
 //! index, so changing one of the [rules](super::rules) means deriving those again.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::attribute::{self, List};
 use super::details::{self, Double, sparse};
 use super::rules::requests::{self, Naming};
+use super::rules::series_labels::SourceLabels;
 use super::rules::{log_fields, sampling, severity};
 use super::value::Pairs;
 use super::{Attributes, Signal, Value, is_default};
@@ -159,13 +160,30 @@ pub enum NumberKind {
     Int,
 }
 
-/// How a series' points relate to each other. Rollups store it by the order of its variants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How a series' points relate to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accumulation {
     Delta,
     Monotonic,
     UpAndDown,
     Gauge,
+}
+
+impl Descriptor {
+    /// Whether the points carry values, rather than marking the end of a series.
+    pub fn is_recorded(&self) -> bool {
+        self.flags & NO_RECORDED_VALUE == 0
+    }
+
+    pub fn accumulation(&self) -> Accumulation {
+        const DELTA: i32 = 1;
+        match self.metric.kind {
+            MetricKind::Gauge => Accumulation::Gauge,
+            _ if self.metric.temporality == DELTA => Accumulation::Delta,
+            MetricKind::Sum if !self.metric.monotonic => Accumulation::UpAndDown,
+            _ => Accumulation::Monotonic,
+        }
+    }
 }
 
 /// A resource and a scope.
@@ -178,8 +196,11 @@ pub struct Source {
     /// A hash that tells sources apart as they were sent.
     pub identity: u128,
     pub stored_bytes: usize,
+    /// The hash of the resource alone, which all the scopes of one process share.
+    pub sender: i64,
     /// The hash that the source contributes to the id of a series.
     canonical: u128,
+    labels: OnceLock<SourceLabels>,
 }
 
 impl Source {
@@ -190,13 +211,46 @@ impl Source {
         let stored_scope = details::to_stored(&scope);
         let identity = hash(&[resource.0.as_bytes(), stored_scope.as_bytes()]);
         let stored_bytes = resource.0.len() + stored_scope.len();
+        let resource_hash = hash_canonical(&resource_pairs);
         let canonical = hash(&[
-            &hash_canonical(&resource_pairs),
+            &resource_hash,
             scope.name.as_bytes(),
             scope.version.as_bytes(),
             &hash_canonical(&scope.attributes.parse()),
         ]);
-        Self { resource, resource_pairs, scope, service, identity, stored_bytes, canonical }
+        let (sender, labels) = (i128::from_le_bytes(resource_hash) as i64, OnceLock::new());
+        Self {
+            resource,
+            resource_pairs,
+            scope,
+            service,
+            identity,
+            stored_bytes,
+            sender,
+            canonical,
+            labels,
+        }
+    }
+
+    /// The labels that the source gives its series.
+    pub fn labels(&self) -> &SourceLabels {
+        let Self { resource_pairs, scope, .. } = self;
+        self.labels.get_or_init(|| SourceLabels::new(resource_pairs, &scope.name, &scope.version))
+    }
+
+    /// The id of this source's series of a metric, given the [hash](hash_canonical) of its attributes.
+    pub(super) fn series_id(
+        &self,
+        Descriptor { name, metric, .. }: &Descriptor,
+        attributes: &[u8; 16],
+    ) -> u64 {
+        hash(&[
+            &self.canonical.to_le_bytes(),
+            name.as_bytes(),
+            metric.unit.as_bytes(),
+            &[metric.kind as u8, metric.temporality as u8, metric.monotonic.into()],
+            attributes,
+        ]) as u64
     }
 
     /// The source's approximate size in memory.
@@ -227,6 +281,14 @@ impl From<Descriptor> for Template {
     fn from(descriptor: Descriptor) -> Self {
         let (name, stored) = (descriptor.name.as_str().into(), details::to_stored(&descriptor));
         Self { descriptor: Arc::new(descriptor), name, stored }
+    }
+}
+
+impl Template {
+    /// A template for a stream that is only looked at, and whose identity therefore means nothing.
+    pub(super) fn unstored(descriptor: &Arc<Descriptor>) -> Self {
+        let name = descriptor.name.as_str().into();
+        Self { descriptor: descriptor.clone(), name, stored: String::new() }
     }
 }
 
@@ -329,37 +391,15 @@ impl Stream {
     }
 
     fn derive_for_points(&mut self, name: &Arc<str>) {
-        let metric = &self.descriptor.metric;
         self.key.name = name.clone();
-        self.key.metric_kind = metric.kind;
-        self.series = hash(&[
-            &self.source.canonical.to_le_bytes(),
-            name.as_bytes(),
-            metric.unit.as_bytes(),
-            &[metric.kind as u8, metric.temporality as u8, metric.monotonic.into()],
-            &hash_canonical(&self.attributes.parse()),
-        ]) as u64;
+        self.key.metric_kind = self.descriptor.metric.kind;
+        self.series =
+            self.source.series_id(&self.descriptor, &hash_canonical(&self.attributes.parse()));
     }
 
     /// The id of the stream's series if it has points, or else of its source.
     pub fn lineage(&self) -> u64 {
         if self.series == 0 { self.source.identity as u64 } else { self.series }
-    }
-
-    /// Whether the stream's points carry values, rather than marking the end of a series.
-    pub fn is_recorded(&self) -> bool {
-        self.descriptor.flags & NO_RECORDED_VALUE == 0
-    }
-
-    pub fn accumulation(&self) -> Accumulation {
-        const DELTA: i32 = 1;
-        let metric = &self.descriptor.metric;
-        match metric.kind {
-            MetricKind::Gauge => Accumulation::Gauge,
-            _ if metric.temporality == DELTA => Accumulation::Delta,
-            MetricKind::Sum if !metric.monotonic => Accumulation::UpAndDown,
-            _ => Accumulation::Monotonic,
-        }
     }
 
     /// The attributes of a row, or with `None` as much of them as the stream knows.
@@ -378,7 +418,7 @@ impl Stream {
     }
 }
 
-/// Hashes `parts`. Series ids are stored on disk, so this is part of the format.
+/// Hashes `parts`. Points are stored in the order of their series' ids, so this is part of the format.
 fn hash(parts: &[&[u8]]) -> u128 {
     let mut joined = Vec::with_capacity(parts.iter().map(|part| 8 + part.len()).sum());
     for part in parts {
@@ -388,7 +428,8 @@ fn hash(parts: &[&[u8]]) -> u128 {
     xxh3_128(&joined)
 }
 
-fn hash_canonical(pairs: &Pairs) -> [u8; 16] {
+/// Hashes attributes, whatever their order.
+pub(super) fn hash_canonical(pairs: &Pairs) -> [u8; 16] {
     let mut canonical = Vec::new();
     for (key, value) in pairs.canonical() {
         let kind: u8 = match value {

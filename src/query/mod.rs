@@ -13,6 +13,7 @@ mod metrics;
 mod paging;
 pub mod promql;
 pub mod search;
+mod series;
 mod services;
 mod tail;
 mod top;
@@ -32,7 +33,7 @@ pub use self::exceptions::{ExceptionSearch, Exceptions};
 pub use self::languages::duration;
 pub use self::limits::{AnswerLimits, Excess};
 pub use self::logs::{LogVolume, Logs};
-pub use self::metrics::{Agg, MetricChart, Metrics};
+pub use self::metrics::{Agg, ChartRequest, MetricChart, Metrics};
 pub use self::paging::{Cursor, Paging, TailCursor};
 pub use self::services::{Overview, Services};
 pub use self::tail::Arrivals;
@@ -104,7 +105,7 @@ impl Queries<'_> {
 
     /// The bytes that one answer may take.
     pub fn answer_budget(&self) -> ByteBudget {
-        ByteBudget::new(self.engine.reserve_memory().answer_bytes())
+        ByteBudget::new(self.engine.reserve_memory(self.deadline).answer_bytes())
     }
 
     /// Whether `budget` admits `bytes` more. If it does not, the answer is marked as cut.
@@ -128,10 +129,10 @@ impl Queries<'_> {
         self.engine.try_scan_all(selection, columns, self.deadline, |batch| take(&batch))
     }
 
-    /// Calls `see` on the streams of [`StorageEngine::series`], until it gives `false`.
+    /// Calls `see` on a stream of each selected source, until it gives `false`.
     ///
     /// If they are too many to hold at once, they are taken from the rows.
-    fn for_each_series(
+    fn for_each_source(
         &self,
         selection: &Selection,
         mut see: impl FnMut(&Stream) -> Result<bool>,
@@ -148,7 +149,7 @@ impl Queries<'_> {
         }
         const SEEN_BYTES: usize = 16;
         let (mut seen, mut outcome) = (HashSet::default(), Ok(true));
-        let mut budget = ByteBudget::new(self.engine.reserve_memory().limit() / 8);
+        let mut budget = ByteBudget::new(self.engine.reserve_memory(self.deadline).limit() / 8);
         self.engine.scan_all(selection, Columns::NONE, self.deadline, &mut |batch| {
             for stream in (0..batch.len()).map(|row| batch.stream_of(row)) {
                 if seen.insert(stream.lineage()) {

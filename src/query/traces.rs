@@ -65,7 +65,8 @@ impl Queries<'_> {
             Spans::Held(spans) => *spans,
             Spans::Stored(..) => {
                 // Ask for one more span than can fit, so that the answer is marked as cut.
-                let limit = self.engine.reserve_memory().answer_bytes() / SHOWN_ROW_BYTES + 1;
+                let limit =
+                    self.engine.reserve_memory(self.deadline).answer_bytes() / SHOWN_ROW_BYTES + 1;
                 let selection = trace_search::of_traces(&[id]);
                 self.first_rows(selection, Columns::ALL, Direction::Forward, limit)?
             }

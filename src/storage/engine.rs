@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{BackupSource, MemoryReservation, ReadError, Status, StorageError, WriteError};
 use crate::model::{
-    Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, Signal, Stream,
-    TraceId,
+    Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, SeriesSelection,
+    SeriesVisitor, Signal, Stream, TraceId,
 };
 
 /// A store of spans, logs and points.
@@ -67,6 +67,15 @@ pub trait StorageEngine: Maintenance + Send + Sync {
         deadline: &Deadline,
     ) -> Result<Batch, ReadError>;
 
+    /// Hands `visit` each selected series that has a point in the range, until it breaks. Memory
+    /// grows with the longest group of series, not with all of them.
+    fn select(
+        &self,
+        selection: &SeriesSelection,
+        deadline: &Deadline,
+        visit: SeriesVisitor,
+    ) -> Result<(), ReadError>;
+
     /// Lists one stream for each series that has a selected point, or for each source of selected
     /// spans or logs. The filter may test only the fields that identify those.
     fn series(
@@ -76,7 +85,7 @@ pub trait StorageEngine: Maintenance + Send + Sync {
     ) -> Result<Vec<Arc<Stream>>, ReadError>;
 
     /// Opens a reservation in the query memory pool, for results that the caller builds up.
-    fn reserve_memory(&self) -> MemoryReservation;
+    fn reserve_memory(&self, deadline: &Deadline) -> MemoryReservation;
 
     fn status(&self) -> Status;
 }

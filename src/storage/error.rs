@@ -87,7 +87,7 @@ pub enum ReadError {
     #[error(transparent)]
     Stopped(#[from] Stopped),
     #[error(
-        "the answer needs more than is free of the {} of memory that running queries share; narrow \
+        "the answer needs more than the {} of memory that a query may take; narrow \
          the range or the filters, lengthen the step, or raise --memory-limit",
         ByteSize(*.limit as u64)
     )]
@@ -97,6 +97,9 @@ pub enum ReadError {
          narrow the range or the filters"
     )]
     MemoryShort,
+    /// A read met a damaged partition after it had handed over some rows. The next one will not.
+    #[error("a damaged partition has just been quarantined; retry")]
+    Quarantined,
     /// The database is away, or too busy.
     #[error("{0}; retry shortly")]
     Unavailable(StorageError),

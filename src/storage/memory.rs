@@ -1,10 +1,19 @@
 //! The memory and the cores that running queries share.
+//!
+//! Any query may hold a little. Beyond that, queries share a quarter of the pool, and one that needs
+//! more waits for its *turn*, in which it may use the whole. So whether a query is too large does not
+//! depend on what else runs, and as only one can be waited for, none waits in a circle.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
 
 use super::ReadError;
+use crate::model::Deadline;
 use crate::pressure;
 
 /// The least size limit for an answer. Less would not hold a usual page of the greatest length.
@@ -12,31 +21,54 @@ const ANSWER_BYTES_MIN: usize = 4 << 20;
 
 pub struct MemoryPool {
     limit: usize,
-    bytes: AtomicUsize,
+    accounts: Mutex<Accounts>,
+    released: Condvar,
     /// How many threads the queries run beyond their first ones.
     helpers: AtomicUsize,
 }
 
-/// One query's part of the pool, given back when the query ends.
+#[derive(Default)]
+struct Accounts {
+    /// What is held outside the turn.
+    shared_bytes: usize,
+    /// The query whose turn it is, and what it holds in the turn.
+    turn: Option<(ThreadId, usize)>,
+}
+
+/// A part of the pool, given back when it is dropped. A query may have several.
 pub struct MemoryReservation {
     pool: Arc<MemoryPool>,
+    /// The thread that made the reservation, which stands for its query.
+    owner: ThreadId,
+    deadline: Deadline,
+    /// These two change only under the pool's lock.
     bytes: AtomicUsize,
+    is_in_turn: AtomicBool,
 }
 
 pub struct Core<'a>(&'a MemoryPool);
 
 impl MemoryPool {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, bytes: AtomicUsize::new(0), helpers: AtomicUsize::new(0) })
+        let (accounts, released, helpers) = Default::default();
+        Arc::new(Self { limit, accounts, released, helpers })
     }
 
-    pub fn reserve_memory(self: &Arc<Self>) -> MemoryReservation {
-        MemoryReservation { pool: self.clone(), bytes: AtomicUsize::new(0) }
+    /// Opens a reservation for the query on this thread, which waits no longer than `deadline`.
+    pub fn reserve_memory(self: &Arc<Self>, deadline: &Deadline) -> MemoryReservation {
+        let (owner, (bytes, is_in_turn)) = (thread::current().id(), Default::default());
+        MemoryReservation {
+            pool: self.clone(),
+            owner,
+            deadline: deadline.clone(),
+            bytes,
+            is_in_turn,
+        }
     }
 }
 
 impl MemoryReservation {
-    /// The memory that all queries may hold together.
+    /// The most that one query may hold.
     pub fn limit(&self) -> usize {
         self.pool.limit
     }
@@ -59,12 +91,46 @@ impl MemoryReservation {
     /// Notes that the query has come to hold `bytes`.
     pub fn hold(&self, bytes: usize) -> Result<(), ReadError> {
         pressure::relieve();
-        let growth = bytes.saturating_sub(self.bytes.fetch_max(bytes, Relaxed));
-        let (all, limit) = (self.pool.bytes.fetch_add(growth, Relaxed) + growth, self.limit());
-        match bytes > self.small_bytes() {
-            true if all > limit => Err(ReadError::TooLarge { limit }),
-            true if pressure::is_high() => Err(ReadError::MemoryShort),
-            _ => Ok(()),
+        if bytes > self.bytes.load(Relaxed) {
+            self.grow_to(bytes)?;
+        }
+        if bytes > self.small_bytes() && pressure::is_high() {
+            Err(ReadError::MemoryShort)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn grow_to(&self, bytes: usize) -> Result<(), ReadError> {
+        /// How often a waiting query looks at its deadline.
+        const PAUSE: Duration = Duration::from_millis(20);
+        let (limit, mut accounts) = (self.limit(), self.pool.accounts.lock());
+        loop {
+            let (held, is_in_turn) = (self.bytes.load(Relaxed), self.is_in_turn.load(Relaxed));
+            let growth = bytes.saturating_sub(held);
+            if bytes > limit {
+                return Err(ReadError::TooLarge { limit });
+            } else if !is_in_turn
+                && (bytes <= self.small_bytes() || accounts.shared_bytes + growth <= limit / 4)
+            {
+                accounts.shared_bytes += growth;
+            } else if let Some(own) =
+                accounts.turn.map_or(Some(0), |(owner, own)| (owner == self.owner).then_some(own))
+            {
+                let moved = if is_in_turn { 0 } else { held };
+                if own + moved + growth > limit {
+                    return Err(ReadError::TooLarge { limit });
+                }
+                accounts.shared_bytes -= moved;
+                accounts.turn = Some((self.owner, own + moved + growth));
+                self.is_in_turn.store(true, Relaxed);
+            } else {
+                self.deadline.check()?;
+                self.pool.released.wait_for(&mut accounts, PAUSE);
+                continue;
+            }
+            self.bytes.store(held + growth, Relaxed);
+            return Ok(());
         }
     }
 
@@ -81,12 +147,47 @@ impl MemoryReservation {
 
 impl Drop for MemoryReservation {
     fn drop(&mut self) {
-        self.pool.bytes.fetch_sub(*self.bytes.get_mut(), Relaxed);
+        let (bytes, mut accounts) = (*self.bytes.get_mut(), self.pool.accounts.lock());
+        match *self.is_in_turn.get_mut() {
+            true => {
+                accounts.turn =
+                    accounts.turn.map(|(owner, own)| (owner, own - bytes)).filter(|it| it.1 > 0)
+            }
+            false => accounts.shared_bytes -= bytes,
+        }
+        self.pool.released.notify_all();
     }
 }
 
 impl Drop for Core<'_> {
     fn drop(&mut self) {
         self.0.helpers.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Stopped;
+
+    #[test]
+    fn a_query_that_others_leave_no_room_waits_and_one_that_cannot_fit_does_not() {
+        let pool = MemoryPool::new(1600);
+        let hold = |bytes, deadline: Deadline| {
+            let pool = pool.clone();
+            thread::spawn(move || pool.reserve_memory(&deadline).hold(bytes))
+        };
+        let [first, second] = [(); 2].map(|()| pool.reserve_memory(&Deadline::never()));
+        first.hold(1000).and(second.hold(600)).unwrap();
+        assert!(matches!(second.hold(601), Err(ReadError::TooLarge { .. })));
+
+        let at_once = |bytes| hold(bytes, Deadline::after(Duration::ZERO)).join().unwrap();
+        assert!(at_once(400).is_ok());
+        assert!(matches!(at_once(401), Err(ReadError::Stopped(Stopped::TimedOut))));
+        assert!(matches!(at_once(1601), Err(ReadError::TooLarge { .. })));
+
+        let patient = [(); 3].map(|()| hold(1600, Deadline::never()));
+        drop((first, second));
+        assert!(patient.into_iter().all(|query| query.join().unwrap().is_ok()));
     }
 }

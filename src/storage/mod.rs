@@ -15,6 +15,7 @@ mod options;
 pub mod permissions;
 mod repeats;
 mod retention;
+mod select;
 mod status;
 mod traces;
 mod versions;

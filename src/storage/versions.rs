@@ -20,7 +20,7 @@ pub const INFERENCE: &str = "inference";
 
 /// Each kind of section with its version, the signals that have it, and any sections that go with
 /// it.
-const SECTIONS: [(&str, u32, &[Signal], &[&str]); 10] = [
+const SECTIONS: [(&str, u32, &[Signal], &[&str]); 8] = [
     (INFERENCE, 2, &[Traces, Logs], &[]),
     (INDEX, 1, &Signal::ALL, &[]),
     ("zones", 1, &Signal::ALL, &["reaches"]),
@@ -29,8 +29,6 @@ const SECTIONS: [(&str, u32, &[Signal], &[&str]); 10] = [
     ("exceptions", 1, &[Traces, Logs], &[]),
     ("counts", 1, &[Logs, Metrics], &[]),
     ("values", 1, &[Metrics], &[]),
-    ("increases", 1, &[Metrics], &["runs"]),
-    ("series", 1, &[Metrics], &[]),
 ];
 
 /// The version of each kind of derived section in a partition. A kind that is not listed has

@@ -31,6 +31,10 @@ pub struct LimitArgs {
     #[arg(value_parser = size::<1, { 1 << 30 }>)]
     max_request_size: usize,
 
+    /// The most series with a point in the last hour; new ones past it are rejected [default: one per KiB of memory]
+    #[arg(long, env = "CLIFFLESS_MAX_SERIES", value_name = "N", value_parser = count)]
+    max_series: Option<usize>,
+
     /// How long a query may run. Then it fails or, if it is a search, returns what it has found
     #[arg(long, env = "CLIFFLESS_QUERY_TIMEOUT", value_name = "DURATION", default_value = "30s")]
     #[arg(value_parser = duration)]
@@ -88,6 +92,7 @@ impl LimitArgs {
             },
             decoder_cache_bytes: budget.decoders / threads,
             threads,
+            series: self.max_series.unwrap_or(budget.series),
         }
     }
 

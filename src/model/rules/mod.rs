@@ -10,6 +10,7 @@ pub mod log_time;
 mod masks;
 pub mod requests;
 pub mod sampling;
+pub mod series_labels;
 pub mod severity;
 mod stack;
 pub mod synonyms;

@@ -55,7 +55,7 @@ impl Queries<'_> {
     ) -> Result<BTreeSet<Labels>> {
         let (mut all, mut budget) = (BTreeSet::new(), self.answer_budget());
         for pipeline in pipelines {
-            self.for_each_series(&pipeline.streams(range), |stream| {
+            self.for_each_source(&pipeline.streams(range), |stream| {
                 let labels = line_labels::stream_labels(&stream.source);
                 Ok(all.contains(&labels)
                     || self.fits(&mut budget, labels.bytes()) && all.insert(labels))
@@ -75,7 +75,7 @@ impl Queries<'_> {
             return Ok(self.service_names(pipeline.streams(range))?.into_iter().collect());
         }
         let (mut all, mut budget) = (BTreeSet::new(), self.answer_budget());
-        self.for_each_series(&pipeline.streams(range), |stream| {
+        self.for_each_source(&pipeline.streams(range), |stream| {
             Ok(self.fits(
                 &mut budget,
                 line_labels::stream_labels(&stream.source).list_in(name, &mut all),

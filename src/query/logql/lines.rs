@@ -39,8 +39,11 @@ impl Queries<'_> {
     ) -> Result<Lines> {
         let rows =
             self.first_rows(pipeline.selection(range), LineLabels::columns(), direction, limit)?;
-        let (mut streams, memory, mut budget) =
-            (BTreeMap::<_, Vec<_>>::new(), self.engine.reserve_memory(), self.answer_budget());
+        let (mut streams, memory, mut budget) = (
+            BTreeMap::<_, Vec<_>>::new(),
+            self.engine.reserve_memory(self.deadline),
+            self.answer_budget(),
+        );
         for row in 0..rows.len() {
             self.deadline.check()?;
             let Some(mut entry) = pipeline::run(pipeline.split().1, &rows, row) else { continue };

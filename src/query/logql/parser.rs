@@ -13,7 +13,7 @@ use crate::query::languages::{
 use crate::query::promql::expression::{self, *};
 use crate::query::promql::function_names::{Function, WindowFunction};
 use crate::query::promql::series::Millis;
-use crate::query::promql::statistics::Fold;
+use crate::query::series::statistics::Fold;
 
 /// The most parser stages in a query, as the deadline is not checked within a batch of lines.
 const PARSERS_MAX: usize = 4;

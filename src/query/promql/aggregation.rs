@@ -5,25 +5,26 @@ use std::collections::BTreeMap;
 use super::answer::number;
 use super::evaluator::Evaluator;
 use super::expression::{Aggregation, Expr, Reducer};
-use super::native::Native;
 use super::series::{Grid, Sample, Series, grouped};
-use super::statistics::{self, Fold};
 use crate::query::languages::Labels;
+use crate::query::series::native::Native;
+use crate::query::series::statistics::{self, Fold};
 use crate::query::{QueryError, Result};
 
 impl Evaluator<'_> {
     pub fn aggregate(&self, aggregation: &Aggregation, grid: Grid) -> Result<Vec<Series>> {
         let Aggregation { reducer, grouping, operand } = aggregation;
+        if let Reducer::Fold(fold) = reducer
+            && !matches!(fold, Fold::Deviation | Fold::Variance)
+        {
+            return self.totals(*fold, grouping, operand, grid);
+        }
         let vector = self.vector(operand, grid)?;
         let groups = grouped(&vector, |series| grouping.key(&series.labels));
         match reducer {
             Reducer::Fold(fold) => self.each_group(groups, grid, |_, floats, natives| {
-                if floats.is_empty()
-                    && !matches!(fold, Fold::Sum | Fold::Mean | Fold::Count | Fold::Group)
-                {
-                    self.inform_of_ignored_histograms();
-                }
-                self.fold(*fold, floats.iter().copied(), natives.iter().copied())
+                natives.first().into_iter().for_each(|_| self.inform_of_ignored_histograms());
+                (!floats.is_empty()).then(|| fold.of(floats.iter().copied()).into())
             }),
             Reducer::Quantile(parameter) => {
                 let quantiles = self.scalar(parameter, grid)?;
@@ -62,27 +63,39 @@ impl Evaluator<'_> {
         groups.into_iter().map(series_of).collect()
     }
 
-    /// Folds one or more samples, over series or over time.
-    pub fn fold<'n>(
+    /// Folds one or more samples over time. `natives` is the number of histograms, and their sum.
+    #[inline]
+    pub fn fold(
         &self,
         fold: Fold,
-        floats: impl ExactSizeIterator<Item = f64> + Clone,
-        natives: impl Iterator<Item = &'n Native>,
+        floats: &[f64],
+        natives: (usize, impl FnOnce() -> Option<Native>),
     ) -> Option<Sample> {
-        let natives = Vec::from_iter(natives);
-        match (fold, floats.len(), natives.len()) {
-            (Fold::Count, floats, natives) => Some(((floats + natives) as f64).into()),
-            (Fold::Group, ..) | (_, _, 0) => Some(fold.of(floats).into()),
-            (Fold::Sum, 0, _) => self.compatible(Native::total(natives.into_iter())),
-            (Fold::Mean, 0, count) => {
-                let total = Native::total(natives.into_iter());
-                self.compatible(total.map(|total| total.divided(count as f64)))
+        self.finish_fold(fold, (floats.len(), || fold.of(floats.iter().copied())), natives)
+    }
+
+    /// Chooses the result of a fold, given the number of floats and of histograms, and what each come to.
+    #[inline]
+    pub fn finish_fold(
+        &self,
+        fold: Fold,
+        (floats, of_floats): (usize, impl FnOnce() -> f64),
+        (natives, total): (usize, impl FnOnce() -> Option<Native>),
+    ) -> Option<Sample> {
+        match (fold, floats, natives) {
+            (_, 0, 0) => None,
+            (Fold::Count, ..) => Some(((floats + natives) as f64).into()),
+            (Fold::Group, ..) => Some(1.0.into()),
+            (_, _, 0) => Some(of_floats().into()),
+            (Fold::Sum, 0, _) => self.compatible(total()),
+            (Fold::Mean, 0, _) => {
+                self.compatible(total().map(|total| total.divided(natives as f64)))
             }
             (Fold::Sum | Fold::Mean, ..) => self.warn_of_mix(),
             (_, 0, _) => None,
             _ => {
                 self.inform_of_ignored_histograms();
-                Some(fold.of(floats).into())
+                Some(of_floats().into())
             }
         }
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use super::native::Native;
 use super::series::{History, Millis, Sample, Series};
-use crate::model::Bucket;
+use crate::query::series::native::Bucket;
+use crate::query::series::native::Native;
 use crate::query::{AnswerLimits, Excess};
 
 /// The most warnings in one answer, and the most infos.
@@ -160,12 +160,11 @@ impl Serialize for History {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("metric", &self.labels)?;
         if !self.floats.is_empty() {
-            let all = || self.floats.iter().map(|(time, value)| (Seconds(*time), Number(*value)));
+            let all = || self.floats.iter().map(|(time, value)| (Seconds(time), Number(*value)));
             map.serialize_entry("values", &Lazy(all))?;
         }
         if !self.histograms.is_empty() {
-            let all =
-                || self.histograms.iter().map(|(time, histogram)| (Seconds(*time), histogram));
+            let all = || self.histograms.iter().map(|(time, histogram)| (Seconds(time), histogram));
             map.serialize_entry("histograms", &Lazy(all))?;
         }
         map.end()

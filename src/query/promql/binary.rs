@@ -7,6 +7,7 @@ use super::expression::{Binary, Side};
 use super::series::{Grid, Sample, Series, distinct, grouped};
 use crate::model::Relation;
 use crate::query::languages::{Labels, METRIC_NAME, Operator};
+use crate::query::series::native::Native;
 use crate::query::{QueryError, Result};
 
 /// A vector's series, by the labels that they are matched on.
@@ -36,21 +37,30 @@ impl Evaluator<'_> {
     ) -> Result<Vec<Series>> {
         for series in &mut vector {
             self.spend(0)?;
-            let numbers = scalar.iter().flat_map(|scalar| &scalar.samples);
-            for (sample, number) in series.samples.iter_mut().zip(numbers) {
-                *sample = sample.take().zip(number.as_ref()).and_then(|(own, number)| match side {
-                    Side::Left => self.apply(binary, &own, number),
-                    Side::Right if binary.is_filter() => {
-                        self.apply(binary, number, &own).map(|_| own)
-                    }
-                    Side::Right => self.apply(binary, number, &own),
-                });
-            }
-            if !binary.is_filter() {
-                series.labels.set(METRIC_NAME, "");
-            }
+            self.apply_scalar(binary, series, scalar, side);
         }
         Ok(vector)
+    }
+
+    /// Applies an operator to one series and a scalar. `side` is the series'.
+    pub fn apply_scalar(
+        &self,
+        binary: &Binary,
+        series: &mut Series,
+        scalar: &[Series],
+        side: Side,
+    ) {
+        let numbers = scalar.iter().flat_map(|scalar| &scalar.samples);
+        for (sample, number) in series.samples.iter_mut().zip(numbers) {
+            *sample = sample.take().zip(number.as_ref()).and_then(|(own, number)| match side {
+                Side::Left => self.apply(binary, &own, number),
+                Side::Right if binary.is_filter() => self.apply(binary, number, &own).map(|_| own),
+                Side::Right => self.apply(binary, number, &own),
+            });
+        }
+        if !binary.is_filter() {
+            series.labels.set(METRIC_NAME, "");
+        }
     }
 
     /// Pairs each of `many` with the one of `ones` that matches it at each step.
@@ -108,7 +118,7 @@ impl Evaluator<'_> {
             (Add, Histogram(a), Histogram(b)) => return self.compatible(a.plus(1.0, b)),
             (Subtract, Histogram(a), Histogram(b)) => return self.compatible(a.plus(-1.0, b)),
             (Multiply, Histogram(a), Float(b)) | (Multiply, Float(b), Histogram(a)) => {
-                return Some(a.map(|count| count * b).into());
+                return Some(Native::clone(a).map(|count| count * b).into());
             }
             (Divide, Histogram(a), Float(b)) => return Some(a.divided(*b).into()),
             (comparison, Float(a), Float(b)) => comparison.compare(a, b)?,

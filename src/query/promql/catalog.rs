@@ -1,19 +1,22 @@
 //! Lists series, labels, metadata and exemplars.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::answer::{Seconds, number};
-use super::expression::{Expr, PromQuery, Range, RangeSource};
-use super::mapping::{Component, Selectors};
+use super::expression::PromQuery;
+use super::mapping::{BOUND, Component, Reading, Selectors};
 use super::{names, parser};
 use crate::model::details::{self, Exemplar, PointDetails};
 use crate::model::time::MILLISECOND;
 use crate::model::{
-    Column, Columns, Direction, Filter, MetricKind, Selection, Signal, Stream, TimeRange,
+    Column, Columns, Direction, Filter, Metric, MetricKind, Selection, Series, SeriesTable, Signal,
+    Stream, TimeRange,
 };
-use crate::query::languages::{Labels, Matcher};
+use crate::query::languages::Labels;
+use crate::query::series::read::despite_damage;
 use crate::query::{Queries, Result};
 
 /// How many points are read to find a summary metric's quantiles, which only its points name.
@@ -43,37 +46,46 @@ struct Example {
 impl Queries<'_> {
     /// Calls `see` on each series that has a sample in `range`, and that one of `selectors` wants,
     /// if there are any. It may visit one several times. `see` gives the bytes that it has kept,
-    /// and the visit ends when those fill an answer.
+    /// and the visit ends when those fill an answer. With `only`, it gets just that label.
     fn visit_series(
         &self,
         selectors: &[String],
         range: TimeRange,
-        mut see: impl FnMut(Labels) -> usize,
+        only: Option<&str>,
+        mut see: impl FnMut(Labels) -> usize + Send,
     ) -> Result<()> {
         let selectors = parser::selectors(selectors)?;
-        let wanted =
-            Selectors::new(if selectors.is_empty() { vec![Vec::new()] } else { selectors });
-        let selection = Selection { signal: Signal::Metrics, range, filter: wanted.filter() };
+        let asked = BTreeSet::from_iter(selectors.iter().flatten().map(|it| &*it.name).chain(only));
+        let asked = Vec::from_iter(asked.into_iter().map(String::from));
+        let selectors = if selectors.is_empty() { vec![Vec::new()] } else { selectors };
+        let wanted = Selectors::new(selectors, &asked, Reading::Labels);
         let (mut budget, mut summaries) = (self.answer_budget(), BTreeSet::new());
-        let mut visit = |stream: &Stream, point: &PointDetails| -> Result<bool> {
-            self.deadline.check()?;
-            let bytes = wanted.series(stream, point).into_iter().map(|(_, it)| see(it)).sum();
-            Ok(self.fits(&mut budget, bytes))
+        let mut visit = |series: Series, quantiles: &[f64]| {
+            let all = wanted.series(series, quantiles, |name| only.is_none_or(|only| name == only));
+            self.fits(&mut budget, all.into_iter().map(|(_, labels)| see(labels)).sum())
         };
-        self.for_each_series(&selection, |stream| {
-            if stream.key.metric_kind == MetricKind::Summary {
-                summaries.insert(stream.key.name.to_string());
+        self.list_series(range, wanted.clone(), |series| {
+            if series.descriptor().metric.kind == MetricKind::Summary {
+                summaries.insert(series.descriptor().name.clone());
             }
-            visit(stream, &PointDetails::default())
+            Ok(visit(series, &[]))
         })?;
         if !summaries.is_empty() && !self.is_cut() {
-            let filter = Filter::metrics(summaries).and(wanted.filter());
-            let (selection, columns) =
-                (Selection { filter, ..selection }, Columns::of(&[Column::Details]));
+            let filter = Filter::metrics(summaries).and(Filter::Opaque(wanted.clone()));
+            let (selection, columns) = (
+                Selection { signal: Signal::Metrics, range, filter },
+                Columns::of(&[Column::Details]),
+            );
             let points =
                 self.first_rows(selection, columns, Direction::Backward, SUMMARY_POINTS)?;
+            let table = SeriesTable::of(points.streams.iter().map(|stream| &**stream));
             for row in 0..points.len() {
-                if !visit(points.stream_of(row), &details::parse(points.details.get(row)))? {
+                self.deadline.check()?;
+                let quantiles = details::parse::<PointDetails>(points.details.get(row)).quantiles;
+                if !visit(
+                    table.get(points.stream[row]),
+                    &Vec::from_iter(quantiles.iter().map(|(it, _)| it.0)),
+                ) {
                     break;
                 }
             }
@@ -86,11 +98,13 @@ impl Queries<'_> {
         selectors: &[String],
         range: TimeRange,
     ) -> Result<BTreeSet<Labels>> {
-        let mut all = BTreeSet::new();
-        self.visit_series(selectors, range, |labels| {
-            labels.bytes() * usize::from(all.insert(labels))
-        })?;
-        Ok(all)
+        despite_damage(|| {
+            let mut all = BTreeSet::new();
+            self.visit_series(selectors, range, None, |labels| {
+                labels.bytes() * usize::from(all.insert(labels))
+            })?;
+            Ok(all)
+        })
     }
 
     /// Lists the values of the label `name`, or without one the label names.
@@ -100,18 +114,29 @@ impl Queries<'_> {
         selectors: &[String],
         range: TimeRange,
     ) -> Result<BTreeSet<String>> {
-        let mut all = BTreeSet::new();
-        self.visit_series(selectors, range, |labels| labels.list_in(name, &mut all))?;
-        Ok(all)
+        despite_damage(|| {
+            let mut all = BTreeSet::new();
+            self.visit_series(selectors, range, name, |labels| labels.list_in(name, &mut all))?;
+            Ok(all)
+        })
     }
 
     pub fn metric_metadata(
         &self,
         range: TimeRange,
     ) -> Result<BTreeMap<String, BTreeSet<Metadata>>> {
-        let selection = Selection { signal: Signal::Metrics, range, filter: Filter::ANYTHING };
+        despite_damage(|| self.metadata_once(range))
+    }
+
+    fn metadata_once(&self, range: TimeRange) -> Result<BTreeMap<String, BTreeSet<Metadata>>> {
         let (mut all, mut budget) = (BTreeMap::<_, BTreeSet<_>>::new(), self.answer_budget());
-        self.for_each_series(&selection, |Stream { descriptor, .. }| {
+        let (everything, mut previous) =
+            (Selectors::new(vec![Vec::new()], &[], Reading::Labels), None);
+        self.list_series(range, everything, |series| {
+            let descriptor = series.descriptor();
+            if previous.replace(descriptor.clone()).is_some_and(|it| Arc::ptr_eq(&it, descriptor)) {
+                return Ok(true);
+            }
             let metric = &descriptor.metric;
             let r#type = match metric.kind {
                 MetricKind::Sum if metric.monotonic => "counter",
@@ -121,7 +146,7 @@ impl Queries<'_> {
             };
             let unit = if metric.unit.contains('{') { "" } else { names::unit_name(&metric.unit) };
             let metadata = Metadata { r#type, help: metric.description.clone(), unit: unit.into() };
-            let name = names::metric_name(descriptor);
+            let name = names::metric_name(&Metric::from(&**descriptor));
             let bytes = 4 * size_of::<Metadata>() + name.len() + metadata.help.len() + unit.len();
             Ok(!all.entry(name).or_default().insert(metadata) || self.fits(&mut budget, bytes))
         })?;
@@ -130,19 +155,16 @@ impl Queries<'_> {
 
     /// The exemplars of the series that a query's selectors want.
     pub fn exemplars(&self, query: &PromQuery, range: TimeRange) -> Result<Vec<Exemplars>> {
-        let wanted = Selectors::new(match query {
-            PromQuery::Text(_) => Vec::new(),
-            PromQuery::Range(range) => range_selectors(range),
-            PromQuery::Value(expr) => selectors(expr),
-        });
-        let selection = Selection { signal: Signal::Metrics, range, filter: wanted.filter() };
+        let wanted = Selectors::new(query.selectors(), &query.label_names(), Reading::Labels);
+        let selection =
+            Selection { signal: Signal::Metrics, range, filter: Filter::Opaque(wanted.clone()) };
         let (mut all, mut budget) = (BTreeMap::<_, Vec<_>>::new(), self.answer_budget());
         self.for_each_batch(&selection, Columns::of(&[Column::Details]), |batch| {
             for row in (0..batch.len()).filter(|row| batch.details.get(*row).contains("exemplars"))
             {
                 let (stream, point) =
-                    (batch.stream_of(row), details::parse(batch.details.get(row)));
-                let series = wanted.series(stream, &point);
+                    (batch.stream_of(row), details::parse::<PointDetails>(batch.details.get(row)));
+                let series = wanted.series(SeriesTable::of([&**stream]).get(0), &[], |_| true);
                 for exemplar in &point.exemplars {
                     let value = exemplar.double.map_or(exemplar.int.unwrap_or(0) as f64, |it| it.0);
                     if let Some((_, labels)) =
@@ -181,40 +203,19 @@ fn holds(stream: &Stream, part: Component, labels: &Labels, value: f64) -> bool 
         (_, Component::Target) => false,
         (MetricKind::Histogram, Component::Value | Component::Sum | Component::Buckets(_)) => {
             let bound = metric.bounds.iter().map(|bound| bound.0).find(|bound| value <= *bound);
-            labels.get("le") == names::decimal(bound.unwrap_or(f64::INFINITY))
+            labels.get(BOUND) == names::decimal(bound.unwrap_or(f64::INFINITY))
         }
         _ => true,
     }
 }
 
 fn example(exemplar: &Exemplar, value: f64, point_time: i64) -> Example {
-    let labels = names::labels_of(&exemplar.attributes.parse(), |_| true);
+    let labels = Labels::of_pairs(&exemplar.attributes.parse(), |_| true);
     let [trace, span] = [&exemplar.trace_id, &exemplar.span_id].map(|id| hex::encode(&id.0));
     let time = i64::try_from(exemplar.time).ok().filter(|time| *time > 0).unwrap_or(point_time);
     Example {
         labels: labels.with("trace_id", &trace).with("span_id", &span),
         value: number(value),
         timestamp: Seconds(time / MILLISECOND),
-    }
-}
-
-fn selectors(expr: &Expr) -> Vec<Vec<Matcher>> {
-    match expr {
-        Expr::Number(_) => Vec::new(),
-        Expr::Selector(selector) => vec![selector.matchers.clone()],
-        Expr::Window(_, range, _) => range_selectors(range),
-        Expr::Call(_, arguments) => arguments.iter().flat_map(selectors).collect(),
-        Expr::Binary(binary) => {
-            [&binary.left, &binary.right].into_iter().flat_map(selectors).collect()
-        }
-        Expr::Aggregation(aggregation) => selectors(&aggregation.operand),
-    }
-}
-
-fn range_selectors(range: &Range) -> Vec<Vec<Matcher>> {
-    match &range.source {
-        RangeSource::Selector(matchers) => vec![matchers.clone()],
-        RangeSource::Subquery { inner, .. } => selectors(inner),
-        RangeSource::Counter(_) => Vec::new(),
     }
 }

@@ -1,19 +1,21 @@
 //! Walks an expression, within the request's time and memory.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
 use super::answer::{Answer, Data, Notes};
 use super::expression::{At, Expr, PromQuery, Range, RangeSource, Shift};
-use super::series::{Grid, History, Millis, Sample, Series};
-
+use super::fetch::{Fetch, Writers};
+use super::leaves::Sink;
+use super::series::{Grid, History, Millis, Sample, Series, distinct};
+use super::track::Track;
+use super::windows::UNCHECKED_SAMPLES_MAX;
 use crate::query::languages::{Labels, malformed};
+use crate::query::series::read::despite_damage;
 use crate::query::{Queries, QueryError, Result};
 use crate::storage::{MemoryReservation, ReadError};
-
-/// The most samples that are processed between two checks of the deadline.
-const UNCHECKED_SAMPLES_MAX: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -26,7 +28,9 @@ pub struct Request {
 
 pub struct Evaluator<'a> {
     pub queries: &'a Queries<'a>,
-    pub notes: &'a RefCell<Notes>,
+    pub notes: &'a Mutex<Notes>,
+    /// The labels that the query names.
+    pub asked: &'a [String],
     pub request: Request,
     pub budget: Budget,
 }
@@ -42,7 +46,11 @@ pub struct Budget {
 impl Budget {
     /// Counts `bytes` until the expression at hand has been evaluated.
     pub fn spend(&self, bytes: usize) -> std::result::Result<(), ReadError> {
-        match self.bytes.fetch_add(bytes, Relaxed).saturating_add(bytes) {
+        self.hold(self.bytes.fetch_add(bytes, Relaxed).saturating_add(bytes))
+    }
+
+    fn hold(&self, bytes: usize) -> std::result::Result<(), ReadError> {
+        match bytes {
             all if all > self.bytes_max => Err(ReadError::TooLarge { limit: self.memory.limit() }),
             all => self.memory.hold(all),
         }
@@ -51,8 +59,12 @@ impl Budget {
 
 impl Queries<'_> {
     pub fn evaluate(&self, query: &PromQuery, request: Request) -> Result<Answer> {
-        let (notes, time) = (RefCell::default(), request.grid.start);
-        let evaluator = Evaluator::new(self, &notes, request);
+        despite_damage(|| self.evaluate_once(query, request))
+    }
+
+    fn evaluate_once(&self, query: &PromQuery, request: Request) -> Result<Answer> {
+        let (notes, asked, time) = (Mutex::default(), query.label_names(), request.grid.start);
+        let evaluator = Evaluator::new(self, (&notes, &asked), request);
         let data = match (query, request.is_range) {
             (PromQuery::Value(expr), true) => Data::Matrix(evaluator.in_parts(expr)?),
             (PromQuery::Value(expr), false) if expr.is_scalar() => {
@@ -67,16 +79,22 @@ impl Queries<'_> {
             (PromQuery::Text(text), false) => Data::Text(time, text.clone()),
             (_, true) => return Err(malformed("only a scalar or an instant vector has a graph")),
         };
-        Ok(Answer { data, notes: notes.take() })
+        Ok(Answer { data, notes: std::mem::take(&mut notes.lock()) })
     }
 }
 
 impl<'a> Evaluator<'a> {
-    fn new(queries: &'a Queries, notes: &'a RefCell<Notes>, request: Request) -> Self {
-        let (memory, bytes) = (queries.engine.reserve_memory(), AtomicUsize::new(0));
+    fn new(
+        queries: &'a Queries,
+        (notes, asked): (&'a Mutex<Notes>, &'a [String]),
+        request: Request,
+    ) -> Self {
+        let (memory, bytes) =
+            (queries.engine.reserve_memory(queries.deadline), AtomicUsize::new(0));
         Self {
             queries,
             notes,
+            asked,
             request,
             budget: Budget { bytes_max: memory.limit(), memory, bytes },
         }
@@ -89,7 +107,7 @@ impl<'a> Evaluator<'a> {
         while done < whole.count {
             let count = length.min(whole.count - done);
             let grid = Grid { start: whole.time(done), count, ..whole };
-            let mut part = Self::new(self.queries, self.notes, self.request);
+            let mut part = Self::new(self.queries, (self.notes, self.asked), self.request);
             part.budget.bytes_max /= count.min(2);
             let vector = match part.vector(expr, grid) {
                 Err(QueryError::Read(ReadError::TooLarge { .. })) if count > 1 => {
@@ -113,6 +131,12 @@ impl<'a> Evaluator<'a> {
     pub fn spend(&self, bytes: usize) -> Result<()> {
         self.queries.deadline.check()?;
         Ok(self.budget.spend(bytes)?)
+    }
+
+    /// Checks that the query has room for `bytes` that it holds only briefly, and checks the deadline.
+    pub fn check_room(&self, bytes: usize) -> Result<()> {
+        self.queries.deadline.check()?;
+        Ok(self.budget.hold(self.budget.bytes.load(Relaxed).saturating_add(bytes))?)
     }
 
     /// A series to be filled.
@@ -153,11 +177,11 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn warn(&self, warning: impl ToString) {
-        self.notes.borrow_mut().warn(warning.to_string());
+        self.notes.lock().warn(warning.to_string());
     }
 
     pub fn inform(&self, info: impl ToString) {
-        self.notes.borrow_mut().inform(info.to_string());
+        self.notes.lock().inform(info.to_string());
     }
 
     pub fn vector(&self, expr: &Expr, grid: Grid) -> Result<Vec<Series>> {
@@ -166,10 +190,12 @@ impl<'a> Evaluator<'a> {
         self.spend(grid.count.saturating_mul(size_of::<Option<Sample>>()))?;
         let mut vector = match expr {
             Expr::Number(number) => vec![Series::scalar(grid.times().map(|_| *number))],
-            Expr::Selector(selector) => self.latest(selector, grid, |_, sample| sample)?,
-            Expr::Window(function, range, parameter) => {
-                self.over_windows(*function, range, parameter.as_deref(), grid)?
+            Expr::Selector(selector) => {
+                self.collect(|sink| self.latest(selector, grid, false, sink))?
             }
+            Expr::Window(function, range, parameter) => distinct(self.collect(|sink| {
+                self.over_windows((*function, range, parameter.as_deref()), grid, sink)
+            })?)?,
             Expr::Call(function, arguments) => self.call(function, arguments, grid)?,
             Expr::Binary(binary) => self.binary(binary, grid)?,
             Expr::Aggregation(aggregation) => self.aggregate(aggregation, grid)?,
@@ -177,6 +203,42 @@ impl<'a> Evaluator<'a> {
         vector.retain(|series| !series.is_empty());
         self.budget.bytes.store(before, Relaxed);
         self.spend(vector.iter().map(Series::bytes).sum()).map(|()| vector)
+    }
+
+    /// Passes each series of `expr` to `sink`, without holding them all if it [can](Expr::is_streamed).
+    /// Otherwise they come with all their labels.
+    pub fn stream(&self, expr: &Expr, grid: Grid, sink: Sink) -> Result<()> {
+        let with_scalar = if let Expr::Binary(binary) = expr { binary.with_scalar() } else { None };
+        match (expr, with_scalar) {
+            (Expr::Selector(selector), _) if expr.is_streamed() => {
+                self.latest(selector, grid, false, sink)
+            }
+            (Expr::Window(function, range, parameter), _) if expr.is_streamed() => {
+                self.over_windows((*function, range, parameter.as_deref()), grid, sink)
+            }
+            (Expr::Binary(binary), Some((vector, scalar, side))) if expr.is_streamed() => {
+                let scalar = self.vector(scalar, grid)?;
+                let take = |mut series| {
+                    self.apply_scalar(binary, &mut series, &scalar, side);
+                    (sink.take)(series)
+                };
+                self.stream(vector, grid, Sink { take: &take, ..sink })
+            }
+            _ => self.vector(expr, grid)?.into_iter().try_for_each(sink.take),
+        }
+    }
+
+    /// The series that `evaluate` passes to its sink, in the order of their labels.
+    pub fn collect(&self, evaluate: impl FnOnce(Sink) -> Result<()>) -> Result<Vec<Series>> {
+        let all = Mutex::new(Vec::new());
+        let take = |series: Series| match series.is_empty() {
+            true => Ok(()),
+            false => self.spend(series.bytes()).map(|()| all.lock().push(series)),
+        };
+        evaluate(Sink { grouping: None, take: &take })?;
+        let mut all = all.into_inner();
+        all.sort_by(|a, b| a.labels.cmp(&b.labels));
+        Ok(all)
     }
 
     pub fn scalar(&self, expr: &Expr, grid: Grid) -> Result<Vec<f64>> {
@@ -200,7 +262,29 @@ impl<'a> Evaluator<'a> {
         let [first, last] = [grid.start, grid.end()].map(|time| self.shifted(range.shift, time));
         let after = first - range.length;
         match &range.source {
-            RangeSource::Selector(matchers) => self.fetch(matchers, after, last),
+            RangeSource::Selector(matchers) => {
+                let (fetch, all) = (
+                    Fetch {
+                        matchers,
+                        times: (after, last),
+                        writers: Writers::Mixed,
+                        keeps: &|_| true,
+                    },
+                    Mutex::new(Vec::new()),
+                );
+                self.fetch(&fetch, |(): &mut (), labels: Labels, tracks: &[Track]| {
+                    let mut histories = tracks
+                        .iter()
+                        .filter(|it| it.len() > 0)
+                        .map(|it| History { labels: labels.clone(), ..it.to_history() });
+                    histories.try_for_each(|history| {
+                        self.spend(history.bytes()).map(|()| all.lock().push(history))
+                    })
+                })?;
+                let mut all = all.into_inner();
+                all.sort_by(|a, b| a.labels.cmp(&b.labels));
+                Ok(all)
+            }
             RangeSource::Counter(counter) => {
                 // Find the longest period that divides every window evenly.
                 let (mut period, mut rest) =

@@ -1,324 +1,397 @@
-//! Reads the samples that a selector wants.
+//! Reads the series that a selector wants, and hands each over as tracks as soon as it is whole.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use foldhash::HashMap;
-use parking_lot::Mutex;
-
-use super::evaluator::{Budget, Evaluator};
-use super::mapping::{Component, Selectors};
-use super::names;
-use super::native::Native;
-use super::series::{History, Millis, Sample, grouped, nanos_within};
+use super::evaluator::Evaluator;
+use super::mapping::{Component, Families, Member, Reading, Selectors};
+use super::series::{History, Millis, grouped, nanos_within};
+use super::track::{Natives, Track, ZERO, has_schema};
 use crate::model::details::{self, PointDetails};
 use crate::model::time::MILLISECOND;
 use crate::model::{
-    Accumulation, Batch, Column, Columns, Filter, MetricKind, RowId, Selection, Signal, Stream,
+    ABSENT, Accumulation, Depth, Descriptor, Layout, Metric, Nanos, Samples, Selected,
+    SeriesSelection, is_absent,
 };
 use crate::query::Result;
 use crate::query::languages::{Labels, Matcher};
-use crate::storage::ReadError;
+use crate::query::series::read::Pool;
+use crate::query::series::writers::{Origin, Writer, writers};
 
 /// `target_info` has a sample at the first and the last point of each period of this length.
 const TARGET_PERIOD: Millis = 150_000;
 
-/// What one stored series contributes to a PromQL series.
-struct SeriesPart {
-    /// The samples. Empty until all has been read.
-    history: History,
-    /// Each batch's samples, with the id of its first row. Batches come in any order.
-    pieces: Vec<(RowId, History)>,
-    stream: Arc<Stream>,
+/// How a function treats the processes that write one cumulative series at the same time.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Writers {
+    /// It takes their samples as they come, as one track.
+    Mixed,
+    /// It takes a track for each, and adds up the results.
+    Apart,
+    /// Likewise, and a counter's start time counts as a sample of zero.
+    FromZero,
 }
 
-impl SeriesPart {
-    fn piece(&mut self, batch: RowId) -> &mut History {
-        if self.pieces.last().is_none_or(|(last, _)| *last != batch) {
-            self.pieces.push((batch, History { is_delta: true, ..History::default() }));
-        }
-        let last = self.pieces.len() - 1;
-        &mut self.pieces[last].1
-    }
-
-    fn join_pieces(&mut self) {
-        self.pieces.sort_by_key(|(batch, _)| *batch);
-        self.history.floats.reserve(self.pieces.iter().map(|(_, it)| it.floats.len()).sum());
-        std::mem::take(&mut self.pieces).iter_mut().for_each(|(_, it)| self.history.append(it));
-        put_in_order(&mut self.history);
-    }
+pub struct Fetch<'a> {
+    pub matchers: &'a [Matcher],
+    /// The samples are those after the first time, and no later than the second.
+    pub times: (Millis, Millis),
+    pub writers: Writers,
+    /// Which labels to give the series.
+    pub keeps: &'a (dyn Fn(&str) -> bool + Sync),
 }
 
-struct Collector {
-    wanted: Arc<Selectors>,
-    series_parts: Vec<SeriesPart>,
-    /// The index of each series part, by its labels and its stored series.
-    places: HashMap<(Labels, u64), usize>,
-    /// For each stream's identity, the wanted components of its points and their series parts.
-    routes: HashMap<u128, Arc<[(Component, usize)]>>,
-    /// The first and last time at which a target was seen, by series part and period.
-    targets: BTreeMap<(usize, Millis), (Millis, Millis)>,
-    /// When each stored series ended. A point that marks an end need not name its buckets.
-    ends: HashMap<u64, Vec<Millis>>,
-    /// The bytes allocated since memory was last counted.
-    bytes: usize,
+/// Takes a series' labels and its tracks, with a state of the calling thread's.
+pub trait Take<S>: Fn(&mut S, Labels, &[Track]) -> Result<()> + Sync {}
+
+impl<S, F: Fn(&mut S, Labels, &[Track]) -> Result<()> + Sync> Take<S> for F {}
+
+/// One thread's buffers, and what it worked out for the previous series.
+#[derive(Default)]
+struct Buffers {
+    timeline: Timeline,
+    known: Option<KnownMembers>,
+    column: Column,
+}
+
+struct KnownMembers {
+    descriptor: Arc<Descriptor>,
+    numbers: Vec<f64>,
+    families: Families,
+    members: Arc<[Member]>,
+}
+
+/// A writer's times in milliseconds, with those of its zeros among them.
+#[derive(Default)]
+struct Timeline {
+    id: u64,
+    source: Vec<Nanos>,
+    /// The row that each zero comes before.
+    zero_rows: Vec<usize>,
+    zeros: Vec<Millis>,
+    times: Vec<Millis>,
+    rows: Vec<u32>,
+    /// Whether no two samples share a millisecond.
+    is_distinct: bool,
+}
+
+/// The values of one component.
+#[derive(Default)]
+struct Column {
+    /// A value for each row.
+    own: Vec<f64>,
+    /// How many of each layout's buckets have been added up in `totals`.
+    counted: Vec<usize>,
+    totals: Vec<f64>,
+    with_zeros: Vec<f64>,
 }
 
 impl Evaluator<'_> {
-    /// The series that have a sample after `after`, and no later than `until`.
-    pub fn fetch(
-        &self,
-        matchers: &[Matcher],
-        after: Millis,
-        until: Millis,
-    ) -> Result<Vec<History>> {
-        let (wanted, range) = (Selectors::new(vec![matchers.to_vec()]), nanos_within(after, until));
-        // Keep one collector for each thread that the engine reads with.
-        let (idle, budget) = (Mutex::new(Vec::new()), &self.budget);
-        // Details take most of a read's time, and a name does not tell whether they are needed.
-        for columns in [&[Column::Value][..], &[Column::Value, Column::Details]] {
-            let pass = wanted.pass(Some(columns.contains(&Column::Details)));
-            let filter = Filter::Opaque(pass.clone());
-            let selection = Selection { signal: Signal::Metrics, range, filter };
-            self.queries.engine.scan_parallel(
-                &selection,
-                Columns::of(columns),
-                self.queries.deadline,
-                &|batch| {
-                    let mut collector =
-                        idle.lock().pop().unwrap_or_else(|| Collector::new(wanted.clone()));
-                    collector.add(&batch, budget).map(|()| idle.lock().push(collector))
-                },
-            )?;
-            if !pass.has_passed_over.load(Relaxed) {
-                break;
-            }
+    /// Calls `take` on each series that has a sample in the range, on several threads.
+    pub fn fetch<S: Default + Send>(&self, fetch: &Fetch, take: impl Take<S>) -> Result<()> {
+        let (range, states) =
+            (nanos_within(fetch.times.0, fetch.times.1), Pool::<(S, Buffers)>::default());
+        let selection = |reading, depth| {
+            let wanted = Selectors::new(vec![fetch.matchers.to_vec()], self.asked, reading);
+            (wanted.clone(), SeriesSelection { range, filter: wanted, depth })
+        };
+        let depth =
+            if fetch.writers == Writers::FromZero { Depth::SamplesAndPast } else { Depth::Samples };
+        let (wanted, own) =
+            selection(Reading::Samples { with_starts: fetch.writers != Writers::Mixed }, depth);
+        self.queries.select(&own, |group| {
+            states.with(|(state, buffers)| {
+                let mut take = |labels, tracks: &[Track]| take(state, labels, tracks);
+                self.take_group((fetch, &wanted), group, buffers, &mut take).map(|()| true)
+            })
+        })?;
+        if !Selectors::may_name_targets(fetch.matchers) {
+            return Ok(());
         }
-        Ok(idle
-            .into_inner()
-            .into_iter()
-            .reduce(Collector::merged)
-            .map(Collector::finish)
-            .unwrap_or_default())
-    }
-}
-
-impl Collector {
-    fn new(wanted: Arc<Selectors>) -> Self {
-        let (series_parts, places, routes, targets, ends, bytes) = Default::default();
-        Self { wanted, series_parts, places, routes, targets, ends, bytes }
-    }
-
-    fn merged(mut self, mut other: Self) -> Self {
-        other.add_targets();
-        other
-            .ends
-            .into_iter()
-            .for_each(|(series, ends)| self.ends.entry(series).or_default().extend(ends));
-        for (key, theirs) in other.places {
-            let SeriesPart { history, pieces, stream } = &mut other.series_parts[theirs];
-            let own = *self.places.entry(key).or_insert(self.series_parts.len());
-            if own == self.series_parts.len() {
-                self.series_parts.push(SeriesPart {
-                    history: history.clone(),
-                    pieces: Vec::new(),
-                    stream: stream.clone(),
-                });
-            }
-            self.series_parts[own].pieces.append(pieces);
-        }
-        self
-    }
-
-    fn add(&mut self, batch: &Batch, budget: &Budget) -> std::result::Result<(), ReadError> {
-        /// The most bytes between two counts of memory. A histogram point can make thousands of
-        /// samples.
-        const UNCOUNTED_BYTES_MAX: usize = 1 << 20;
-        let (mut routes, mut start) = (vec![None; batch.streams.len()], 0);
-        for run in batch.stream.chunk_by(u32::eq).flat_map(|run| run.chunks(1024)) {
-            let (rows, stream) = (start..start + run.len(), batch.stream_of(start));
-            start = rows.end;
-            let routes = routes[run[0] as usize].get_or_insert_with(|| self.routes_of(stream));
-            match &routes[..] {
-                _ if !stream.is_recorded() => {
-                    self.bytes += 8 * rows.len();
-                    let times = batch.time[rows].iter().map(|time| time / MILLISECOND);
-                    self.ends.entry(stream.series).or_default().extend(times);
-                }
-                [(Component::Value, series_part)] if batch.details.is_empty() => {
-                    self.add_values(*series_part, batch, rows);
-                }
-                routes => rows.for_each(|row| self.add_point(routes, batch, row)),
-            }
-            if self.bytes > UNCOUNTED_BYTES_MAX {
-                budget.spend(std::mem::take(&mut self.bytes))?;
-            }
-        }
-        budget.spend(std::mem::take(&mut self.bytes))
-    }
-
-    fn routes_of(&mut self, stream: &Arc<Stream>) -> Arc<[(Component, usize)]> {
-        let known = self.routes.get(&stream.identity).cloned();
-        known.unwrap_or_else(|| {
-            let routes = self.route(stream, &PointDetails::default());
-            self.routes.insert(stream.identity, routes.clone());
-            routes
+        let (wanted, targets) = selection(Reading::Targets, Depth::Samples);
+        self.queries.select(&targets, |group| {
+            let history = target_history(group);
+            let found = wanted
+                .series(group[0].series, &[], fetch.keeps)
+                .pop()
+                .filter(|_| !history.is_empty());
+            let take =
+                |(_, labels)| states.with(|(state, _)| take(state, labels, &[(&history).into()]));
+            found.map_or(Ok(()), take).map(|()| true)
         })
     }
 
-    fn route(&mut self, stream: &Arc<Stream>, point: &PointDetails) -> Arc<[(Component, usize)]> {
-        let place = |(part, labels): (Component, Labels)| {
-            let series = if part == Component::Target { 0 } else { stream.series };
-            let place = self.places.entry((labels, series)).or_insert_with_key(|(labels, _)| {
-                let is_delta =
-                    part != Component::Target && stream.accumulation() == Accumulation::Delta;
-                let history = History { labels: labels.clone(), is_delta, ..History::default() };
-                self.bytes += 2 * labels.bytes() + size_of::<SeriesPart>();
-                self.series_parts.push(SeriesPart {
-                    history,
-                    pieces: Vec::new(),
-                    stream: stream.clone(),
-                });
-                self.series_parts.len() - 1
-            });
-            (part, *place)
-        };
-        self.wanted.series(stream, point).into_iter().map(place).collect()
-    }
-
-    fn add_values(&mut self, series_part: usize, batch: &Batch, rows: Range<usize>) {
-        self.bytes += size_of::<(Millis, f64)>() * rows.len();
-        let times = batch.time[rows.clone()].iter().map(|time| time / MILLISECOND);
-        self.series_parts[series_part]
-            .piece(batch.id[0])
-            .floats
-            .extend(times.zip(batch.value[rows].iter().copied()));
-    }
-
-    fn add_point(&mut self, routes: &[(Component, usize)], batch: &Batch, row: usize) {
-        let (stream, time) = (batch.stream_of(row), batch.time[row] / MILLISECOND);
-        let is_summary = stream.descriptor.metric.kind == MetricKind::Summary;
-        let needs_lists = is_summary
-            || routes
-                .iter()
-                .any(|(part, _)| matches!(part, Component::Buckets(_) | Component::Native));
-        let stored = if batch.details.is_empty() { "" } else { batch.details.get(row) };
-        let point = if needs_lists { details::parse(stored) } else { details::totals(stored) };
-        let own_routes = is_summary.then(|| self.route(stream, &point));
-        let (mut counted, mut total) = (0, 0.0);
-        for &(part, series_part) in own_routes.as_deref().unwrap_or(routes) {
-            let sample = match part {
-                Component::Value => Some(Sample::Float(batch.value[row])),
-                Component::Sum => point.sum.map(|sum| sum.0.into()),
-                Component::Buckets(count) => {
-                    let more = point.counts.get(counted..count).unwrap_or_default();
-                    (counted, total) = (count, more.iter().fold(total, |all, it| all + *it as f64));
-                    Some(total.into())
+    fn take_group(
+        &self,
+        (fetch, wanted): (&Fetch, &Selectors),
+        group: &[Selected],
+        buffers: &mut Buffers,
+        take: &mut dyn FnMut(Labels, &[Track]) -> Result<()>,
+    ) -> Result<()> {
+        // The tracks that cannot be taken as they are stored, each with the index of its series.
+        let (mut copies, mut bytes) = (Vec::new(), 0);
+        for (index, selected) in group.iter().enumerate() {
+            let (series, accumulation) =
+                (selected.series, selected.series.descriptor().accumulation());
+            let (families, members) = buffers.members(wanted, selected);
+            let accepted =
+                Vec::from_iter(families.iter().map(|named| wanted.accepts(series, named)));
+            let ends = Vec::from_iter(selected.samples.ends.iter().map(|time| time / MILLISECOND));
+            let writers = writers(*selected);
+            for writer in &writers {
+                let has_zeros =
+                    fetch.writers == Writers::FromZero && accumulation == Accumulation::Monotonic;
+                let Buffers { timeline, column, .. } = buffers;
+                timeline.set(writer, has_zeros.then_some(fetch.times.0));
+                column.counted.clear();
+                for member in members.iter().filter(|member| accepted[member.family]) {
+                    let (track, is_whole) =
+                        column.track(member.component, &writer.samples, timeline);
+                    let track = Track {
+                        ends: &ends,
+                        is_delta: accumulation == Accumulation::Delta,
+                        ..track
+                    };
+                    let labels = |keeps: &dyn Fn(&str) -> bool| {
+                        wanted.labels(series, (&families[member.family], member), keeps)
+                    };
+                    if is_whole && timeline.is_distinct && group.len() == 1 && writers.len() == 1 {
+                        take(labels(fetch.keeps), &[track])?;
+                        continue;
+                    }
+                    let history = History { labels: labels(&|_| true), ..track.to_history() };
+                    bytes += history.bytes();
+                    self.check_room(bytes)?;
+                    let is_summed =
+                        fetch.writers != Writers::Mixed && !writer.samples.start.is_empty();
+                    copies.push((is_summed.then_some(index), history));
                 }
-                Component::Quantile(index) => {
-                    point.quantiles.get(index).map(|(_, value)| value.0.into())
-                }
-                Component::Native => {
-                    Native::of_point(&stream.descriptor.metric, batch.value[row], &point)
-                        .map(Into::into)
-                }
-                Component::Target => {
-                    let period = self
-                        .targets
-                        .entry((series_part, time / TARGET_PERIOD))
-                        .or_insert_with(|| {
-                            self.bytes += 64;
-                            (time, time)
-                        });
-                    *period = (period.0.min(time), period.1.max(time));
-                    None
-                }
-            };
-            if let Some(sample) = sample {
-                self.bytes += size_of::<(Millis, f64)>() + sample.heap_bytes();
-                self.series_parts[series_part].piece(batch.id[0]).push(time, sample);
             }
         }
+        for (labels, alike) in grouped(copies, |(_, history)| history.labels.clone()) {
+            let histories = joined(alike);
+            take(labels.only(fetch.keeps), &Vec::from_iter(histories.iter().map(Track::from)))?;
+        }
+        Ok(())
     }
+}
 
-    fn add_targets(&mut self) {
-        for ((series_part, _), (first, last)) in std::mem::take(&mut self.targets) {
-            self.series_parts[series_part].piece(0).floats.extend([(first, 1.0), (last, 1.0)]);
+/// Joins the histories that have the same labels, but for cumulative ones that run at the same time.
+/// Those come with the index of their stored series, whose writers are already apart.
+fn joined(mut alike: Vec<(Option<usize>, History)>) -> Vec<History> {
+    alike.iter_mut().for_each(|(_, history)| history.sort());
+    alike.sort_by_key(|(_, history)| history.span());
+    let mut lanes = Vec::<(Option<usize>, History)>::new();
+    for (index, mut history) in alike {
+        let follows = |lane: &&mut (Option<usize>, History)| match lane.1.span().zip(history.span())
+        {
+            Some(((_, end), (start, _))) if index.is_some() => lane.0 != index && end < start,
+            _ => true,
+        };
+        match lanes.iter_mut().find(follows) {
+            Some(lane) => {
+                lane.0 = index;
+                lane.1.append(&mut history);
+            }
+            None => lanes.push((index, history)),
         }
     }
+    lanes.iter_mut().for_each(|(_, history)| history.sort());
+    lanes.into_iter().map(|(_, history)| history).collect()
+}
 
-    fn finish(mut self) -> Vec<History> {
-        self.add_targets();
-        for ((_, series), series_part) in self.places {
-            self.series_parts[series_part].history.ends =
-                self.ends.get(&series).cloned().unwrap_or_default();
+fn target_history(group: &[Selected]) -> History {
+    let mut periods = BTreeMap::<Millis, (Millis, Millis)>::new();
+    for time in group.iter().flat_map(|it| &it.samples.time).map(|time| time / MILLISECOND) {
+        let period = periods.entry(time / TARGET_PERIOD).or_insert((time, time));
+        *period = (period.0.min(time), period.1.max(time));
+    }
+    let floats = periods.into_values().flat_map(|(first, last)| [(first, 1.0), (last, 1.0)]);
+    let mut history = History { floats: floats.collect(), ..History::default() };
+    history.sort();
+    history
+}
+
+fn quantiles_of(stored: &str) -> impl Iterator<Item = (f64, f64)> + use<> {
+    details::parse::<PointDetails>(stored)
+        .quantiles
+        .into_iter()
+        .map(|(quantile, value)| (quantile.0, value.0))
+}
+
+fn bounds_of(layout: &Layout) -> impl Iterator<Item = f64> {
+    let bounds = if let Layout::Explicit(bounds) = layout { &bounds[..] } else { &[] };
+    bounds.iter().map(|bound| bound.0)
+}
+
+impl Buffers {
+    /// The PromQL series that a stored one may have. Most are like the previous one's.
+    fn members(
+        &mut self,
+        wanted: &Selectors,
+        Selected { series, samples, .. }: &Selected,
+    ) -> (Families, Arc<[Member]>) {
+        let descriptor = series.descriptor();
+        let quantiles = samples.rest.iter().flat_map(quantiles_of).map(|(quantile, _)| quantile);
+        let mut numbers =
+            Vec::from_iter(samples.layouts.iter().flat_map(bounds_of).chain(quantiles));
+        numbers.sort_unstable_by(f64::total_cmp);
+        numbers.dedup_by_key(|number| number.to_bits());
+        self.known.take_if(|known| {
+            !Arc::ptr_eq(&known.descriptor, descriptor) || known.numbers != numbers
+        });
+        let known = self.known.get_or_insert_with(|| {
+            let families = wanted.families(&Metric::from(&**descriptor));
+            let members = wanted.members(&families, &numbers).into();
+            KnownMembers { descriptor: descriptor.clone(), numbers, families, members }
+        });
+        (known.families.clone(), known.members.clone())
+    }
+}
+
+impl Timeline {
+    /// Takes a writer's times, with the zeros that lie after `zeros_after`, if that is given.
+    fn set(&mut self, Writer { samples, lives }: &Writer, zeros_after: Option<Millis>) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let millis = |row: usize| samples.time[row] / MILLISECOND;
+        let zeros = lives.iter().filter_map(|life| {
+            let (Origin::Zero(zero), row) = (life.origin, life.rows.start) else { return None };
+            let zero =
+                row.checked_sub(1).map_or(0, |before| millis(before) + 1).max(zero / MILLISECOND);
+            (zeros_after? < zero && zero < millis(row)).then_some((row, zero))
+        });
+        let (zero_rows, zeros): (Vec<_>, Vec<_>) = zeros.unzip();
+        if self.id != 0
+            && (&self.source, &self.zero_rows, &self.zeros) == (&samples.time, &zero_rows, &zeros)
+        {
+            return;
         }
-        self.series_parts.iter_mut().for_each(SeriesPart::join_pieces);
-        let labels = |series_part: &SeriesPart| series_part.history.labels.clone();
-        let series_parts =
-            self.series_parts.into_iter().filter(|series_part| !series_part.history.is_empty());
-        let series_parts =
-            grouped(series_parts, labels).into_iter().flat_map(|(_, alike)| kept_apart(alike));
-        let mut all = Vec::from_iter(
-            grouped(series_parts, labels).into_iter().filter_map(|(_, it)| joined(it)),
+        (self.id, self.zero_rows, self.zeros) = (NEXT_ID.fetch_add(1, Relaxed), zero_rows, zeros);
+        self.source.clone_from(&samples.time);
+        interleave(
+            0..samples.len(),
+            &self.zero_rows,
+            millis,
+            |index| self.zeros[index],
+            &mut self.times,
         );
-        all.sort_by(|a, b| a.labels.cmp(&b.labels));
-        all
+        interleave(0..samples.len(), &self.zero_rows, |row| row as u32, |_| ZERO, &mut self.rows);
+        self.is_distinct = self.times.is_sorted_by(|a, b| a < b);
     }
 }
 
-/// Sorts samples by time. In one millisecond the last stands, or the sum if they are deltas.
-fn put_in_order(history: &mut History) {
-    fn sort<T>(samples: &mut Vec<(Millis, T)>, join: impl Fn(&mut T, &mut T)) {
-        if !samples.is_sorted_by(|a, b| a.0 < b.0) {
-            samples.sort_by_key(|(time, _)| *time);
-            samples.dedup_by(|next, kept| {
-                (next.0 == kept.0).then(|| join(&mut kept.1, &mut next.1)).is_some()
-            });
+/// Fills `into` with an item for each of `rows`, and for each zero before the row that it is given.
+fn interleave<T>(
+    mut rows: std::ops::Range<usize>,
+    zero_rows: &[usize],
+    of_row: impl Fn(usize) -> T,
+    of_zero: impl Fn(usize) -> T,
+    into: &mut Vec<T>,
+) {
+    into.clear();
+    for (index, row) in zero_rows.iter().enumerate() {
+        into.extend((std::mem::replace(&mut rows.start, *row)..*row).map(&of_row));
+        into.push(of_zero(index));
+    }
+    into.extend(rows.map(of_row));
+}
+
+impl Column {
+    /// A component's track, and whether it has a sample for every row. Buckets must come in order.
+    fn track<'a>(
+        &'a mut self,
+        component: Component,
+        samples: &'a Samples,
+        timeline: &'a Timeline,
+    ) -> (Track<'a>, bool) {
+        let Timeline { id, times, zeros, zero_rows, rows, .. } = timeline;
+        let empty = Track {
+            float_times: &[],
+            floats: &[],
+            histogram_times: &[],
+            histograms: Natives::Built(&[]),
+            zeros,
+            ends: &[],
+            is_delta: false,
+            timeline: *id,
+        };
+        let (values, is_whole) = match component {
+            Component::Native => {
+                let histograms = Natives::Stored(samples, rows);
+                let track = Track { histogram_times: times, histograms, timeline: 0, ..empty };
+                return (track, samples.layouts.iter().all(has_schema));
+            }
+            Component::Value | Component::Target => (&samples.value, true),
+            Component::Sum => (&samples.sum, !samples.sum.iter().copied().any(is_absent)),
+            Component::Buckets(bound) if self.add_buckets(samples, bound) => (&self.totals, true),
+            Component::Buckets(_) => (&self.own, false),
+            Component::Quantile(wanted) => {
+                let of_row =
+                    |stored| quantiles_of(stored).find(|it| it.0.to_bits() == wanted.to_bits());
+                self.own = samples
+                    .rest
+                    .iter()
+                    .map(|stored| of_row(stored).map_or(ABSENT, |it| it.1))
+                    .collect();
+                (&self.own, false)
+            }
+        };
+        let mut floats = &values[..];
+        if !zeros.is_empty() {
+            let zero =
+                |index: usize| if is_absent(values[zero_rows[index]]) { ABSENT } else { 0.0 };
+            interleave(0..values.len(), zero_rows, |row| values[row], zero, &mut self.with_zeros);
+            floats = &self.with_zeros;
         }
+        (Track { float_times: times, floats, ..empty }, is_whole)
     }
-    let is_delta = history.is_delta;
-    sort(&mut history.floats, |kept, next| *kept = if is_delta { *kept + *next } else { *next });
-    sort(&mut history.histograms, |kept, next| {
-        *kept = kept.plus(1.0, next).filter(|_| is_delta).map_or_else(|| next.clone(), Arc::new);
-    });
-    history.ends.sort_unstable();
-}
 
-/// Separates processes that share labels for lack of an instance id. While both run, their counters
-/// would seem to be one that keeps resetting, so each gets the labels in which they differ.
-fn kept_apart(mut alike: Vec<SeriesPart>) -> Vec<SeriesPart> {
-    let span = |SeriesPart { history, .. }: &SeriesPart| {
-        let floats = history.floats.first().zip(history.floats.last()).map(|(a, b)| (a.0, b.0));
-        floats.or(history
-            .histograms
-            .first()
-            .zip(history.histograms.last())
-            .map(|(a, b)| (a.0, b.0)))
-    };
-    alike.sort_by_key(span);
-    let spans = Vec::from_iter(alike.iter().filter_map(span));
-    if spans.windows(2).all(|pair| pair[0].1 < pair[1].0) {
-        return alike;
+    /// Brings `totals` up to `bound`, and gives whether every row has that bound. If not, `own` gets
+    /// the totals of those that do.
+    fn add_buckets(&mut self, samples: &Samples, bound: f64) -> bool {
+        if self.counted.is_empty() {
+            self.counted.resize(samples.layouts.len(), 0);
+            self.totals.clear();
+            self.totals.resize(samples.len(), 0.0);
+        }
+        let ends = Vec::from_iter(
+            samples
+                .layouts
+                .iter()
+                .map(|it| bounds_of(it).position(|it| it == bound).map(|at| at + 1)),
+        );
+        let total = |counts: &[u64]| counts.iter().map(|count| *count as f64).sum::<f64>();
+        if let ([Some(end)], [counted]) = (&ends[..], &self.counted[..]) {
+            let rows = samples
+                .counts
+                .chunks_exact((samples.counts.len() / samples.len().max(1)).max(*end));
+            match end.saturating_sub(*counted) {
+                1 => self
+                    .totals
+                    .iter_mut()
+                    .zip(rows)
+                    .for_each(|(all, row)| *all += row[end - 1] as f64),
+                more => self
+                    .totals
+                    .iter_mut()
+                    .zip(rows)
+                    .for_each(|(all, row)| *all += total(&row[end - more..*end])),
+            }
+        } else {
+            self.own.clear();
+            for (row, (all, shape)) in self.totals.iter_mut().zip(&samples.shapes).enumerate() {
+                let (counted, end) =
+                    (self.counted[shape.layout as usize], ends[shape.layout as usize]);
+                *all +=
+                    end.and_then(|end| samples.counts_of(row).get(counted..end)).map_or(0.0, total);
+                self.own.push(end.map_or(ABSENT, |_| *all));
+            }
+        }
+        self.counted
+            .iter_mut()
+            .zip(&ends)
+            .for_each(|(counted, end)| *counted = end.unwrap_or(*counted));
+        ends.iter().all(Option::is_some)
     }
-    let origins = Vec::from_iter(alike.iter().map(|it| names::origin_labels(&it.stream.source)));
-    let shared =
-        origins[0].only(|name| origins.iter().all(|it| it.get(name) == origins[0].get(name)));
-    for (SeriesPart { history, .. }, origin) in alike.iter_mut().zip(&origins) {
-        let telling = origin.only(|name| !shared.has(name) && !history.labels.has(name));
-        history.labels.extend(telling.iter());
-    }
-    alike
-}
-
-fn joined(series_parts: Vec<SeriesPart>) -> Option<History> {
-    let mut histories = series_parts.into_iter().map(|series_part| series_part.history);
-    let (mut whole, is_alone) = (histories.next()?, histories.len() == 0);
-    histories.for_each(|mut history| whole.append(&mut history));
-    if !is_alone {
-        put_in_order(&mut whole);
-    }
-    Some(whole)
 }

@@ -3,10 +3,10 @@
 use chrono::{Datelike, NaiveDateTime, Timelike};
 use regex::Regex;
 
-use super::native::{self, Native};
-use super::statistics::Fold;
 use crate::query::Result;
 use crate::query::languages::{Anchor, Labels, compile, malformed};
+use crate::query::series::native::{self, Native};
+use crate::query::series::statistics::Fold;
 
 /// A function of each float, given the call's other arguments.
 type Numeric = fn(f64, &[f64]) -> Option<f64>;
@@ -39,6 +39,15 @@ pub enum Function {
 }
 
 impl Function {
+    /// The labels that the function reads.
+    pub fn labels_read(&self) -> &[String] {
+        match self {
+            Self::Replace { source, .. } => std::slice::from_ref(source),
+            Self::Join { sources, .. } => sources,
+            _ => &[],
+        }
+    }
+
     /// Looks a function up by name. `texts` are the call's string arguments.
     pub fn named(name: &str, texts: &[&str]) -> Result<Option<Self>> {
         Ok(Some(match (name, texts) {

@@ -19,7 +19,7 @@ impl Evaluator<'_> {
     pub fn call(&self, function: &Function, arguments: &[Expr], grid: Grid) -> Result<Vec<Series>> {
         let seconds = |time| time as f64 / 1e3;
         if let (Function::Timestamp, [Expr::Selector(selector)]) = (function, arguments) {
-            let times = self.latest(selector, grid, |time, _| seconds(time).into())?;
+            let times = self.collect(|sink| self.latest(selector, grid, true, sink))?;
             return self.map(times, |_, time| time.float());
         }
         // The operand is the one vector. Without one it is the one scalar, or else the time.

@@ -1,14 +1,14 @@
 //! Estimates from histograms: native ones, and classic ones that are a series for each `le`.
 
 use super::evaluator::Evaluator;
-use super::native::Native;
+use super::mapping::BOUND;
 use super::series::{Grid, Sample, Series, grouped};
-use super::statistics::{out_of_range, sum};
-use crate::model::Bucket;
 use crate::query::Result;
 use crate::query::languages::METRIC_NAME;
+use crate::query::series::native::Bucket;
+use crate::query::series::native::Native;
+use crate::query::series::statistics::{out_of_range, sum};
 
-pub const BOUND: &str = "le";
 /// The greatest difference between running totals that is put down to rounding.
 const TOLERANCE: f64 = 1e-12;
 

@@ -1,21 +1,24 @@
-//! Maps a stream's points to PromQL series, and finds those that selectors match.
+//! Maps a stored series to PromQL's series, and finds those that selectors match.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use foldhash::quality::FixedState;
+use parking_lot::RwLock;
 
-use super::histograms::BOUND;
 use super::names;
-use crate::model::details::PointDetails;
-use crate::model::{Descriptor, Filter, MetricKind, Predicate, Stream};
+use crate::model::{
+    Accumulation, Descriptor, Label, Metric, MetricKind, Parts, Predicate, Series, SeriesFilter,
+    SeriesTable, Stream,
+};
 use crate::query::languages::{Labels, METRIC_NAME, Matcher};
 
-const TARGET_INFO: &str = "target_info";
+pub const BOUND: &str = "le";
 const QUANTILE: &str = "quantile";
+const TARGET_INFO: &str = "target_info";
 
-/// The series of a stream that share a name.
+/// The PromQL series of a stored one that share a name.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
     /// A gauge's or a sum's value, or a count of observations.
@@ -27,73 +30,83 @@ pub enum Family {
     Target,
 }
 
-/// What one series takes from each point.
+/// What one PromQL series takes from each point.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Component {
     Value,
     Sum,
-    /// The total of this many buckets.
-    Buckets(usize),
-    Quantile(usize),
+    /// The total of the buckets up to this bound.
+    Buckets(f64),
+    Quantile(f64),
     Native,
     Target,
+}
+
+/// What is read of the series that selectors match.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    /// Nothing, of all of them.
+    Labels,
+    /// The samples of all but `target_info`, with or without their start times.
+    Samples { with_starts: bool },
+    /// The times of `target_info`, for which the series of a resource come together.
+    Targets,
 }
 
 /// A union of selectors.
 #[derive(Debug)]
 pub struct Selectors {
     selectors: Vec<Vec<Matcher>>,
-    /// Accepted names by the descriptor's address, which cannot be reused while it is held here.
-    by_descriptor: Mutex<HashMap<usize, (Arc<Descriptor>, Names)>>,
-    /// Whether each wanted series needs details. Cached, as every partition checks the same series.
-    by_series: Mutex<HashMap<u64, Option<bool>>>,
+    /// The labels that the query names, which series then take from their resources.
+    asked: Vec<String>,
+    reading: Reading,
+    by_metric: RwLock<HashMap<Metric, Families>>,
 }
 
-type Names = Arc<[Named]>;
+pub type Families = Arc<[Named]>;
 
 /// A family whose name a selector accepts.
 #[derive(Debug)]
-struct Named {
-    family: Family,
-    name: String,
+pub struct Named {
+    pub family: Family,
+    name: Label,
+    /// A hash of the name without its suffix.
+    stem: u64,
     selector: usize,
 }
 
-/// The wanted streams that need their points' details, or those that do not.
-#[derive(Debug)]
-pub struct Pass {
-    wanted: Arc<Selectors>,
-    with_details: Option<bool>,
-    pub has_passed_over: AtomicBool,
+/// One PromQL series of a stored one.
+#[derive(Clone)]
+pub struct Member {
+    pub component: Component,
+    /// The index of its family.
+    pub family: usize,
+    /// Its `le` or its `quantile`.
+    own: Option<Label>,
 }
 
 impl Selectors {
-    pub fn new(selectors: Vec<Vec<Matcher>>) -> Arc<Self> {
-        Arc::new(Self { selectors, by_descriptor: Mutex::default(), by_series: Mutex::default() })
+    pub fn new(selectors: Vec<Vec<Matcher>>, asked: &[String], reading: Reading) -> Arc<Self> {
+        Arc::new(Self { selectors, asked: asked.into(), reading, by_metric: RwLock::default() })
     }
 
-    pub fn pass(self: &Arc<Self>, with_details: Option<bool>) -> Arc<Pass> {
-        Arc::new(Pass {
-            wanted: self.clone(),
-            with_details,
-            has_passed_over: AtomicBool::new(false),
+    /// Whether a selector accepts the name `target_info`.
+    pub fn may_name_targets(matchers: &[Matcher]) -> bool {
+        accepts_name(matchers, TARGET_INFO)
+    }
+
+    pub fn families(&self, metric: &Metric) -> Families {
+        let known = self.by_metric.read().get(metric).cloned();
+        known.unwrap_or_else(|| {
+            self.by_metric.write().entry(metric.clone()).or_insert(self.name_anew(metric)).clone()
         })
     }
 
-    pub fn filter(self: &Arc<Self>) -> Filter {
-        Filter::Opaque(self.pass(None))
-    }
-
-    fn named(&self, descriptor: &Arc<Descriptor>) -> Names {
-        let mut known = self.by_descriptor.lock();
-        let entry = known.entry(Arc::as_ptr(descriptor) as usize);
-        entry.or_insert_with(|| (descriptor.clone(), self.name_anew(descriptor))).1.clone()
-    }
-
-    fn name_anew(&self, descriptor: &Descriptor) -> Names {
+    fn name_anew(&self, metric: &Metric) -> Families {
         use Family::*;
-        let (base, kind) = (names::metric_name(descriptor), descriptor.metric.kind);
-        let families: &[_] = match kind {
+        let base = names::metric_name(metric);
+        let families: &[_] = match metric.kind {
+            _ if self.reading == Reading::Targets => &[],
             MetricKind::Gauge | MetricKind::Sum => &[(Value, "")],
             MetricKind::ExponentialHistogram => &[(Native, "")],
             MetricKind::Histogram => {
@@ -101,112 +114,209 @@ impl Selectors {
             }
             MetricKind::Summary => &[(Quantiles, ""), (Value, "_count"), (Sum, "_sum")],
         };
-        let mut named = Vec::new();
+        let target = (!matches!(self.reading, Reading::Samples { .. }))
+            .then(|| (Target, TARGET_INFO.to_owned()));
+        let (mut named, stem) = (Vec::new(), FixedState::default().hash_one(&base));
         for (selector, matchers) in self.selectors.iter().enumerate() {
-            let accepts =
-                |name: &str| matchers.iter().all(|it| it.name != METRIC_NAME || it.accepts(name));
             // Skip the native form if the buckets match too, or observations would count twice.
-            let is_repeat = kind == MetricKind::Histogram && accepts(&format!("{base}_bucket"));
+            let is_repeat = metric.kind == MetricKind::Histogram
+                && accepts_name(matchers, &format!("{base}_bucket"));
             let families = families.iter().filter(|(family, _)| !(*family == Native && is_repeat));
-            let all = families.map(|(family, suffix)| (*family, format!("{base}{suffix}")));
-            let all = all.chain([(Target, TARGET_INFO.into())]).filter(|(_, name)| accepts(name));
-            named.extend(all.map(|(family, name)| Named { family, name, selector }));
+            let all = families
+                .map(|(family, suffix)| (*family, format!("{base}{suffix}")))
+                .chain(target.clone());
+            let all = all.filter(|(_, name)| accepts_name(matchers, name));
+            named.extend(all.map(|(family, name)| Named {
+                family,
+                name: (METRIC_NAME.into(), name.into()),
+                stem,
+                selector,
+            }));
         }
         named.into()
     }
 
-    /// A stream's wanted families, with their labels but for `le` or `quantile`, and their
-    /// matchers.
-    fn families(&self, stream: &Stream) -> Vec<(Family, Labels, &[Matcher])> {
-        let (mut found, mut own) = (Vec::new(), None);
-        for Named { family, name, selector } in &*self.named(&stream.descriptor) {
-            let labels = match family {
-                Family::Target => names::target_labels(&stream.source),
-                _ => Some(own.get_or_insert_with(|| names::point_labels(stream)).clone()),
-            };
-            let Some(mut labels) = labels.map(|labels| labels.with(METRIC_NAME, name)) else {
-                continue;
-            };
-            let matchers = &self.selectors[*selector][..];
-            // A user who has seen one of these labels in a legend may select by it.
-            if !labels.has("instance") && matchers.iter().any(|it| !labels.has(&it.name)) {
-                let is_asked =
-                    |name: &str| !labels.has(name) && matchers.iter().any(|it| it.name == name);
-                labels.extend(names::origin_labels(&stream.source).only(is_asked).iter());
-            }
-            if matchers
-                .iter()
-                .all(|it| it.name == family.label() || it.accepts(labels.get(&it.name)))
-            {
-                found.push((*family, labels, matchers));
-            }
-        }
-        found
-    }
-
-    /// The wanted series of a stream's points. Only a summary's depend on the point.
-    pub fn series(&self, stream: &Stream, point: &PointDetails) -> Vec<(Component, Labels)> {
+    /// The members of some families that pass the matchers on `le` and `quantile`. `numbers` are the
+    /// histogram's bounds, or the summary's quantiles.
+    pub fn members(&self, families: &[Named], numbers: &[f64]) -> Vec<Member> {
         let mut all = Vec::new();
-        for (family, labels, matchers) in self.families(stream) {
-            let members: Vec<(Component, f64)> = match family {
+        for (index, Named { family, selector, .. }) in families.iter().enumerate() {
+            let components = match family {
                 Family::Value => vec![(Component::Value, 0.0)],
                 Family::Sum => vec![(Component::Sum, 0.0)],
                 Family::Native => vec![(Component::Native, 0.0)],
                 Family::Target => vec![(Component::Target, 0.0)],
                 Family::Buckets => {
-                    let bounds = stream.descriptor.metric.bounds.iter().map(|bound| bound.0);
-                    let finite = (1..)
-                        .map(Component::Buckets)
-                        .zip(bounds)
-                        .filter(|(_, it)| *it != f64::INFINITY);
-                    finite.chain([(Component::Value, f64::INFINITY)]).collect()
+                    let finite = numbers.iter().filter(|bound| **bound != f64::INFINITY);
+                    finite
+                        .map(|it| (Component::Buckets(*it), *it))
+                        .chain([(Component::Value, f64::INFINITY)])
+                        .collect()
                 }
-                Family::Quantiles => (0..)
-                    .map(Component::Quantile)
-                    .zip(point.quantiles.iter().map(|(it, _)| it.0))
-                    .collect(),
+                Family::Quantiles => {
+                    numbers.iter().map(|it| (Component::Quantile(*it), *it)).collect()
+                }
             };
-            for (part, number) in members {
-                let labels = match family.label() {
-                    "" => labels.clone(),
-                    name => labels.clone().with(name, &names::decimal(number)),
+            for (component, number) in components {
+                let own: Option<Label> =
+                    family.label().map(|name| (name.into(), names::decimal(number).into()));
+                let accepts = |it: &Matcher| {
+                    own.as_ref().is_none_or(|(name, value)| it.name != **name || it.accepts(value))
                 };
-                let is_new = self.selectors.len() == 1 || all.iter().all(|(_, it)| *it != labels);
-                if is_new && matchers.iter().all(|it| it.accepts(labels.get(&it.name))) {
-                    all.push((part, labels));
+                if self.selectors[*selector].iter().all(accepts) {
+                    all.push(Member { component, family: index, own });
                 }
             }
         }
         all
     }
 
-    fn needs_details(&self, stream: &Stream) -> Option<bool> {
-        if self.named(&stream.descriptor).is_empty() {
-            return None;
+    /// Whether a series passes the matchers that neither [`Self::families`] nor [`Self::members`] tests.
+    pub fn accepts(&self, series: Series, Named { family, selector, .. }: &Named) -> bool {
+        let mut rest = self.selectors[*selector]
+            .iter()
+            .filter(|it| it.name != METRIC_NAME && Some(&*it.name) != family.label());
+        match (family, &series.source().labels().target) {
+            (Family::Target, None) => false,
+            (Family::Target, Some(target)) => rest.all(|it| it.accepts(target.get(&it.name))),
+            _ => rest.all(|it| it.accepts(series.label(&it.name))),
         }
-        *self.by_series.lock().entry(stream.series).or_insert_with(|| {
-            let families = self.families(stream).into_iter();
-            families.map(|(family, ..)| !matches!(family, Family::Value | Family::Target)).max()
-        })
     }
+
+    /// A member's labels, of which it `keeps` some.
+    pub fn labels(
+        &self,
+        series: Series,
+        (named, member): (&Named, &Member),
+        keeps: impl Fn(&str) -> bool,
+    ) -> Labels {
+        let mut labels = Labels::default();
+        let mut add = |label: &Label| {
+            if keeps(&label.0) {
+                labels.share(label);
+            }
+        };
+        match (member.component, &series.source().labels().target) {
+            (Component::Target, Some(target)) => target.as_slice().iter().for_each(&mut add),
+            _ => series.labels(&self.asked).for_each(&mut add),
+        }
+        member.own.iter().chain([&named.name]).for_each(add);
+        labels
+    }
+
+    /// The wanted PromQL series of a stored one. `quantiles` are those of a summary's point.
+    pub fn series(
+        &self,
+        series: Series,
+        quantiles: &[f64],
+        keeps: impl Fn(&str) -> bool,
+    ) -> Vec<(Component, Labels)> {
+        let families = self.families(&Metric::from(&**series.descriptor()));
+        let bounds = series.descriptor().metric.bounds.iter().map(|bound| bound.0);
+        let members =
+            self.members(&families, &Vec::from_iter(bounds.chain(quantiles.iter().copied())));
+        let members = members
+            .iter()
+            .map(|it| (&families[it.family], it))
+            .filter(|(named, _)| self.accepts(series, named));
+        members.map(|pair| (pair.1.component, self.labels(series, pair, &keeps))).collect()
+    }
+}
+
+fn accepts_name(matchers: &[Matcher], name: &str) -> bool {
+    matchers.iter().all(|it| it.name != METRIC_NAME || it.accepts(name))
 }
 
 impl Family {
     /// The label that tells the family's series apart, if it has several.
-    fn label(self) -> &'static str {
+    fn label(self) -> Option<&'static str> {
         match self {
-            Self::Buckets => BOUND,
-            Self::Quantiles => QUANTILE,
-            _ => "",
+            Self::Buckets => Some(BOUND),
+            Self::Quantiles => Some(QUANTILE),
+            _ => None,
+        }
+    }
+
+    fn parts(self) -> Parts {
+        match self {
+            Self::Value => Parts::VALUE,
+            Self::Sum => Parts::SUM,
+            Self::Buckets => Parts::VALUE | Parts::BUCKETS,
+            Self::Quantiles => Parts::REST,
+            Self::Native => Parts::VALUE | Parts::SUM | Parts::BUCKETS,
+            Self::Target => Parts::NONE,
         }
     }
 }
 
-impl Predicate for Pass {
+impl SeriesFilter for Selectors {
+    fn parts(&self, metric: &Metric) -> Option<Parts> {
+        let parts =
+            self.families(metric).iter().map(|it| it.family.parts()).reduce(|a, b| a | b)?;
+        let is_cumulative = || {
+            matches!(
+                Descriptor::from(metric.clone()).accumulation(),
+                Accumulation::Monotonic | Accumulation::UpAndDown
+            )
+        };
+        Some(match self.reading {
+            Reading::Labels => Parts::NONE,
+            Reading::Samples { with_starts: true } if is_cumulative() => {
+                parts | Parts::START | Parts::VALUE
+            }
+            _ => parts,
+        })
+    }
+
+    fn rows(&self, table: &SeriesTable) -> Vec<u32> {
+        let mut all = Vec::new();
+        for (selector, matchers) in self.selectors.iter().enumerate() {
+            let described = |is_target: bool| {
+                let is_named = |it: &Named| {
+                    it.selector == selector && (it.family == Family::Target) == is_target
+                };
+                table.rows_described(|descriptor| {
+                    self.families(&descriptor.into()).iter().any(is_named)
+                })
+            };
+            let mut rows = described(false);
+            for matcher in
+                matchers.iter().filter(|it| ![METRIC_NAME, BOUND, QUANTILE].contains(&&*it.name))
+            {
+                table.retain(&mut rows, &matcher.name, |value| matcher.accepts(value));
+            }
+            all.append(&mut rows);
+            if Self::may_name_targets(matchers) {
+                let target =
+                    Named { family: Family::Target, name: Default::default(), stem: 0, selector };
+                all.extend(
+                    described(true)
+                        .into_iter()
+                        .filter(|row| self.accepts(table.get(*row), &target)),
+                );
+            }
+        }
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
+    /// Stored series that have the same labels are one series to PromQL.
+    fn group(&self, series: Series) -> u64 {
+        let hasher = FixedState::default();
+        if self.reading == Reading::Targets {
+            return hasher.hash_one(&series.source().labels().target);
+        }
+        let stem =
+            self.families(&Metric::from(&**series.descriptor())).first().map_or(0, |it| it.stem);
+        series.labels(&self.asked).fold(stem, |all, label| all.wrapping_add(hasher.hash_one(label)))
+    }
+}
+
+/// Selects the rows of the wanted series.
+impl Predicate for Selectors {
     fn on_stream(&self, stream: &Stream) -> Option<bool> {
-        let Some(needs_details) = self.wanted.needs_details(stream) else { return Some(false) };
-        let is_due = self.with_details.is_none_or(|with_details| with_details == needs_details);
-        self.has_passed_over.fetch_or(!is_due, Relaxed);
-        Some(is_due)
+        let is_named = !self.families(&Metric::from(&*stream.descriptor)).is_empty();
+        Some(is_named && !self.rows(&SeriesTable::of([stream])).is_empty())
     }
 }

@@ -1,6 +1,7 @@
 //! PromQL, over OpenTelemetry's metrics as Prometheus would name them.
 //!
-//! An expression is evaluated a series at a time, for all the times of a [`Grid`] at once. LogQL's
+//! An expression is evaluated a series at a time, for all the times of a [`Grid`] at once. A sum
+//! takes each series as it is read, so its memory grows with its answer alone. LogQL's
 //! metric queries are the same expressions with another kind of leaf.
 
 mod aggregation;
@@ -13,12 +14,13 @@ mod fetch;
 pub(super) mod function_names;
 mod functions;
 mod histograms;
+mod leaves;
 mod mapping;
 mod names;
-mod native;
 mod parser;
 pub(super) mod series;
-pub(super) mod statistics;
+mod totals;
+mod track;
 mod windows;
 
 pub use self::answer::Answer;

@@ -10,13 +10,13 @@ use promql_parser::parser::{
 use super::expression::*;
 use super::function_names::{Function, WindowFunction};
 use super::series::Millis;
-use super::statistics::Fold;
 use crate::model::TextTest;
 use crate::query::Result;
 use crate::query::languages::{
     Labels, METRIC_NAME, Matcher, Operator, PATTERNS_MAX, Token, Tokens, duration, malformed,
     too_many, unsupported, whole_match,
 };
+use crate::query::series::statistics::Fold;
 
 const SUBQUERY_STEP: Millis = 60_000;
 /// The greatest duration or time: about what nanoseconds can count.

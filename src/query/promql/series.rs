@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::native::Native;
 use crate::model::TimeRange;
 use crate::model::time::MILLISECOND;
 use crate::query::languages::Labels;
+use crate::query::series::native::Native;
 use crate::query::{QueryError, Result};
 
 /// Milliseconds. Values keep to about the range of nanoseconds, so no sum of a few can overflow.
@@ -40,12 +40,69 @@ pub struct Series {
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub labels: Labels,
-    pub floats: Vec<(Millis, f64)>,
-    pub histograms: Vec<(Millis, Arc<Native>)>,
+    pub floats: Timed<f64>,
+    pub histograms: Timed<Arc<Native>>,
+    /// The times of the samples that were not sent, but stand for a start time.
+    pub zeros: Vec<Millis>,
     /// The times at which the series was marked as ended.
     pub ends: Vec<Millis>,
     /// Whether each value is the amount added since the one before.
     pub is_delta: bool,
+}
+
+/// Values, and the time of each.
+#[derive(Clone, Debug)]
+pub struct Timed<T> {
+    pub times: Vec<Millis>,
+    pub values: Vec<T>,
+}
+
+impl<T> Default for Timed<T> {
+    fn default() -> Self {
+        Self { times: Vec::new(), values: Vec::new() }
+    }
+}
+
+impl<T> Extend<(Millis, T)> for Timed<T> {
+    fn extend<I: IntoIterator<Item = (Millis, T)>>(&mut self, samples: I) {
+        for (time, value) in samples {
+            self.times.push(time);
+            self.values.push(value);
+        }
+    }
+}
+
+impl<T> FromIterator<(Millis, T)> for Timed<T> {
+    fn from_iter<I: IntoIterator<Item = (Millis, T)>>(samples: I) -> Self {
+        let (times, values) = samples.into_iter().unzip();
+        Self { times, values }
+    }
+}
+
+impl<T> Timed<T> {
+    pub fn is_empty(&self) -> bool {
+        self.times.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Millis, &T)> {
+        self.times.iter().copied().zip(&self.values)
+    }
+
+    fn drain(&mut self) -> impl Iterator<Item = (Millis, T)> {
+        self.times.drain(..).zip(self.values.drain(..))
+    }
+
+    /// Sorts the values by time. `join` folds each into the one before it in the same millisecond.
+    fn sort(&mut self, join: impl Fn(&mut T, &mut T)) {
+        if !self.times.is_sorted_by(|a, b| a < b) {
+            let mut all = Vec::from_iter(self.drain());
+            all.sort_by_key(|(time, _)| *time);
+            all.dedup_by(|next, kept| {
+                (next.0 == kept.0).then(|| join(&mut kept.1, &mut next.1)).is_some()
+            });
+            self.extend(all);
+        }
+    }
 }
 
 impl Grid {
@@ -135,17 +192,38 @@ impl Series {
 impl History {
     pub fn push(&mut self, time: Millis, sample: Sample) {
         match sample {
-            Sample::Float(value) => self.floats.push((time, value)),
-            Sample::Histogram(histogram) => self.histograms.push((time, histogram)),
+            Sample::Float(value) => self.floats.extend([(time, value)]),
+            Sample::Histogram(histogram) => self.histograms.extend([(time, histogram)]),
         }
     }
 
     /// Moves `other`'s samples into this history, and leaves them unsorted.
     pub fn append(&mut self, other: &mut Self) {
-        self.floats.extend(std::mem::take(&mut other.floats));
-        self.histograms.append(&mut other.histograms);
+        self.floats.extend(other.floats.drain());
+        self.histograms.extend(other.histograms.drain());
+        self.zeros.append(&mut other.zeros);
         self.ends.append(&mut other.ends);
         self.is_delta &= other.is_delta;
+    }
+
+    /// Sorts the samples by time. In one millisecond the last stands, or the sum if they are deltas.
+    pub fn sort(&mut self) {
+        let is_delta = self.is_delta;
+        self.floats.sort(|kept, next| *kept = if is_delta { *kept + *next } else { *next });
+        self.histograms.sort(|kept, next| {
+            *kept =
+                kept.plus(1.0, next).filter(|_| is_delta).map_or_else(|| next.clone(), Arc::new);
+        });
+        self.zeros.sort_unstable();
+        self.ends.sort_unstable();
+    }
+
+    /// The first and the last time of a sorted history.
+    pub fn span(&self) -> Option<(Millis, Millis)> {
+        let all = [&self.floats.times, &self.histograms.times];
+        let (firsts, lasts) =
+            (all.iter().filter_map(|it| it.first()), all.iter().filter_map(|it| it.last()));
+        firsts.min().copied().zip(lasts.max().copied())
     }
 
     pub fn add_series(&mut self, series: Series, grid: Grid) {
@@ -155,7 +233,7 @@ impl History {
     }
 
     pub fn len(&self) -> usize {
-        self.floats.len() + self.histograms.len()
+        self.floats.times.len() + self.histograms.times.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -163,7 +241,7 @@ impl History {
     }
 
     pub fn bytes(&self) -> usize {
-        let histograms = self.histograms.iter().map(|(_, histogram)| histogram.bytes());
+        let histograms = self.histograms.values.iter().map(|histogram| histogram.bytes());
         self.labels.bytes() + 16 * self.len() + histograms.sum::<usize>()
     }
 }

@@ -1,170 +1,262 @@
 //! Functions of the samples that a series has in a range.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::evaluator::Evaluator;
-use super::expression::{Expr, Range, Selector};
 use super::function_names::WindowFunction;
-use super::native::Native;
-use super::series::{Grid, History, Millis, Sample, Series, distinct};
-use super::statistics::{self, Fold};
+use super::series::{Grid, Millis, Sample};
+use super::track::Track;
 use crate::query::Result;
-use crate::query::languages::METRIC_NAME;
+use crate::query::series::statistics::{self, Fold};
 
-const LOOKBACK: Millis = 5 * 60_000;
+/// The most samples that are processed between two checks of the deadline.
+pub const UNCHECKED_SAMPLES_MAX: usize = 1 << 16;
 
-/// The samples after one time, and up to another.
-#[derive(Clone, Copy)]
-pub struct Window<'a> {
-    floats: &'a [(Millis, f64)],
-    histograms: &'a [(Millis, Arc<Native>)],
+/// Which samples a track has at each step. The next track often has the same times.
+#[derive(Default)]
+pub struct Windows {
+    timeline: u64,
+    steps: Vec<Bounds>,
+}
+
+struct Bounds {
+    floats: Range<usize>,
+    histograms: Range<usize>,
     after: Millis,
     until: Millis,
+    /// How a change over two or more samples of one kind is stretched.
+    stretch: Stretch,
 }
 
-/// Gives a series' windows, none of which may be earlier than the one before.
-pub struct Windows<'a> {
-    history: &'a History,
-    floats: std::ops::Range<usize>,
-    histograms: std::ops::Range<usize>,
+/// The time between a window's first and last samples, and how far that is stretched at each end.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    sampled: f64,
+    lead: f64,
+    trail: f64,
 }
 
-impl<'a> Windows<'a> {
-    pub fn of(history: &'a History) -> Self {
-        Self { history, floats: 0..0, histograms: 0..0 }
-    }
+/// A track's samples after one time, and up to another.
+#[derive(Clone, Copy)]
+pub struct Window<'a> {
+    track: &'a Track<'a>,
+    bounds: &'a Bounds,
+}
 
-    pub fn next(&mut self, after: Millis, until: Millis) -> Window<'a> {
-        fn slide<'a, T>(
-            all: &'a [(Millis, T)],
-            at: &mut std::ops::Range<usize>,
+impl Windows {
+    /// Finds a track's windows of `length` that end at `ends`, none of which is before the previous.
+    pub fn find(&mut self, track: &Track, ends: impl Iterator<Item = Millis>, length: Millis) {
+        fn slide(
+            times: &[Millis],
+            at: &mut Range<usize>,
             edges: [Millis; 2],
-        ) -> &'a [(Millis, T)] {
+            zeros: &[Millis],
+        ) -> Range<usize> {
             for (index, edge) in [&mut at.start, &mut at.end].into_iter().zip(edges) {
                 // Most steps pass a few samples, but the first may pass thousands.
-                let (rest, is_past) = (&all[*index..], |(time, _): &(Millis, T)| *time <= edge);
-                let near = rest.iter().take(8).take_while(|it| is_past(it)).count();
-                *index += if near < 8 { near } else { rest.partition_point(is_past) };
+                let (rest, is_past) = (&times[*index..], |time: &Millis| *time <= edge);
+                let near = rest.iter().take(32).take_while(|it| is_past(it)).count();
+                *index += if near < 32 { near } else { rest.partition_point(is_past) };
             }
-            &all[at.clone()]
+            // A zero is not known until the sample after it has come.
+            let ends_in_zero = at.start < at.end && zeros.binary_search(&times[at.end - 1]).is_ok();
+            at.start..at.end - usize::from(ends_in_zero)
         }
-        let floats = slide(&self.history.floats, &mut self.floats, [after, until]);
-        let histograms = slide(&self.history.histograms, &mut self.histograms, [after, until]);
-        Window { floats, histograms, after, until }
+        if std::mem::replace(&mut self.timeline, track.timeline) == track.timeline
+            && track.timeline != 0
+        {
+            return;
+        }
+        let (mut at_floats, mut at_histograms) = (0..0, 0..0);
+        self.steps.clear();
+        self.steps.extend(ends.map(|until| {
+            let after = until - length;
+            let floats = slide(track.float_times, &mut at_floats, [after, until], track.zeros);
+            let histograms =
+                slide(track.histogram_times, &mut at_histograms, [after, until], track.zeros);
+            let times = if floats.is_empty() {
+                &track.histogram_times[histograms.clone()]
+            } else {
+                &track.float_times[floats.clone()]
+            };
+            Bounds { stretch: Stretch::of(times, after, until), floats, histograms, after, until }
+        }));
+    }
+
+    pub fn of<'a>(&'a self, track: &'a Track) -> impl Iterator<Item = Window<'a>> {
+        self.steps.iter().map(move |bounds| Window { track, bounds })
+    }
+}
+
+impl Stretch {
+    /// A change is stretched to the window's edges, unless the series starts or ends within it.
+    fn of(times: &[Millis], after: Millis, until: Millis) -> Self {
+        let [first, .., last] = times else { return Self::default() };
+        let sampled = (last - first) as f64;
+        let interval = sampled / (times.len() - 1) as f64;
+        let [lead, trail] = [first - after, until - last]
+            .map(|gap| if gap as f64 >= 1.1 * interval { interval / 2.0 } else { gap as f64 });
+        Self { sampled, lead, trail }
+    }
+}
+
+impl Bounds {
+    /// What `function` multiplies a change by. A counter is not stretched to below zero.
+    #[inline]
+    fn factor(&self, function: WindowFunction, start: f64, growth: f64) -> f64 {
+        let Stretch { sampled, mut lead, trail } = self.stretch;
+        if function != WindowFunction::Delta
+            && growth > 0.0
+            && start >= 0.0
+            && sampled * start < lead * growth
+        {
+            lead = sampled * (start / growth);
+        }
+        let factor = (lead + sampled + trail) / sampled;
+        if function == WindowFunction::Rate {
+            factor / ((self.until - self.after) as f64 / 1e3)
+        } else {
+            factor
+        }
+    }
+
+    /// Applies `rate`, `increase` or `delta` to floats. `falls` are the indexes of those that are less
+    /// than the one before, of which this drops the ones that are before the window.
+    #[inline]
+    fn extrapolate(
+        &self,
+        function: WindowFunction,
+        floats: &[f64],
+        falls: &mut &[usize],
+    ) -> Option<Sample> {
+        let [start, .., end] = &floats[self.floats.clone()] else { return None };
+        *falls = &falls[falls.iter().take_while(|index| **index <= self.floats.start).count()..];
+        let within = falls.iter().take_while(|index| **index < self.floats.end);
+        let change = within.fold(end - start, |all, index| all + floats[index - 1]);
+        Some(Sample::Float(change * self.factor(function, *start, change)))
     }
 }
 
 impl<'a> Window<'a> {
+    pub fn until(self) -> Millis {
+        self.bounds.until
+    }
+
     fn len(self) -> usize {
-        self.floats.len() + self.histograms.len()
+        self.bounds.floats.len() + self.bounds.histograms.len()
     }
 
-    fn values(self) -> impl ExactSizeIterator<Item = f64> + Clone + 'a {
-        self.floats.iter().map(|(_, value)| *value)
+    fn times(self) -> &'a [Millis] {
+        &self.track.float_times[self.bounds.floats.clone()]
     }
 
-    fn natives(self) -> impl Iterator<Item = &'a Native> {
-        self.histograms.iter().map(|(_, histogram)| &**histogram)
+    fn values(self) -> &'a [f64] {
+        &self.track.floats[self.bounds.floats.clone()]
     }
 
-    /// The window's floats and histograms together, in order of time.
-    fn samples(mut self) -> impl Iterator<Item = (Millis, Sample)> + 'a {
-        std::iter::from_fn(move || match (self.floats.first(), self.histograms.first()) {
-            (Some((time, _)), next) if next.is_none_or(|(other, _)| time < other) => {
-                self.floats.split_off_first().map(|(time, value)| (*time, Sample::Float(*value)))
-            }
-            _ => {
-                self.histograms.split_off_first().map(|(t, it)| (*t, Sample::Histogram(it.clone())))
+    /// The window's last `count` floats and its last `count` histograms, together in order of time.
+    fn samples(self, count: usize) -> impl Iterator<Item = (Millis, Sample)> + 'a {
+        let [mut floats, mut histograms] = [&self.bounds.floats, &self.bounds.histograms]
+            .map(|all| (all.end - all.len().min(count)..all.end).peekable());
+        let Track { float_times, histogram_times, .. } = self.track;
+        std::iter::from_fn(move || {
+            let next = histograms.peek().map_or(Millis::MAX, |index| histogram_times[*index]);
+            match floats.next_if(|index| float_times[*index] < next) {
+                Some(index) => Some((float_times[index], Sample::Float(self.track.floats[index]))),
+                None => histograms
+                    .next()
+                    .map(|index| (next, Sample::Histogram(self.track.histograms.get(index)))),
             }
         })
     }
 
-    /// The window cut down to its last `count` floats and its last `count` histograms.
-    fn tail(self, count: usize) -> Self {
-        let floats = &self.floats[self.floats.len().saturating_sub(count)..];
-        let histograms = &self.histograms[self.histograms.len().saturating_sub(count)..];
-        Self { floats, histograms, ..self }
+    #[inline]
+    pub fn last_time(self) -> Option<Millis> {
+        let histograms = &self.track.histogram_times[self.bounds.histograms.clone()];
+        self.times().last().max(histograms.last()).copied()
     }
 
+    #[inline]
     pub fn last(self) -> Option<(Millis, Sample)> {
-        self.tail(1).samples().last()
+        match self.bounds.histograms.is_empty() {
+            true => Some((*self.times().last()?, Sample::Float(*self.values().last()?))),
+            false => self.samples(1).last(),
+        }
     }
 
     fn count_pairs(self, counts: impl Fn(&Sample, &Sample) -> bool) -> Sample {
-        let pairs = self.samples().zip(self.samples().skip(1));
+        let pairs = self.samples(usize::MAX).zip(self.samples(usize::MAX).skip(1));
         Sample::Float(
             pairs.filter(|((_, earlier), (_, later))| counts(earlier, later)).count() as f64
         )
     }
 }
 
-impl Evaluator<'_> {
-    /// Applies `show` to each series' last sample and its time, while that sample is fresh.
-    pub fn latest(
-        &self,
-        Selector { matchers, shift }: &Selector,
-        grid: Grid,
-        show: impl Fn(Millis, Sample) -> Sample,
-    ) -> Result<Vec<Series>> {
-        let length = self.request.lookback.unwrap_or(LOOKBACK);
-        let [first, last] = [grid.start, grid.end()].map(|time| self.shifted(*shift, time));
-        let series_of = |history: History| {
-            let mut windows = Windows::of(&history);
-            self.series(history.labels.clone(), grid, |step| {
-                let end = self.shifted(*shift, grid.time(step));
-                let window: Window = windows.next(end - length, end);
-                let (time, sample) = window.last()?;
-                let next_end = history.ends.get(history.ends.partition_point(|at| *at < time));
-                next_end.is_none_or(|at| *at > end).then(|| show(time, sample))
-            })
-        };
-        self.fetch(matchers, first - length, last)?.into_iter().map(series_of).collect()
+/// The indexes of the values that are less than the one before.
+fn falls(values: &[f64]) -> Vec<usize> {
+    const BLOCK: usize = 64;
+    let (mut found, later) = (Vec::new(), values.get(1..).unwrap_or_default());
+    for (block, (earlier, later)) in values.chunks(BLOCK).zip(later.chunks(BLOCK)).enumerate() {
+        let fell = || earlier.iter().zip(later).map(|(earlier, later)| later < earlier);
+        // Falls are rare, and a test that cannot end early takes several values at once.
+        if fell().fold(false, |any, fell| any | fell) {
+            found.extend(
+                (block * BLOCK + 1..).zip(fell()).filter_map(|(index, fell)| fell.then_some(index)),
+            );
+        }
     }
+    found
+}
 
-    pub fn over_windows(
+impl Evaluator<'_> {
+    /// Applies a function to each of a track's windows.
+    pub fn of_track(
         &self,
         function: WindowFunction,
-        range: &Range,
-        parameter: Option<&Expr>,
+        (track, windows): (&Track, &Windows),
+        parameters: &[f64],
         grid: Grid,
-    ) -> Result<Vec<Series>> {
+    ) -> Result<Vec<Option<Sample>>> {
         use WindowFunction::*;
-        let parameters = parameter.map(|it| self.scalar(it, grid)).transpose()?.unwrap_or_default();
-        let mut all = Vec::new();
-        for history in self.histories(range, grid)? {
-            let (mut windows, labels) = (Windows::of(&history), history.labels.clone());
-            let labels =
-                if matches!(function, First | Last) { labels } else { labels.without_name() };
-            let series = self.series_over(history.len(), labels, grid, |step| {
-                let until = self.shifted(range.shift, grid.time(step));
-                let window =
-                    Some(windows.next(until - range.length, until)).filter(|it| it.len() > 0)?;
-                let parameter = parameters.get(step).copied().unwrap_or(f64::NAN);
-                match function {
-                    Rate | Increase | InstantRate if history.is_delta => {
-                        self.of_deltas(function, window)
-                    }
-                    _ => self.of_window(function, window, parameter, grid.time(step)),
+        let is_change = matches!(function, Rate | Increase) && !track.is_delta || function == Delta;
+        let falls = if is_change && function != Delta { falls(track.floats) } else { Vec::new() };
+        let mut falls = &falls[..];
+        // Counters are most of what is asked, and take a few nanoseconds a step in a loop of their own.
+        if is_change
+            && track.histogram_times.is_empty()
+            && falls.len() * grid.count < UNCHECKED_SAMPLES_MAX
+        {
+            return Ok(windows
+                .steps
+                .iter()
+                .map(|it| it.extrapolate(function, track.floats, &mut falls))
+                .collect());
+        }
+        let (mut samples, mut unchecked, mut bytes) = (Vec::with_capacity(grid.count), 0, 0);
+        for (step, window) in windows.of(track).enumerate() {
+            let sample = match function {
+                _ if window.len() == 0 => None,
+                _ if is_change && window.bounds.histograms.is_empty() => {
+                    window.bounds.extrapolate(function, track.floats, &mut falls)
                 }
-            })?;
-            if matches!(function, Rate | Increase) && history.floats.len() > 1 && !series.is_empty()
-            {
-                self.expect_counter(&history);
+                Rate | Increase | InstantRate if track.is_delta => self.of_deltas(function, window),
+                _ => self.of_window(
+                    function,
+                    window,
+                    parameters.get(step).copied().unwrap_or(f64::NAN),
+                    grid.time(step),
+                ),
+            };
+            let own_bytes = sample.as_ref().map_or(0, Sample::heap_bytes);
+            (bytes, unchecked) = (bytes + own_bytes, unchecked + window.len() + own_bytes / 16);
+            if unchecked > UNCHECKED_SAMPLES_MAX {
+                unchecked = 0;
+                self.check_room(bytes)?;
             }
-            all.push(series);
+            samples.push(sample);
         }
-        distinct(all)
-    }
-
-    fn expect_counter(&self, history: &History) {
-        let name = history.labels.get(METRIC_NAME);
-        let is_named_so =
-            ["_total", "_sum", "_count", "_bucket"].iter().any(|it| name.ends_with(it));
-        if !(name.is_empty() || is_named_so || history.is_delta) {
-            self.inform(format_args!(
-                "{name:?} may be no counter; for a gauge, use deriv or delta"
-            ));
-        }
+        Ok(samples)
     }
 
     fn of_window(
@@ -176,14 +268,14 @@ impl Evaluator<'_> {
     ) -> Option<Sample> {
         use WindowFunction::*;
         let line = |origin: Millis| {
-            let points = self.floats_of(window)?.floats.iter();
+            let points = self.floats_of(window)?.times().iter().zip(window.values());
             let points = points.map(|(time, value)| ((time - origin) as f64 / 1e3, *value));
             (points.len() > 1).then(|| statistics::regression(points))
         };
         Some(match function {
-            Rate | Increase | Delta => self.extrapolate(function, window)?,
+            Rate | Increase | Delta => self.extrapolate_histograms(function, window)?,
             InstantRate | InstantDelta => self.last_change(function, window)?,
-            Derivative => line(window.floats.first()?.0)?.0.into(),
+            Derivative => line(*window.times().first()?)?.0.into(),
             Prediction => line(now).map(|(slope, intercept)| slope * parameter + intercept)?.into(),
             Changes => {
                 window.count_pairs(|earlier, later| match (earlier.float(), later.float()) {
@@ -194,23 +286,30 @@ impl Evaluator<'_> {
                 })
             }
             Resets => window.count_pairs(is_reset),
-            First => window.samples().next()?.1,
+            First => window.samples(usize::MAX).next()?.1,
             Last => window.last()?.1,
             Quantile => {
-                let mut values = Vec::from_iter(self.floats_of(window)?.values());
+                let mut values = self.floats_of(window)?.values().to_vec();
                 self.check_quantile(parameter);
                 statistics::quantile(parameter, &mut values).into()
             }
-            Fold(fold) => self.fold(fold, window.values(), window.natives())?,
+            Fold(fold) => self.fold_window(fold, window)?,
         })
+    }
+
+    #[inline]
+    fn fold_window(&self, fold: Fold, window: Window) -> Option<Sample> {
+        let histograms = &window.bounds.histograms;
+        let total = || window.track.histograms.total(histograms.clone());
+        self.fold(fold, window.values(), (histograms.len(), total))
     }
 
     /// The window, for a function of floats. Gives `None` if it has no floats.
     fn floats_of<'w>(&self, window: Window<'w>) -> Option<Window<'w>> {
-        if !window.floats.is_empty() && !window.histograms.is_empty() {
+        if !window.values().is_empty() && !window.bounds.histograms.is_empty() {
             self.inform_of_ignored_histograms();
         }
-        Some(window).filter(|window| !window.floats.is_empty())
+        Some(window).filter(|window| !window.values().is_empty())
     }
 
     /// Applies `function` to deltas. They say exactly what was added, so nothing is extrapolated.
@@ -220,13 +319,10 @@ impl Evaluator<'_> {
                 let [(before, _), (time, added)] = last_two(window)?;
                 (added, time - before)
             }
-            _ => (
-                self.fold(Fold::Sum, window.values(), window.natives())?,
-                window.until - window.after,
-            ),
+            _ => (self.fold_window(Fold::Sum, window)?, window.bounds.until - window.bounds.after),
         };
         let factor = if function == WindowFunction::Increase { 1.0 } else { 1e3 / millis as f64 };
-        Some(scaled(&added, factor))
+        Some(scaled(added, factor))
     }
 
     fn last_change(&self, function: WindowFunction, window: Window) -> Option<Sample> {
@@ -240,60 +336,40 @@ impl Evaluator<'_> {
             }
             _ => Sample::Float(later.float()? - earlier.float()?),
         };
-        Some(if is_rate { scaled(&change, 1e3 / (time - before) as f64) } else { change })
+        Some(if is_rate { scaled(change, 1e3 / (time - before) as f64) } else { change })
     }
 
-    /// The change over a window's samples, stretched to its edges unless the series starts or ends
-    /// within it. A counter is not stretched to below zero.
-    fn extrapolate(&self, function: WindowFunction, window: Window) -> Option<Sample> {
-        let is_counter = function != WindowFunction::Delta;
-        let (change, start, first, last) = match (window.floats, window.histograms) {
-            ([_, ..], [_, ..]) => return self.warn_of_mix(),
-            ([(first, start), .., (last, end)], _) => {
-                let falls =
-                    window.floats.windows(2).filter(|pair| is_counter && pair[1].1 < pair[0].1);
-                (
-                    Sample::Float(falls.fold(end - start, |all, pair| all + pair[0].1)),
-                    *start,
-                    first,
-                    last,
-                )
-            }
-            (_, [(first, start), .., (last, _)]) => {
-                (self.compatible(native_change(window, is_counter))?, start.count, first, last)
-            }
-            _ => return None,
-        };
-        let sampled = (last - first) as f64;
-        let interval = sampled / (window.len() - 1) as f64;
-        let [mut lead, trail] = [first - window.after, window.until - last]
-            .map(|gap| if gap as f64 >= 1.1 * interval { interval / 2.0 } else { gap as f64 });
-        let growth = change.float().or(change.histogram().map(|it| it.count))?;
-        if is_counter && growth > 0.0 && start >= 0.0 {
-            lead = lead.min(sampled * (start / growth));
+    /// Applies `rate`, `increase` or `delta` to a window that has histograms.
+    fn extrapolate_histograms(
+        &self,
+        function: WindowFunction,
+        Window { track, bounds }: Window,
+    ) -> Option<Sample> {
+        if !bounds.floats.is_empty() {
+            return self.warn_of_mix();
         }
-        let seconds = (window.until - window.after) as f64 / 1e3;
-        let per = if function == WindowFunction::Rate { seconds } else { 1.0 };
-        Some(scaled(&change, (lead + sampled + trail) / sampled / per))
+        let (all, Range { start, end }) =
+            (track.histograms, Some(bounds.histograms.clone()).filter(|it| it.len() > 1)?);
+        let is_reset = |index: &usize| function != WindowFunction::Delta && all.is_reset(*index);
+        let (first, last) = (all.get(start), all.get(end - 1));
+        // After a reset, the first sample is irrelevant, and may even have another layout.
+        let change = if is_reset(&(start + 1)) {
+            Some(Arc::unwrap_or_clone(last))
+        } else {
+            last.plus(-1.0, &first)
+        };
+        let mut lost = (start + 2..end).filter(is_reset).map(|index| all.get(index - 1));
+        let change = self.compatible(
+            change.and_then(|it| lost.try_fold(it, |all, lost| all.plus(1.0, &lost))),
+        )?;
+        let factor = bounds.factor(function, first.count, change.histogram()?.count);
+        Some(scaled(change, factor))
     }
 }
 
 fn last_two(window: Window) -> Option<[(Millis, Sample); 2]> {
-    let mut samples = Vec::from_iter(window.tail(2).samples());
+    let mut samples = Vec::from_iter(window.samples(2));
     samples.split_off(samples.len().checked_sub(2)?).try_into().ok()
-}
-
-fn native_change(window: Window, is_counter: bool) -> Option<Native> {
-    let pairs = window.natives().zip(window.natives().skip(1));
-    let is_reset =
-        |(earlier, later): &(&Native, &Native)| is_counter && later.is_reset_since(earlier);
-    let (first, last) = (window.natives().next()?, window.natives().last()?);
-    // After a reset, the first sample is irrelevant, and may even have another layout.
-    let change = match is_reset(&(first, window.natives().nth(1)?)) {
-        true => last.clone(),
-        false => last.plus(-1.0, first)?,
-    };
-    pairs.skip(1).filter(is_reset).try_fold(change, |change, (lost, _)| change.plus(1.0, lost))
 }
 
 fn is_reset(earlier: &Sample, later: &Sample) -> bool {
@@ -304,9 +380,11 @@ fn is_reset(earlier: &Sample, later: &Sample) -> bool {
     }
 }
 
-fn scaled(sample: &Sample, factor: f64) -> Sample {
+fn scaled(sample: Sample, factor: f64) -> Sample {
     match sample {
         Sample::Float(value) => (value * factor).into(),
-        Sample::Histogram(histogram) => histogram.map(|count| count * factor).into(),
+        Sample::Histogram(histogram) => {
+            Arc::unwrap_or_clone(histogram).map(|count| count * factor).into()
+        }
     }
 }

@@ -67,7 +67,7 @@ impl Queries<'_> {
     ) -> Result<Vec<Found>> {
         let columns = filter.columns() | Columns::of(&[Column::SpanId]);
         let mut search = TraceSearch::new(self, selection(filter, range), columns, limit);
-        let (memory, mut held) = (self.engine.reserve_memory(), 0);
+        let (memory, mut held) = (self.engine.reserve_memory(self.deadline), 0);
         let is_complete = search.run(&mut |spans, _| {
             memory.hold(held)?;
             let mut hits = Hits::default();

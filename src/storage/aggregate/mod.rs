@@ -14,8 +14,8 @@ pub use self::examples::Examples;
 use self::exceptions::Thinning;
 pub use self::totals::Totals;
 use crate::model::{
-    Accumulation, Accumulator, Aggregate, Aggregation, Batch, Exception, Group, GroupKey, Level,
-    Measure, Nanos, Record, Sample, Stream, TimeRange, details,
+    Accumulator, Aggregate, Aggregation, Batch, Exception, Group, GroupKey, Level, Measure, Nanos,
+    Record, Stream, TimeRange,
 };
 
 pub struct Aggregator<'a> {
@@ -53,18 +53,15 @@ struct StreamFacts {
     recorded: bool,
     error: bool,
     weight: f64,
-    distribution: bool,
 }
 
 impl StreamFacts {
     fn of(stream: &Stream, group: u32) -> Self {
-        let distribution = stream.key.metric_kind.is_distribution();
         Self {
             group,
-            recorded: stream.is_recorded(),
+            recorded: stream.descriptor.is_recorded(),
             error: stream.error,
             weight: stream.weight,
-            distribution,
         }
     }
 }
@@ -94,16 +91,16 @@ impl<'a> Aggregator<'a> {
         }
     }
 
-    /// Adds the measurable rows of `batch`. Increases need more than the row, so they only count.
+    /// Adds the measurable rows of `batch`.
     pub fn add(&mut self, batch: &Batch) {
         match self.aggregation.measure {
-            Measure::Count | Measure::Increase => self.add_each(batch, |_, _, _| {}),
+            Measure::Count => self.add_each(batch, |_, _, _| {}),
             Measure::Durations => self.add_each(batch, |cell, facts, row| {
                 cell.add_duration(batch.elapsed(row), facts.error, facts.weight);
             }),
-            Measure::Values => self.add_each(batch, |cell, facts, row| {
-                add_value(cell, batch, row, facts.distribution);
-            }),
+            Measure::Values => {
+                self.add_each(batch, |cell, _, row| cell.add_value(batch.value[row]))
+            }
             Measure::Exceptions => self.add_thrown(batch, self.aggregation.selection.range),
         }
     }
@@ -191,11 +188,6 @@ impl<'a> Aggregator<'a> {
         *self.slots[id as usize].facts.insert(StreamFacts::of(&self.streams[id as usize], group))
     }
 
-    pub fn group_of_row(&mut self, batch: &Batch, row: usize) -> u32 {
-        self.look_at(batch);
-        self.facts_of(batch.stream[row]).group
-    }
-
     /// The group of a rollup's cells, unless the filter leaves them out.
     pub fn group_of_key(&mut self, key: &GroupKey, id: u64) -> Option<u32> {
         let selected = self.aggregation.selection.filter.evaluate(Record::of_key(key))?;
@@ -243,20 +235,6 @@ impl<'a> Aggregator<'a> {
         self.added_since_measured += 1;
         let id = self.cell_id(group, self.aggregation.bucket_of(time));
         &mut self.cells[id as usize]
-    }
-
-    /// Adds the increase from `previous` to `sample`.
-    #[inline]
-    pub fn credit(
-        &mut self,
-        group: u32,
-        sample: &Sample,
-        accumulation: Accumulation,
-        previous: Option<&Sample>,
-    ) {
-        let cell = self.cell(group, sample.time);
-        cell.count_at(sample.time);
-        cell.increase_mut().merge(&sample.increase(accumulation, previous));
     }
 
     /// The approximate memory in use, with the aggregate and the page that it becomes. Measuring
@@ -322,15 +300,4 @@ fn group_bytes(group: &Group) -> usize {
     let labels: usize = labels.iter().map(|label| label.len() + 32).sum();
     let texts = key.service.len() + key.name.len() + labels * 3 / 2;
     2 * size_of::<Group>() + 11 * Accumulator::BYTES + texts
-}
-
-#[inline]
-fn add_value(cell: &mut Accumulator, batch: &Batch, row: usize, distribution: bool) {
-    let value = batch.value[row];
-    let (mut min, mut max) = (value, value);
-    if distribution {
-        let point = details::totals(batch.details.get(row));
-        [min, max] = [point.min, point.max].map(|extreme| extreme.map_or(f64::NAN, |e| e.0));
-    }
-    cell.add_value(batch.position(row), value, (min, max));
 }

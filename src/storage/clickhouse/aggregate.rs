@@ -8,13 +8,12 @@ use serde::Deserialize;
 
 use super::condition::{SqlPlan, within};
 use super::rows::KINDS;
-use super::schema::{self, POSITION};
 use super::store::SqlReader;
 use super::views::{Expressions, LEVELS, NO_SKETCH, SKETCH};
 use crate::model::time::{self, MINUTE};
 use crate::model::{
-    Accumulator, Aggregate, Aggregation, Durations, Field, Group, GroupKey, LOOKBACK, Level,
-    Measure, MeasureState, Nanos, Record, Sample, Selection, Sketch, TimeRange, Values,
+    Accumulator, Aggregate, Aggregation, Durations, Field, Group, GroupKey, Level, Measure,
+    MeasureState, Nanos, Record, Selection, Sketch, TimeRange, Values,
 };
 use crate::storage::ReadError;
 use crate::storage::aggregate::{Aggregator, Totals};
@@ -44,7 +43,6 @@ struct PartialCell {
     dropped_errors: f64,
     first: i64,
     newest: u128,
-    last: f64,
     sketch: (Vec<u16>, Vec<u64>),
 }
 
@@ -52,10 +50,6 @@ impl SqlReader<'_> {
     pub fn aggregate(&self, aggregation: &Aggregation) -> Result<Aggregate> {
         let (measure, selection) = (aggregation.measure, aggregation.measured_rows());
         let mut aggregator = Aggregator::new(aggregation);
-        if measure == Measure::Increase {
-            self.add_increases(&selection, &mut aggregator)?;
-            return Ok(aggregator.into_aggregate());
-        }
         let totals = Totals::new(aggregation, &self.memory);
         if measure == Measure::Exceptions {
             return self.exceptions(aggregation, totals);
@@ -133,7 +127,7 @@ impl SqlReader<'_> {
             parts.push(format!(
                 "SELECT {keys}, toUInt64(sum(rows)), toUInt64(sum(errors)), toFloat64(sum(total)), \
                  toFloat64(min(least)), toFloat64(max(most)), toFloat64(sum(dropped)), toFloat64(sum(dropped_errors)), \
-                 toInt64(min(first)), toUInt128(max(newest)), nan, {} \
+                 toInt64(min(first)), toUInt128(max(newest)), {} \
                  FROM {} WHERE {} GROUP BY {KEY_NAMES}{}",
                 sketches[1],
                 connection.table("summaries"),
@@ -143,13 +137,8 @@ impl SqlReader<'_> {
         }
         let edges =
             Vec::from_iter(edges.into_iter().map(within).chain(["false".into()])).join(" OR ");
-        let last = if aggregation.by.contains(&Field::Series) {
-            format!("argMax({}, {POSITION})", derived.amount)
-        } else {
-            "nan".into()
-        };
         let by_bucket = format!(
-            "SELECT {keys}, {}, {last} AS v FROM {} WHERE {} \
+            "SELECT {keys}, {} FROM {} WHERE {} \
              GROUP BY {KEY_NAMES}, b{}",
             derived.measures(),
             connection.table(rows),
@@ -157,7 +146,7 @@ impl SqlReader<'_> {
             bucket("time"),
         );
         parts.push(format!(
-            "SELECT {KEY_NAMES}, sum(n), sum(e), sum(t), min(l), max(h), sum(d), sum(de), min(f), max(p), argMax(v, p), {} \
+            "SELECT {KEY_NAMES}, sum(n), sum(e), sum(t), min(l), max(h), sum(d), sum(de), min(f), max(p), {} \
              FROM ({by_bucket}) GROUP BY {KEY_NAMES}{}",
             sketches[0],
             bucket("f"),
@@ -205,39 +194,6 @@ impl SqlReader<'_> {
                 return Ok(());
             }
         }
-    }
-
-    /// Adds increases from rows. They need the previous point, so no insert can roll them up.
-    fn add_increases(&self, selection: &Selection, aggregator: &mut Aggregator) -> Result<()> {
-        let TimeRange { from, to } = selection.range;
-        let plan = self.plan(&Selection {
-            range: TimeRange { from: (from - LOOKBACK).max(0), to },
-            ..selection.clone()
-        })?;
-        let (mut latest, mut bytes) = (HashMap::<u64, Sample>::default(), 0);
-        // The table's sort order depends on derived columns, which may be stale.
-        let is_stale = self.store.is_stale(selection.signal, plan.selection.range);
-        let order = if is_stale { "time, id".into() } else { schema::points_order() };
-        let order = format!("ORDER BY {order}");
-        self.each_batch(&plan, Measure::Increase.columns(), &order, &mut |batch| {
-            for (row, sample) in
-                (0..batch.len()).filter_map(|row| Some((row, Sample::of_row(&batch, row)?)))
-            {
-                let stream = batch.stream_of(row);
-                if sample.time >= from {
-                    let group = aggregator.group_of_row(&batch, row);
-                    aggregator.credit(
-                        group,
-                        &sample,
-                        stream.accumulation(),
-                        latest.get(&stream.series),
-                    );
-                }
-                bytes += sample.bytes();
-                bytes -= latest.insert(stream.series, sample).map_or(0, |earlier| earlier.bytes());
-            }
-            self.memory.hold(bytes + aggregator.bytes()).map(Continue)
-        })
     }
 }
 
@@ -328,12 +284,12 @@ impl PartialCell {
         let extreme = |value: f64| {
             if self.least > self.most && value.is_infinite() { f64::NAN } else { value }
         };
-        let (row, sum) = (self.newest as u64, self.total);
+        let sum = self.total;
         let state = match measure {
-            Measure::Count | Measure::Increase | Measure::Exceptions => MeasureState::Count,
+            Measure::Count | Measure::Exceptions => MeasureState::Count,
             Measure::Values => {
                 let (min, max) = (extreme(self.least), extreme(self.most));
-                MeasureState::Values(Values { sum, min, max, last: (row, self.last) })
+                MeasureState::Values(Values { sum, min, max })
             }
             Measure::Durations => {
                 let mut sketch = Sketch::EMPTY;

@@ -38,13 +38,14 @@ use self::status::DiskUsage;
 use self::store::Store;
 use self::upkeep::Upkeep;
 use super::memory::MemoryReservation;
+use super::select::{RowSink, SelectFromRows};
 use super::{
     BackupSource, Maintenance, Options, ReadError, Status, StorageEngine, StorageError, WriteError,
     traces,
 };
 use crate::model::{
-    Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, Signal, Stream,
-    TraceId, time,
+    Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, SeriesSelection,
+    SeriesVisitor, Signal, Stream, TraceId, time,
 };
 
 pub struct ClickHouse {
@@ -116,9 +117,26 @@ impl StorageEngine for ClickHouse {
         columns: Columns,
         deadline: &Deadline,
     ) -> Result<Batch, ReadError> {
-        traces::collect(ids, &self.reserve_memory(), |spans, sink| {
+        traces::collect(ids, &self.reserve_memory(deadline), |spans, sink| {
             self.scan_parallel(spans, columns, deadline, sink)
         })
+    }
+
+    fn select(
+        &self,
+        selection: &SeriesSelection,
+        deadline: &Deadline,
+        visit: SeriesVisitor,
+    ) -> Result<(), ReadError> {
+        // The table's sort order depends on derived columns, which may be stale.
+        let is_by_series = !self.store.is_stale(Signal::Metrics, selection.range);
+        let order = if is_by_series { schema::points_order() } else { "time, id".into() };
+        let read = |rows: &Selection, columns, sink: RowSink| {
+            let reader = self.store.reader(deadline);
+            let order = format!("ORDER BY {order}");
+            reader.each_batch(&reader.plan(rows)?, columns, &order, &mut |batch| Ok(sink(batch)))
+        };
+        SelectFromRows { engine: self, selection, deadline, visit }.run(read, is_by_series)
     }
 
     fn series(
@@ -129,8 +147,8 @@ impl StorageEngine for ClickHouse {
         self.store.reader(deadline).series(selection)
     }
 
-    fn reserve_memory(&self) -> MemoryReservation {
-        self.store.queries.reserve_memory()
+    fn reserve_memory(&self, deadline: &Deadline) -> MemoryReservation {
+        self.store.queries.reserve_memory(deadline)
     }
 
     fn status(&self) -> Status {

@@ -100,7 +100,7 @@ row!(LogRow(batch, row, stream, thrown of Signal::Logs) {
 row!(PointRow(batch, row, stream) {
     name: &'a str = &stream.key.name,
     kind: u8 = KINDS.iter().position(|kind| *kind == stream.key.metric_kind).unwrap_or(0) as u8,
-    recorded: bool = stream.is_recorded(),
+    recorded: bool = stream.descriptor.is_recorded(),
     series: u64 = stream.series,
     start_time: i64 = batch.start_time[row],
     value: f64 = batch.value[row],

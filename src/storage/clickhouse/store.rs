@@ -60,7 +60,11 @@ impl Store {
     }
 
     pub fn reader(&self, deadline: &Deadline) -> SqlReader<'_> {
-        SqlReader { store: self, deadline: deadline.clone(), memory: self.queries.reserve_memory() }
+        SqlReader {
+            store: self,
+            deadline: deadline.clone(),
+            memory: self.queries.reserve_memory(deadline),
+        }
     }
 
     /// Stores batches as having come at `arrival`, and counts the new rows.

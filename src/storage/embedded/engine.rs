@@ -12,10 +12,11 @@ use super::read::SnapshotReader;
 use super::retention::quota;
 use super::store::Store;
 use crate::model::{
-    Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, Signal, Stream,
-    TraceId, time,
+    Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, SeriesSelection,
+    SeriesVisitor, Signal, Stream, TraceId, time,
 };
 use crate::storage::memory::MemoryReservation;
+use crate::storage::select::{RowSink, SelectFromRows};
 use crate::storage::{
     BackupSource, Maintenance, OpenError, ReadError, Status, StorageEngine, StorageError,
     WriteError, traces,
@@ -50,7 +51,7 @@ impl Embedded {
     ) -> SnapshotReader<'a> {
         let Store { signals, context, .. } = &*self.store;
         let (snapshot, options) = (signals[signal].catalog.snapshot(), &context.options);
-        let memory = Arc::new(self.reserve_memory());
+        let memory = Arc::new(self.reserve_memory(deadline));
         SnapshotReader { snapshot, options, deadline, memory }
     }
 
@@ -156,6 +157,28 @@ impl StorageEngine for Embedded {
         })
     }
 
+    fn select(
+        &self,
+        selection: &SeriesSelection,
+        deadline: &Deadline,
+        visit: SeriesVisitor,
+    ) -> Result<(), ReadError> {
+        if self.store.context.options.scan_only {
+            let read = |rows: &Selection, columns, sink: RowSink| {
+                self.scan_all(rows, columns, deadline, sink)
+            };
+            return SelectFromRows { engine: self, selection, deadline, visit }.run(read, false);
+        }
+        let query = self.query(Signal::Metrics, deadline);
+        let catalog = &self.store.signals.points.catalog;
+        match query.select(selection, visit) {
+            Err(ReadError::Storage(_)) if catalog.quarantine_suspects(&query.snapshot) => {
+                Err(ReadError::Quarantined)
+            }
+            outcome => outcome,
+        }
+    }
+
     fn series(
         &self,
         selection: &Selection,
@@ -164,8 +187,8 @@ impl StorageEngine for Embedded {
         self.read(selection.signal, deadline, |query| query.series(selection))
     }
 
-    fn reserve_memory(&self) -> MemoryReservation {
-        self.store.context.queries.reserve_memory()
+    fn reserve_memory(&self, deadline: &Deadline) -> MemoryReservation {
+        self.store.context.queries.reserve_memory(deadline)
     }
 
     fn status(&self) -> Status {

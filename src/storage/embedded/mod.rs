@@ -7,6 +7,7 @@
 mod backend;
 mod backup;
 mod catalog;
+mod chunk;
 mod context;
 mod disk;
 mod engine;

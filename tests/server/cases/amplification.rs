@@ -107,12 +107,15 @@ fn the_increases_of_several_metrics_share_one_budget(engine: Engine) {
     let server = Server::with_flags(engine, SMALL);
     let names = Vec::from_iter((0..10).map(|index| format!("load{index}")));
     let of_service = |index: u32| {
-        let points = names.iter().map(|name| gauge(name, number(0, 2.0)));
+        let points = names.iter().flat_map(|name| [0, 60].map(|it| gauge(name, number(it, 2.0))));
         records_from(&origin(vec![attr("service.name", index.to_string())]), points)
     };
     server.store(&Vec::from_iter((0..1000).flat_map(of_service)));
     let status = |names: &[String]| {
-        let query = Query::first_day("metrics/query").with("agg", "rate").with("by", "service");
+        let query = Query::first_day("metrics/query")
+            .with("agg", "rate")
+            .with("by", "service")
+            .with("step", "2m");
         server.try_get(query.with_each("name", names)).0
     };
     assert_eq!([status(&names[..1]), status(&names)], [200, 422]);

@@ -74,10 +74,10 @@ fn counters_give_no_negative_rate_and_no_spike(engine: Engine) {
     let deltas = records((1..=4).map(|minute| counter("both", DELTA, number(minute, 60.0))));
 
     stored_then_sealed(engine, &[&falls, &restarts, &veteran, &both, &deltas], |server| {
-        let steady = |rate| [1, 2, 3, 4].map(|minute| (minute, rate));
+        let steady = |rate| [0, 1, 2, 3].map(|minute| (minute, rate));
         assert_chart(server, "name=falls&agg=rate", &steady(1.0));
         assert_chart(server, "name=restarts&agg=rate", &steady(1.0));
-        assert_chart(server, "name=veteran&agg=rate", &[(1, 0.0), (2, 1.0), (3, 1.0), (4, 1.0)]);
+        assert_chart(server, "name=veteran&agg=rate", &steady(1.0)[1..]);
         assert_chart(server, "name=both&agg=rate", &steady(2.0));
     });
 }
@@ -93,7 +93,10 @@ fn an_increase_looks_back_exactly_an_hour(engine: Engine) {
         ("young", since(T0 - HOUR, number(0, 10.0))),
         ("old", since(T0 - HOUR - 1, number(0, 10.0))),
     ];
-    let points = records(points.map(|(name, point)| counter(name, CUMULATIVE, point)));
+    let of_own_sender = |(name, point)| {
+        records_from(&origin(vec![attr("service.name", name)]), [counter(name, CUMULATIVE, point)])
+    };
+    let points = points.map(of_own_sender).concat();
     stored_then_sealed(engine, &[&points], |server| {
         for (name, increase) in [("seen", 7.0), ("forgotten", 0.0), ("young", 10.0), ("old", 0.0)] {
             assert_chart(server, &format!("name={name}&agg=increase"), &[(0, increase)]);

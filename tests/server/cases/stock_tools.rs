@@ -18,3 +18,21 @@ fn a_visitor_to_a_sqlite_head_costs_no_rows() {
     server.crash_and_restart();
     assert_eq!(server.rows(Signal::Logs), 2);
 }
+
+#[test]
+fn sealed_points_on_sqlite_are_plain_rows_too() {
+    let mut server = Server::start(Engine("sqlite"));
+    server.store(&records([
+        gauge("b", number(0, 1.0)),
+        gauge("a", number(1, 2.5)),
+        gauge("b", number(2, 4.0)),
+    ]));
+    server.stop();
+    let visitor = rusqlite::Connection::open(
+        server.sealed_partitions(Signal::Metrics)[0].join("data.sqlite"),
+    )
+    .unwrap();
+    let sql =
+        "SELECT sum(value) FROM points JOIN streams ON id = stream WHERE descriptor->>'name' = 'b'";
+    assert_eq!(visitor.query_row(sql, [], |row| row.get(0)), Ok(5.0));
+}

@@ -92,7 +92,7 @@ fn assert_as_fresh(engine: Engine, sample: &Sample, also: impl Fn(&Server, bool)
             old.settle();
         }
         let is_stale = left_to_rebuild(&old).map(|rows| rows > 0);
-        assert_eq!(is_stale, [!is_rebuilt, !is_rebuilt, false]);
+        assert_eq!(is_stale, Signal::ALL.map(|it| !is_rebuilt && old.rows(it) > 0));
         assert_answers(&old, &expected);
         sample.assert_held_by(&old);
         also(&old, is_rebuilt);

@@ -5,7 +5,6 @@
 
 mod attributes;
 mod exceptions;
-mod histogram;
 pub mod languages;
 mod logs;
 mod metrics;

@@ -264,7 +264,7 @@ pub fn metric_chart(world: &mut World) {
     chart_of(world, selection, &AGGS, &by);
 }
 
-/// The charts that summaries of increases may answer.
+/// The charts of counters that the dashboard opens with.
 pub fn increase_chart(world: &mut World) {
     let selection = Selection { conditions: Vec::new(), ..world.selection_of(Signal::Metrics) };
     let by = world.rng.pick(&[&[][..], &["service"]]);

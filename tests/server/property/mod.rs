@@ -10,13 +10,11 @@ pub mod meters;
 pub mod workload;
 mod world;
 
-use std::path::Path;
-
 use checks::Check;
 use meters::Pace;
 use world::{Setup, World};
 
-use crate::harness::{CLICKHOUSE, Engine, for_each_seed};
+use crate::harness::{Engine, for_each_seed};
 use crate::otlp::Signal::{self, Logs, Metrics, Traces};
 
 conformance!(
@@ -24,7 +22,7 @@ conformance!(
     log_routes_agree_with_the_model,
     exceptions_agree_with_the_model,
     metric_routes_agree_with_the_model,
-    summarised_increases_agree_with_the_model,
+    steady_series_agree_with_the_model,
     routes_over_all_signals_agree_with_the_model,
     merged_partitions_agree_with_the_model,
     scanning_alone_agrees_with_the_model,
@@ -51,28 +49,17 @@ fn metric_routes_agree_with_the_model(engine: Engine) {
     agree(engine, Setup::of(&[Metrics]), 8, &[metrics, metric_chart, metric_chart, metric_chart]);
 }
 
-/// Only series that report steadily have runs long enough to be summarised.
-fn summarised_increases_agree_with_the_model(engine: Engine) {
+/// Only series that report steadily have long chunks, and long lives.
+fn steady_series_agree_with_the_model(engine: Engine) {
     let setup = Setup { pace: Pace::Steady, partition_sizes: &["64KiB"], ..Setup::of(&[Metrics]) };
     for_each_seed(|rng| {
         let world = &mut World::new(engine, setup, rng);
         (0..6).for_each(|_| world.write());
         world.server.settle();
-        if engine != CLICKHOUSE {
-            let sealed = world.server.sealed_partitions(Metrics);
-            assert!(sealed.iter().any(|partition| has_section(partition, "runs/latency")));
-        }
-        (0..60).for_each(|_| checks::increase_chart(world));
+        (0..30).for_each(|_| {
+            [checks::increase_chart, checks::metric_chart].iter().for_each(|check| check(world))
+        });
     });
-}
-
-/// Looks in the table of contents at the end of a partition's derived data.
-fn has_section(partition: &Path, name: &str) -> bool {
-    // The partition may just have been merged into another.
-    let Ok(file) = std::fs::read(partition.join("derived.bin")) else { return false };
-    let (pieces, length) = file.split_last_chunk().unwrap();
-    let contents = &pieces[pieces.len() - u32::from_le_bytes(*length) as usize..];
-    memchr::memmem::find(&zstd::decode_all(contents).unwrap(), name.as_bytes()).is_some()
 }
 
 fn routes_over_all_signals_agree_with_the_model(engine: Engine) {

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::model::{Texts, TimeRange, TraceId};
 use crate::storage::StorageError;
 use crate::storage::embedded::disk::sealed_files::SealedFiles;
@@ -22,6 +24,11 @@ pub trait Database: Send + Sync {
     /// opening. A database that drops such a tail by itself gives `None`.
     fn sound_log_bytes(&self, _error: &StorageError) -> Option<u64> {
         None
+    }
+
+    /// Whether sealed points are also kept as plain rows, for the database's own tools to query.
+    fn keeps_plain_points(&self) -> bool {
+        false
     }
 
     /// Opens the tables in `dir` for durable commits, creating them if they are not there.
@@ -106,6 +113,8 @@ pub enum FieldType {
     Text,
     /// Text that older partitions lack, where it reads as empty.
     AddedText,
+    /// Bytes that are compressed already. Only sealed tables have them.
+    Blob,
 }
 
 /// A column to write.
@@ -116,6 +125,7 @@ pub enum Slice<'a> {
     Doubles(&'a [f64]),
     TraceIds(&'a [TraceId]),
     Texts(&'a Texts),
+    Blobs(&'a [Bytes]),
 }
 
 /// A column that was read, or waits to be written.
@@ -126,6 +136,7 @@ pub enum Values {
     Doubles(Vec<f64>),
     TraceIds(Vec<TraceId>),
     Texts(Texts),
+    Blobs(Vec<Bytes>),
 }
 
 pub struct Append<'a> {
@@ -258,6 +269,7 @@ impl Values {
             Self::Doubles(doubles) => Slice::Doubles(doubles),
             Self::TraceIds(ids) => Slice::TraceIds(ids),
             Self::Texts(texts) => Slice::Texts(texts),
+            Self::Blobs(blobs) => Slice::Blobs(blobs),
         }
     }
 
@@ -268,6 +280,7 @@ impl Values {
             FieldType::Double => Self::Doubles(Vec::new()),
             FieldType::TraceId => Self::TraceIds(Vec::new()),
             FieldType::Text | FieldType::AddedText => Self::Texts(Texts::default()),
+            FieldType::Blob => Self::Blobs(Vec::new()),
         }
     }
 }

@@ -126,7 +126,7 @@ impl Commits {
         let streams = tables::read_streams(&tables, signal)?.into();
         let columns = tables::read_all(&tables, tables::rows(signal))?;
         let rows = Rows { positions: Vec::new(), columns };
-        let rows = tables::batch(rows, signal.columns(), 0, &streams)?;
+        let rows = tables::with_streams(tables::batch(rows, signal.columns(), 0)?, &streams)?;
         Self { signal, list: tables::read_commits(&tables)?, rows }.checked(&frame.ids)
     }
 
@@ -156,6 +156,7 @@ impl<'a> From<Slice<'a>> for FrameColumn<'a> {
             Slice::Doubles(values) => Self::Doubles(values.into()),
             Slice::TraceIds(ids) => Self::TraceIds(ids.iter().map(|id| id.0).collect()),
             Slice::Texts(texts) => Self::Texts(texts.iter().collect()),
+            Slice::Blobs(_) => unreachable!("a head has no blobs"),
         }
     }
 }

@@ -9,8 +9,8 @@ use quick_cache::unsync;
 
 use crate::storage::StorageError;
 
-/// A partition's serial number, and the name of one of its parts.
-type Key = (u64, &'static str);
+/// A partition's serial number, and the name and the number of one of its parts.
+type Key = (u64, &'static str, u32);
 /// A decoded part, and its size in bytes.
 type Value = (Arc<dyn Any + Send + Sync>, usize);
 

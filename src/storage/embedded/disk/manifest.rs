@@ -46,6 +46,9 @@ pub struct Manifest {
     /// How far its spans reach. Other signals have none, and neither has format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reach: Option<Reach>,
+    /// Whether it holds points as chunks. Only sealed points do, and not those of format 1.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub chunked: bool,
     /// How often the partition has been rewritten under the same ids. A higher generation replaces
     /// a lower one.
     #[serde(default)]
@@ -106,6 +109,11 @@ impl Manifest {
             let times = self.times.within(TimeRange::ALL).fold(arrival, TimeRange::hull);
             Reach { last_end: times.to, thrown: Some(times), delay: times.length() }
         })
+    }
+
+    pub fn set_stream_bytes(&mut self, stream_bytes: usize) {
+        (self.bytes, self.stream_bytes) =
+            (self.bytes - self.stream_bytes + stream_bytes, stream_bytes);
     }
 
     pub fn set_arrivals(&mut self, commits: &[Commit]) {

@@ -14,3 +14,4 @@ pub mod reach;
 pub mod reservation;
 pub mod sealed_files;
 pub mod sidecar;
+pub mod varint;

@@ -3,10 +3,13 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
 
 use super::cache::Cache;
 use super::files::At;
@@ -61,7 +64,17 @@ impl SealedFiles {
         part: &'static str,
         load: impl FnOnce() -> Result<(T, usize), StorageError>,
     ) -> Result<Arc<T>, StorageError> {
-        self.cache.get((self.serial, part), load)
+        self.cached_nth(part, 0, load)
+    }
+
+    /// Like [`Self::cached`], for one of several parts of the same name.
+    pub fn cached_nth<T: Any + Send + Sync>(
+        &self,
+        part: &'static str,
+        number: u32,
+        load: impl FnOnce() -> Result<(T, usize), StorageError>,
+    ) -> Result<Arc<T>, StorageError> {
+        self.cache.get((self.serial, part, number), load)
     }
 
     pub fn corruptions(&self, depth: Depth) -> Result<Vec<Corruption>, StorageError> {
@@ -99,18 +112,31 @@ impl VerifiedFile {
 
     /// Fills `buffer` from `offset`. It is quickest for whole pages, which need no second copy.
     pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<(), StorageError> {
-        let (page, end) = (PAGE_BYTES as u64, offset.saturating_add(buffer.len() as u64));
+        match self.pages_of(offset, buffer.len() as u64)? {
+            pages if pages.end - pages.start == buffer.len() as u64 => {
+                self.read_pages(buffer, offset)
+            }
+            _ => self
+                .read_at(offset, buffer.len() as u64)
+                .map(|bytes| buffer.copy_from_slice(&bytes)),
+        }
+    }
+
+    pub fn read_at(&self, offset: u64, length: u64) -> Result<Bytes, StorageError> {
+        let pages = self.pages_of(offset, length)?;
+        let mut whole = vec![0; (pages.end - pages.start) as usize];
+        self.read_pages(&mut whole, pages.start)?;
+        let start = (offset - pages.start) as usize;
+        Ok(Bytes::from(whole).slice(start..start + length as usize))
+    }
+
+    /// The whole pages that hold some bytes.
+    fn pages_of(&self, offset: u64, length: u64) -> Result<Range<u64>, StorageError> {
+        let (page, end) = (PAGE_BYTES as u64, offset.saturating_add(length));
         if end > self.bytes {
             return Err(StorageError::new(format!("{} ends before byte {end}", self.name)));
         }
-        let pages = offset / page * page..end.next_multiple_of(page).min(self.bytes);
-        if pages == (offset..end) {
-            return self.read_pages(buffer, offset);
-        }
-        let mut whole = vec![0; (pages.end - pages.start) as usize];
-        self.read_pages(&mut whole, pages.start)?;
-        buffer.copy_from_slice(&whole[(offset - pages.start) as usize..][..buffer.len()]);
-        Ok(())
+        Ok(offset / page * page..end.next_multiple_of(page).min(self.bytes))
     }
 
     fn read_pages(&self, pages: &mut [u8], offset: u64) -> Result<(), StorageError> {

@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 
 use crate::storage::StorageError;
 use crate::storage::embedded::disk::sidecar::{Opened, Postings, SidecarWriter, checksum, damaged};
+use crate::storage::embedded::disk::varint::{read_varint, write_varint};
 
 /// A 32-bit hash of something that a block holds. A collision only costs reading a block.
 pub type Term = u32;
@@ -95,28 +96,6 @@ impl Postings {
         }
         Ok(())
     }
-}
-
-#[inline]
-pub fn write_varint(mut value: u64, into: &mut Vec<u8>) {
-    while value >= 0x80 {
-        into.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    into.push(value as u8);
-}
-
-#[inline]
-pub fn read_varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            break;
-        }
-    }
-    Some(value)
 }
 
 #[cfg(test)]

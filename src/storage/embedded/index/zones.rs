@@ -13,7 +13,7 @@ use crate::storage::embedded::disk::sidecar::{Sidecar, SidecarWriter};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Zone {
     pub times: Intervals,
-    /// The least and the greatest stream id. They prune best where rows are sorted by series.
+    /// The least and the greatest stream id. Sealed points are found by their pages instead.
     pub streams: (u32, u32),
     /// How far a block of spans reaches, if that is known. It has a section of its own.
     #[serde(skip)]

@@ -37,6 +37,7 @@ impl ColumnHasher {
             Slice::TraceIds(all) => {
                 self.values.update(Vec::from_iter(all.iter().map(|id| id.0)).as_flattened());
             }
+            Slice::Blobs(all) => all.iter().for_each(|blob| self.values.update(blob)),
             Slice::Texts(all) => {
                 let (joined, ends) = all.parts();
                 let mut start = 0;

@@ -12,6 +12,8 @@ pub struct Dictionary {
     pub streams: Arc<Vec<Arc<Stream>>>,
     /// The rough size of the streams and their sources in memory.
     pub bytes: usize,
+    /// How many streams have been forgotten.
+    forgotten: u32,
     stream_ids: HashMap<u128, u32>,
     source_ids: HashMap<u128, u32>,
 }
@@ -36,6 +38,13 @@ impl Dictionary {
         Batch { streams: self.streams.clone(), ..rows }
     }
 
+    /// Drops the streams so far, which must not come again. Later ones still get new ids.
+    pub fn forget_streams(&mut self) {
+        self.forgotten += self.streams.len() as u32;
+        Arc::make_mut(&mut self.streams).clear();
+        self.stream_ids.clear();
+    }
+
     /// Gives the stream's id. A new stream or source is added to `entries`, which the caller must
     /// store.
     pub fn id_of(&mut self, stream: &Arc<Stream>, entries: &mut MetadataRows) -> u32 {
@@ -46,7 +55,7 @@ impl Dictionary {
                 self.bytes += stream.source.bytes();
                 next_source
             });
-            let id = self.streams.len() as u32;
+            let id = self.forgotten + self.streams.len() as u32;
             entries.push_stream(id, source, stream);
             self.bytes += stream.bytes;
             Arc::make_mut(&mut self.streams).push(stream.clone());

@@ -28,6 +28,7 @@ const BACKLOG_MAX: usize = 2;
 /// A head's segments and unindexed rows. The writer and all snapshots share it, so it may be ahead
 /// of a query's snapshot.
 pub struct HeadIndex {
+    signal: Signal,
     block_rows: usize,
     /// The segment builder. Neither commits nor queries wait for this lock.
     builder: Mutex<SegmentBuilder>,
@@ -37,6 +38,9 @@ pub struct HeadIndex {
 #[derive(Default)]
 struct IndexState {
     segments: Arc<Vec<Segment>>,
+    /// The rows of those segments, if they are points. Queries and sealing both take points by
+    /// series, and reading them back from the database would cost more than all the rest.
+    kept: Vec<Arc<Batch>>,
     /// The rows of the next segments, oldest first.
     backlog: VecDeque<Arc<Batch>>,
     /// The newest rows, which do not yet fill a segment.
@@ -50,7 +54,7 @@ struct IndexState {
 impl HeadIndex {
     pub fn new(signal: Signal, block_rows: u32) -> Self {
         let builder = Mutex::new(SegmentBuilder::new(signal, block_rows));
-        Self { block_rows: block_rows as usize, builder, state: RwLock::default() }
+        Self { signal, block_rows: block_rows as usize, builder, state: RwLock::default() }
     }
 
     /// Appends `rows`, which have their ids and the partition's streams. One thread may call this.
@@ -85,6 +89,7 @@ impl HeadIndex {
         let mut state = self.state.write();
         state.backlog.pop_front();
         state.segments = builder.segments.clone();
+        state.kept.extend((self.signal == Signal::Metrics).then(|| rows.clone()));
         state.spare = Arc::into_inner(rows).unwrap_or_default();
         state.spare.clear();
         true
@@ -104,18 +109,31 @@ impl HeadIndex {
         self.state.read().widths.clone()
     }
 
-    /// Copies the rows with `ids`, without their streams, unless one of them has been indexed.
+    /// Copies the rows with `ids`, without their streams, unless one of them is no longer in memory.
     pub fn copy(&self, ids: impl Iterator<Item = Range<RowId>>, columns: Columns) -> Option<Batch> {
         let (state, mut copy, mut wanted) = (self.state.read(), Batch::default(), 0);
         for ids in ids {
             wanted += (ids.end - ids.start) as usize;
-            for rows in state.backlog.iter().map(|rows| &**rows).chain([&state.filling]) {
+            let full = state.kept.iter().chain(&state.backlog);
+            for rows in full.map(|rows| &**rows).chain([&state.filling]) {
                 let [start, end] =
                     [ids.start, ids.end].map(|id| rows.id.partition_point(|own| *own < id));
                 copy.append_columns(rows, start..end, columns, |stream| stream);
             }
         }
         (copy.len() == wanted).then_some(copy)
+    }
+
+    /// All of a head's points, in batches of one length but for the last.
+    pub fn points(&self) -> Vec<Arc<Batch>> {
+        let state = self.state.read();
+        state
+            .kept
+            .iter()
+            .chain(&state.backlog)
+            .cloned()
+            .chain([state.filling.clone().into()])
+            .collect()
     }
 
     /// Joins all the segments into a sealed partition's derived data. No row may follow.

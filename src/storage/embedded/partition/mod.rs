@@ -4,6 +4,7 @@
 pub mod checksum;
 pub mod dictionary;
 pub mod head_index;
+pub mod points;
 pub mod segments;
 pub mod tables;
 
@@ -12,8 +13,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use self::head_index::HeadIndex;
+use self::points::SealedPoints;
 use self::segments::Segment;
-use super::backend::database::{Condition, Read, Reader, Rows};
+use super::backend::database::{Condition, Reader};
 use super::context::Context;
 use super::disk::directory::Directory;
 use super::disk::files::At;
@@ -25,7 +27,7 @@ use super::disk::sealed_files::SealedFiles;
 use super::disk::sidecar::{SIDECAR_FILE, Sidecar};
 use super::index::widths::{self, Widths};
 use super::index::zones::{self, Zone};
-use crate::model::{Batch, Column, Columns, RowId, Signal, Stream};
+use crate::model::{Batch, Columns, RowId, Signal, Stream, TimeRange};
 use crate::storage::{ErrorKind, StorageError, versions};
 
 #[derive(Clone)]
@@ -80,7 +82,10 @@ impl Partition {
             (entry.clone(), context.block_rows);
         let (first_row, rows) = (ids.start, (ids.end - ids.start) as u32);
         let manifest = Manifest { first_row, rows, block_rows, generation, ..Manifest::default() };
-        Self::sealed(context, signal, path, manifest, Inventory::default())
+        let mut partition = Self::sealed(context, signal, path, manifest, Inventory::default());
+        partition.manifest.chunked = signal == Signal::Metrics
+            && points::directory::Directory::read(&*partition.reader).is_ok();
+        partition
     }
 
     fn sealed(
@@ -126,7 +131,7 @@ impl Partition {
 
     /// Fails unless the database has just the rows that the manifest says, each with its stream.
     pub fn count_rows(&self) -> Result<(), StorageError> {
-        let all = Vec::from_iter(std::iter::once(0..u32::MAX - 1));
+        let all = Vec::from_iter(std::iter::once(tables::WHOLE));
         let found = self.read(&self.streams()?, Columns::NONE, all, Vec::new())?.len();
         let wrong =
             StorageError::corruption(format!("it has {found} rows, not {}", self.manifest.rows));
@@ -185,9 +190,17 @@ impl Partition {
         }
     }
 
-    /// Whether some of the derived data follows old rules, and so must be rebuilt.
+    /// Whether it must be rebuilt: some derived data follows old rules, or its points are no chunks.
     pub fn is_stale(&self) -> bool {
         !self.manifest.derived.are_all_current(self.signal)
+            || self.points().is_some() && !self.manifest.chunked
+    }
+
+    /// The series and chunks of a sealed partition of points.
+    pub fn points(&self) -> Option<SealedPoints<'_>> {
+        let State::Sealed { files } = &self.state else { return None };
+        (self.signal == Signal::Metrics)
+            .then(|| SealedPoints::new(&*self.reader, files, &self.manifest))
     }
 
     /// Whether the index follows the current rules, and so may be used.
@@ -239,7 +252,8 @@ impl Partition {
         }
     }
 
-    /// Reads `time`, `stream` and `columns` of the rows at `positions` that meet `conditions`.
+    /// Reads `time`, `stream` and `columns` of the rows at `positions`. Those that do not meet
+    /// `conditions` may be left out.
     pub fn read(
         &self,
         streams: &Arc<Vec<Arc<Stream>>>,
@@ -247,13 +261,28 @@ impl Partition {
         positions: Vec<Range<u32>>,
         conditions: Vec<Condition>,
     ) -> Result<Batch, StorageError> {
-        let wanted = columns | Columns::of(&[Column::Time, Column::Stream]);
-        let columns = self.signal.columns().iter().copied();
-        let columns: Vec<_> = columns.filter(|column| wanted.contains(*column)).collect();
-        let fields = columns.iter().copied().map(tables::field_of).collect();
-        let read = Read { table: tables::rows(self.signal), fields, positions, conditions };
-        let rows = self.suspect_on_error(self.reader.read(&read).and_then(Rows::in_order))?;
-        self.suspect_on_error(tables::batch(rows, &columns, self.manifest.first_row, streams))
+        let origin = (self.signal, self.manifest.first_row);
+        let rows = match self.points() {
+            Some(points) => points.rows(columns, positions, TimeRange::ALL),
+            None => tables::read_rows(&*self.reader, origin, columns, positions, conditions),
+        };
+        self.suspect_on_error(rows.and_then(|rows| tables::with_streams(rows, streams)))
+    }
+
+    /// Reads the rows at `positions`, of which those outside `range` may be left out. Sealed points
+    /// come with only the streams that they need, and others with all of the partition's.
+    pub fn read_with_streams(
+        &self,
+        columns: Columns,
+        positions: Vec<Range<u32>>,
+        range: TimeRange,
+    ) -> Result<Batch, StorageError> {
+        let Some(points) = self.points() else {
+            return self.read(&self.streams()?, columns, positions, Vec::new());
+        };
+        self.suspect_on_error(
+            points.rows(columns, positions, range).and_then(|it| points.streams.attach(it)),
+        )
     }
 
     /// Copies the rows at `positions` from a head's memory, if none of them has been indexed yet.
@@ -275,12 +304,24 @@ impl Partition {
         &self,
         streams: Arc<Vec<Arc<Stream>>>,
     ) -> impl Iterator<Item = Result<Batch, StorageError>> {
+        self.pieces_by(move |positions| self.read(&streams, Columns::ALL, positions, Vec::new()))
+    }
+
+    /// Like [`Self::pieces`], with the streams that [`Self::read_with_streams`] gives.
+    pub fn pieces_with_streams(&self) -> impl Iterator<Item = Result<Batch, StorageError>> {
+        self.pieces_by(|positions| self.read_with_streams(Columns::ALL, positions, TimeRange::ALL))
+    }
+
+    fn pieces_by(
+        &self,
+        read: impl Fn(Vec<Range<u32>>) -> Result<Batch, StorageError>,
+    ) -> impl Iterator<Item = Result<Batch, StorageError>> {
         let Manifest { rows, block_rows, .. } = self.manifest;
         // A piece is a fixed share of the partition, so that it has fewer rows where they are wide.
         let piece_rows = block_rows * (self.manifest.blocks() / 16).clamp(1, 8);
         (0..rows).step_by(piece_rows as usize).map(move |start| {
             let positions = start..rows.min(start + piece_rows);
-            let piece = self.read(&streams, Columns::ALL, vec![positions.clone()], Vec::new())?;
+            let piece = read(vec![positions.clone()])?;
             let whole = piece.len() == positions.len();
             if whole {
                 Ok(piece)

@@ -3,11 +3,12 @@
 //! A head does that every few blocks, into a segment in memory; the rows after the last segment
 //! are simply read. Sealing joins the segments into one, on disk. Queries treat both alike.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Batch, Exception, Nanos, Signal, Stream};
+use foldhash::HashSet;
+
+use crate::model::{Accumulation, Batch, Exception, Measure, Nanos, Signal, Stream};
 use crate::storage::StorageError;
 use crate::storage::aggregate::Aggregator;
 use crate::storage::embedded::disk::intervals::Intervals;
@@ -16,11 +17,8 @@ use crate::storage::embedded::disk::sidecar::{Postings, Sidecar, SidecarWriter};
 use crate::storage::embedded::index::indexer::Indexer;
 use crate::storage::embedded::index::postings::{self, Term};
 use crate::storage::embedded::index::widths::{self, Widths};
+use crate::storage::embedded::index::{terms, zones};
 use crate::storage::embedded::rollup::levels::{self, Rollup};
-use crate::storage::embedded::rollup::runs;
-
-/// The ids of a sealed partition's series.
-pub const SERIES_SECTION: &str = "series";
 
 /// What is derived from some of a partition's blocks.
 #[derive(Clone)]
@@ -61,7 +59,7 @@ impl SegmentBuilder {
         let step = levels::finest_step(&Intervals::of(&rows.time), rows.len(), 1, self.block_rows);
         for (rollup, aggregator) in &mut self.aggregators {
             let cells = aggregator.roll_up(rows, &exceptions, step);
-            rollup.write((&cells, step), std::iter::empty(), usize::MAX, &mut sidecar);
+            rollup.write((&cells, step), usize::MAX, &mut sidecar);
         }
         Arc::make_mut(&mut self.segments)
             .push(Segment { blocks, sidecar: Arc::new(sidecar.into_memory()) });
@@ -109,55 +107,56 @@ impl SegmentBuilder {
                 .iter()
                 .try_for_each(|r| r.add_to(&mut aggregator))?;
         }
-        rollup.write(
-            (&aggregator.into_aggregate(), step),
-            std::iter::empty(),
-            level_bytes_max(manifest),
-            into,
-        );
+        rollup.write((&aggregator.into_aggregate(), step), level_bytes_max(manifest), into);
         Ok(())
     }
 }
 
-/// Derives the data of a partition of points from its rows, in chunks that each hold whole series.
+/// Derives the data of a partition of points from its rows, which are in their sealed order and have
+/// about so many `groups` of a metric and a service.
 pub fn of_sorted_points(
     manifest: &Manifest,
-    streams: &[Arc<Stream>],
-    chunks: impl Iterator<Item = Result<Batch, StorageError>>,
+    groups: usize,
+    batches: impl Iterator<Item = Result<Batch, StorageError>>,
 ) -> Result<SidecarWriter, StorageError> {
-    let groups = streams.chunk_by(|a, b| a.key == b.key).count();
-    let (step, bytes_max) = (finest_step(manifest, groups), level_bytes_max(manifest));
-    let rollups = Vec::from_iter(Rollup::all_of(Signal::Metrics).map(|k| (k, k.aggregation(step))));
+    let step = finest_step(manifest, groups);
+    let rollups = Vec::from_iter(Rollup::all_of(Signal::Metrics));
     let mut aggregators =
-        Vec::from_iter(rollups.iter().map(|(_, aggregation)| Aggregator::new(aggregation)));
-    let increases = levels::INCREASES.aggregation(step);
-    let mut cutter = runs::RunBuilder::new(&increases, streams, manifest.rows as usize);
-    let (mut indexer, mut entries) =
-        (Indexer::new(Signal::Metrics, manifest.block_rows), Vec::new());
-    let mut widths = Widths::default();
-    for points in chunks {
+        Vec::from_iter(rollups.iter().map(|it| Aggregator::owning(it.aggregation(step))));
+    let (mut widths, mut entries, mut position) = (Widths::default(), Vec::new(), 0);
+    // Only a level's values are worth a rollup. What counters and histograms show is their increase.
+    let mut levels = HashSet::default();
+    for points in batches {
         let points = points?;
         widths.add(&points, 0..points.len());
         aggregators.iter_mut().for_each(|aggregator| aggregator.add(&points));
-        cutter.add(&points);
-        entries.extend(indexer.entries(&points, &[]));
+        for run in points.stream.chunk_by(u32::eq) {
+            let Stream { key, descriptor, .. } = &*points.streams[run[0] as usize];
+            if matches!(descriptor.accumulation(), Accumulation::Gauge | Accumulation::UpAndDown) {
+                levels.insert(key.name.clone());
+            }
+            for (block, _) in zones::blocks(manifest.block_rows as usize, position, run.len()) {
+                let own = [terms::service(&key.service), terms::metric(&key.name)];
+                let own = own.map(|term| postings::entry(term, block as u32));
+                if !entries.ends_with(&own) {
+                    entries.extend(own);
+                }
+            }
+            position += run.len();
+        }
     }
 
     let mut sidecar = SidecarWriter::new();
     entries.sort_unstable();
     entries.dedup();
     Postings::write(&entries, manifest.blocks(), &mut sidecar);
-    for ((rollup, _), aggregator) in rollups.iter().zip(aggregators) {
-        rollup.write(
-            (&aggregator.into_aggregate(), step),
-            std::iter::empty(),
-            bytes_max,
-            &mut sidecar,
-        );
+    for (rollup, aggregator) in rollups.iter().zip(aggregators) {
+        let mut cells = aggregator.into_aggregate();
+        cells.retain(|group, _| {
+            rollup.measure != Measure::Values || levels.contains(&group.key.name)
+        });
+        rollup.write((&cells, step), level_bytes_max(manifest), &mut sidecar);
     }
-    cutter.write(step, bytes_max, &mut sidecar);
-    let series = BTreeSet::from_iter(streams.iter().map(|stream| stream.series));
-    sidecar.add(SERIES_SECTION.to_owned(), &series);
     sidecar.add(widths::SECTION.to_owned(), &widths);
     Ok(sidecar)
 }

@@ -1,22 +1,26 @@
-//! A partition's four tables, and how the model maps to them. `docs/format.md` describes them.
+//! The four tables of a head, and of sealed spans or logs, and how the model maps to them. `docs/format.md` describes them.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use crate::model::{
-    Batch, Column, Nanos, PerSignal, RequestHash, RowId, Signal, Source, Stream, StreamReader,
-    Texts, details,
+    Batch, Column, Columns, Nanos, PerSignal, RequestHash, RowId, Signal, Source, Stream,
+    StreamReader, Texts, details,
 };
 use crate::storage::embedded::backend::database::{
-    Append, BLOCK_ROWS_MAX, FieldType, Read, Reader, Rows, Slice, Table, TableField, Values,
+    Append, BLOCK_ROWS_MAX, Condition, FieldType, Read, Reader, Rows, Slice, Table, TableField,
+    Values,
 };
 use crate::storage::embedded::disk::manifest::Commit;
 use crate::storage::{StorageError, repeats};
 
-/// The row group size of tables that are read whole, and of points, which are read a metric at a
-/// time.
+/// The row group size of tables that are read whole.
 const BULK_ROWS: u32 = 8 * BLOCK_ROWS_MAX;
 
-const fn field(name: &'static str, kind: FieldType) -> TableField {
+/// The row group size of `streams`, of which a query of points reads only its metrics' part.
+pub const STREAM_GROUP_ROWS: u32 = 4096;
+
+pub const fn field(name: &'static str, kind: FieldType) -> TableField {
     TableField { name, kind }
 }
 
@@ -33,7 +37,7 @@ pub const SOURCES: Table = Table {
 
 pub const STREAMS: Table = Table {
     name: "streams",
-    group_rows: BULK_ROWS,
+    group_rows: STREAM_GROUP_ROWS,
     fields: &[
         field("id", FieldType::Index),
         field("source", FieldType::Index),
@@ -77,8 +81,8 @@ pub fn all(signal: Signal) -> &'static [Table] {
     static TABLES: LazyLock<PerSignal<[Table; 4]>> = LazyLock::new(|| {
         PerSignal::from_fn(|signal| {
             let fields = Vec::from_iter(signal.columns().iter().copied().map(field_of)).leak();
-            let group_rows = if signal == Signal::Metrics { BULK_ROWS } else { BLOCK_ROWS_MAX };
-            [Table { name: signal.rows_name(), fields, group_rows }, SOURCES, STREAMS, COMMITS]
+            let rows = Table { name: signal.rows_name(), fields, group_rows: BLOCK_ROWS_MAX };
+            [rows, SOURCES, STREAMS, COMMITS]
         })
     });
     &TABLES[signal]
@@ -134,10 +138,15 @@ impl MetadataRows {
     /// Makes the appends for these entries and `batch`, whose stream indexes are already the
     /// partition's.
     pub fn with_rows<'a>(&'a self, signal: Signal, batch: &'a Batch) -> Vec<Append<'a>> {
+        let all = self.appends().into_iter().chain([append_of(signal, batch)]);
+        all.filter(|append| append.rows > 0).collect()
+    }
+
+    pub fn appends(&self) -> Vec<Append<'_>> {
         let [service, resource, scope] = self.source_texts.each_ref().map(Slice::Texts);
         let [descriptor, attributes] = self.stream_texts.each_ref().map(Slice::Texts);
         let (source_ids, stream_ids) = (&self.source_ids, &self.stream_ids);
-        let mut appends = vec![
+        vec![
             Append {
                 table: &SOURCES,
                 rows: source_ids.len(),
@@ -163,15 +172,14 @@ impl MetadataRows {
                     Slice::Texts(&self.checksums),
                 ],
             },
-            Append {
-                table: rows(signal),
-                rows: batch.len(),
-                columns: signal.columns().iter().map(|column| slice(batch, *column)).collect(),
-            },
-        ];
-        appends.retain(|append| append.rows > 0);
-        appends
+        ]
     }
+}
+
+/// The append of a batch whose stream indexes are the partition's.
+pub fn append_of(signal: Signal, batch: &Batch) -> Append<'_> {
+    let columns = signal.columns().iter().map(|column| slice(batch, *column)).collect();
+    Append { table: rows(signal), rows: batch.len(), columns }
 }
 
 pub fn slice(batch: &Batch, column: Column) -> Slice<'_> {
@@ -191,16 +199,28 @@ pub fn slice(batch: &Batch, column: Column) -> Slice<'_> {
     }
 }
 
-/// Converts `rows` to a batch. They were read as `columns`, from a partition that starts at
-/// `first_row`.
-pub fn batch(
-    rows: Rows,
-    columns: &[Column],
-    first_row: RowId,
-    streams: &Arc<Vec<Arc<Stream>>>,
+/// Reads `time`, `stream` and `columns` of the rows at `positions` that meet `conditions`, in a
+/// partition that starts at `first_row`. The batch still lacks its streams.
+pub fn read_rows(
+    reader: &dyn Reader,
+    (signal, first_row): (Signal, RowId),
+    columns: Columns,
+    positions: Vec<Range<u32>>,
+    conditions: Vec<Condition>,
 ) -> Result<Batch, StorageError> {
+    let wanted = columns | Columns::of(&[Column::Time, Column::Stream]);
+    let columns =
+        Vec::from_iter(signal.columns().iter().copied().filter(|it| wanted.contains(*it)));
+    let fields = columns.iter().copied().map(field_of).collect();
+    let read = Read { table: rows(signal), fields, positions, conditions };
+    batch(reader.read(&read)?.in_order()?, &columns, first_row)
+}
+
+/// Converts `rows` to a batch. They were read as `columns`, from a partition that starts at
+/// `first_row`. The batch still lacks its streams.
+pub fn batch(rows: Rows, columns: &[Column], first_row: RowId) -> Result<Batch, StorageError> {
     let id = rows.positions.iter().map(|position| first_row + RowId::from(*position)).collect();
-    let mut batch = Batch { streams: streams.clone(), id, ..Batch::default() };
+    let mut batch = Batch { id, ..Batch::default() };
     for pair in columns.iter().zip(rows.columns) {
         match pair {
             (Column::Time, Values::Integers(values)) => batch.time = values,
@@ -220,9 +240,14 @@ pub fn batch(
             }
         }
     }
+    Ok(batch)
+}
+
+/// Gives a batch the streams that its rows name.
+pub fn with_streams(batch: Batch, streams: &Arc<Vec<Arc<Stream>>>) -> Result<Batch, StorageError> {
     match batch.stream.iter().max() {
         Some(stream) if *stream as usize >= streams.len() => Err(damaged(&STREAMS)),
-        _ => Ok(batch),
+        _ => Ok(Batch { streams: streams.clone(), ..batch }),
     }
 }
 
@@ -239,32 +264,66 @@ fn read_fields(
     table: &Table,
     fields: &[TableField],
 ) -> Result<Vec<Values>, StorageError> {
-    let (fields, positions) = (fields.to_vec(), Vec::from_iter(std::iter::once(0..u32::MAX - 1)));
+    read_part(reader, table, fields, WHOLE)
+}
+
+/// The positions of all of a table's rows.
+pub const WHOLE: Range<u32> = 0..u32::MAX - 1;
+
+pub fn read_part(
+    reader: &dyn Reader,
+    table: &Table,
+    fields: &[TableField],
+    positions: Range<u32>,
+) -> Result<Vec<Values>, StorageError> {
+    let (fields, positions) = (fields.to_vec(), vec![positions]);
     Ok(reader.read(&Read { table, fields, positions, conditions: Vec::new() })?.in_order()?.columns)
 }
 
-pub fn read_streams(reader: &dyn Reader, signal: Signal) -> Result<Vec<Arc<Stream>>, StorageError> {
+pub fn read_sources(reader: &dyn Reader) -> Result<Vec<Arc<Source>>, StorageError> {
     let [_, _, Values::Texts(resources), Values::Texts(scopes)] = &read_all(reader, &SOURCES)?[..]
     else {
         return Err(damaged(&SOURCES));
     };
     let source = |(resource, scope)| StreamReader::source(resource, scope);
     let sources: Option<Vec<_>> = resources.iter().zip(scopes.iter()).map(source).collect();
-    let sources = sources.ok_or_else(|| damaged(&SOURCES))?;
+    sources.ok_or_else(|| damaged(&SOURCES))
+}
 
-    let [_, Values::Indexes(source_of), Values::Texts(descriptors), Values::Texts(attributes)] =
-        &read_all(reader, &STREAMS)?[..]
-    else {
-        return Err(damaged(&STREAMS));
-    };
-    let mut reader = StreamReader::new(signal);
-    let stream = |(row, source): (usize, &u32)| {
-        let source = sources.get(*source as usize).ok_or_else(|| damaged(&SOURCES))?;
-        reader
-            .stream(source, descriptors.get(row), attributes.get(row))
-            .ok_or_else(|| damaged(&STREAMS))
-    };
-    source_of.iter().enumerate().map(stream).collect()
+/// Some rows of `streams`, unparsed.
+pub struct StreamRows {
+    pub sources: Vec<u32>,
+    pub descriptors: Texts,
+    pub attributes: Texts,
+}
+
+impl StreamRows {
+    pub fn read(reader: &dyn Reader, ids: Range<u32>) -> Result<Self, StorageError> {
+        match <[Values; 3]>::try_from(read_part(reader, &STREAMS, &STREAMS.fields[1..], ids)?) {
+            Ok(
+                [Values::Indexes(sources), Values::Texts(descriptors), Values::Texts(attributes)],
+            ) => Ok(Self { sources, descriptors, attributes }),
+            _ => Err(damaged(&STREAMS)),
+        }
+    }
+
+    pub fn parse(
+        &self,
+        signal: Signal,
+        sources: &[Arc<Source>],
+    ) -> Result<Vec<Arc<Stream>>, StorageError> {
+        let mut reader = StreamReader::new(signal);
+        let stream = |(row, source): (usize, &u32)| {
+            let source = sources.get(*source as usize).ok_or_else(|| damaged(&SOURCES))?;
+            let stream = reader.stream(source, self.descriptors.get(row), self.attributes.get(row));
+            stream.ok_or_else(|| damaged(&STREAMS))
+        };
+        self.sources.iter().enumerate().map(stream).collect()
+    }
+}
+
+pub fn read_streams(reader: &dyn Reader, signal: Signal) -> Result<Vec<Arc<Stream>>, StorageError> {
+    StreamRows::read(reader, WHOLE)?.parse(signal, &read_sources(reader)?)
 }
 
 pub fn read_commits(reader: &dyn Reader) -> Result<Vec<Commit>, StorageError> {

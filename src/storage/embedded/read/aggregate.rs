@@ -12,10 +12,10 @@ use crate::storage::embedded::partition::Partition;
 use crate::storage::embedded::rollup::levels::Rollup;
 
 /// A part of an aggregation that one section of a rollup may answer.
-pub struct MetricPlan {
+struct MetricPlan {
     /// The metric's name. Empty unless the rollup has a section for each metric.
-    pub metric: String,
-    pub plan: ScanPlan,
+    metric: String,
+    plan: ScanPlan,
 }
 
 impl SnapshotReader<'_> {
@@ -31,9 +31,6 @@ impl SnapshotReader<'_> {
         let by_metric: Option<Vec<_>> = metrics.map(|names| names.into_iter().map(part).collect());
         let parts = by_metric.as_deref().unwrap_or(std::slice::from_ref(&whole));
 
-        if aggregation.measure == Measure::Increase {
-            return self.increases(aggregation, parts, rollup.is_some());
-        }
         let totals = Totals::new(aggregation, &self.memory);
         let (partitions, range) = (self.partitions_of(&whole.plan), aggregation.selection.range);
         if let (Some(rows_max), None) = (aggregation.rows_max, rollup) {

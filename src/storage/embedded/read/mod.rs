@@ -5,10 +5,12 @@
 
 mod aggregate;
 mod bloom;
-mod increases;
-mod joiner;
+mod new_series;
+mod pages;
 mod partition_scan;
+mod presence;
 mod scan;
+mod select;
 mod series;
 
 use std::collections::VecDeque;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::bloom::BloomProbes;
 use crate::model::rules::inference;
 use crate::model::{
-    Batch, Column, Columns, Deadline, IndexHint, RowFilter, Selection, Signal, Stream, TimeRange,
+    Batch, Column, Columns, Deadline, Filter, IndexHint, RowFilter, Selection, Signal, Stream,
+    TimeRange,
 };
 use crate::pressure;
 use crate::storage::Options;
@@ -121,13 +122,29 @@ pub struct PartitionScan<'a> {
     pub blocks: Vec<Block>,
     plan: &'a ScanPlan,
     range: TimeRange,
-    streams: Arc<Vec<Arc<Stream>>>,
+    /// The partition's streams, and what the filter makes of them. Without this, each batch comes
+    /// with its own streams, and is filtered once it has been read.
+    streams: Option<FilteredStreams<'a>>,
+}
+
+struct FilteredStreams<'a> {
+    all: Arc<Vec<Arc<Stream>>>,
     /// For each stream, the checks left for its rows, or `None` if none can match.
     filters: Vec<Option<RowFilter<'a>>>,
     /// The streams that may match.
     wanted: Vec<u32>,
     /// The columns that `filters` read.
-    filter_columns: Columns,
+    columns: Columns,
+}
+
+impl<'a> FilteredStreams<'a> {
+    fn of(partition: &Partition, filter: &'a Filter) -> Result<Self> {
+        let all = pressure::in_turn(|| partition.streams())?;
+        let filters = Vec::from_iter(all.iter().map(|stream| filter.for_stream(stream)));
+        let columns = filters.iter().flatten().fold(Columns::NONE, |all, it| all | it.columns());
+        let wanted = (0..).zip(&filters).filter_map(|(id, it)| it.as_ref().map(|_| id)).collect();
+        Ok(Self { all, filters, wanted, columns })
+    }
 }
 
 impl<'a> PartitionScan<'a> {
@@ -164,29 +181,25 @@ impl<'a> PartitionScan<'a> {
             return Ok(None);
         };
         let range = if plan.reach.thrown.is_some() { hull } else { range };
-        let streams = pressure::in_turn(|| partition.streams())?;
-        let (filters, filter_columns) = if partition.is_inferred() {
-            let filters =
-                Vec::from_iter(streams.iter().map(|it| plan.selection.filter.for_stream(it)));
-            let columns =
-                filters.iter().flatten().fold(Columns::NONE, |all, it| all | it.columns());
-            (filters, columns)
-        } else {
-            (streams.iter().map(|_| Some(RowFilter::default())).collect(), Columns::ALL)
-        };
-        let wanted: Vec<u32> =
-            (0..).zip(&filters).filter_map(|(id, f)| f.as_ref().map(|_| id)).collect();
-        blocks.retain(|Block { streams: (least, most), .. }| {
-            wanted.get(wanted.partition_point(|id| id < least)).is_some_and(|id| id <= most)
-        });
-        let scan =
-            Self { partition, blocks, plan, range, streams, filters, wanted, filter_columns };
-        Ok((!scan.blocks.is_empty()).then_some(scan))
+        // Sealed points may have too many streams to hold, and inference changes stale rows' streams.
+        let streams = (partition.is_inferred() && partition.points().is_none())
+            .then(|| FilteredStreams::of(partition, &plan.selection.filter))
+            .transpose()?;
+        if let Some(FilteredStreams { wanted, .. }) = &streams {
+            blocks.retain(|Block { streams: (least, most), .. }| {
+                wanted.get(wanted.partition_point(|id| id < least)).is_some_and(|id| id <= most)
+            });
+        }
+        Ok((!blocks.is_empty()).then_some(Self { partition, blocks, plan, range, streams }))
     }
 
-    /// The share of the partition's streams that may match.
-    pub fn selectivity(&self) -> f64 {
-        self.wanted.len() as f64 / self.streams.len() as f64
+    /// The columns that are read to apply the filter.
+    fn filter_columns(&self) -> Columns {
+        match &self.streams {
+            Some(streams) => streams.columns,
+            None if self.partition.is_inferred() => self.plan.selection.filter.columns(),
+            None => Columns::ALL,
+        }
     }
 
     /// Groups `blocks`, which ascend, into reads. A block of wide rows takes several.
@@ -196,7 +209,7 @@ impl<'a> PartitionScan<'a> {
         columns: Columns,
     ) -> Result<Vec<ReadRanges>> {
         let (Self { partition, plan, .. }, mut runs) = (self, Vec::<ReadRanges>::new());
-        let columns = columns | self.filter_columns;
+        let columns = columns | self.filter_columns();
         let texts = [Column::Body, Column::Attributes, Column::Details];
         let (widths, row_bytes_min) = match texts.into_iter().any(|it| columns.contains(it)) {
             true => (partition.widths()?, ROW_BYTES_MIN_WITH_TEXT),
@@ -250,23 +263,29 @@ impl<'a> PartitionScan<'a> {
     }
 
     fn select(&self, positions: ReadRanges, columns: Columns, range: TimeRange) -> Result<Batch> {
-        let (wanted_columns, columns) = (columns, columns | self.filter_columns);
-        let Self { partition, streams, plan, .. } = self;
-        let in_memory =
-            (!plan.scan_only).then(|| partition.read_unindexed(streams, columns, &positions));
-        let mut batch = match in_memory.flatten() {
-            Some(batch) => batch,
-            None => partition.read(streams, columns, positions, self.conditions(range))?,
-        };
-        let rows: Vec<u32> = if partition.is_inferred() {
+        let (wanted_columns, columns) = (columns, columns | self.filter_columns());
+        let Self { partition, plan, .. } = self;
+        let mut batch;
+        let rows: Vec<u32> = if let Some(streams @ FilteredStreams { all, filters, .. }) =
+            &self.streams
+        {
+            let in_memory =
+                (!plan.scan_only).then(|| partition.read_unindexed(all, columns, &positions));
+            batch = match in_memory.flatten() {
+                Some(batch) => batch,
+                None => partition.read(all, columns, positions, self.conditions(streams, range))?,
+            };
             let matches = |row: &u32| {
                 let row = *row as usize;
-                let filter = self.filters[batch.stream[row] as usize].as_ref();
+                let filter = filters[batch.stream[row] as usize].as_ref();
                 range.contains(batch.time[row]) && filter.is_some_and(|f| f.matches(&batch, row))
             };
             (0..batch.len() as u32).filter(matches).collect()
         } else {
-            inference::apply_but_for_times(partition.signal, &mut batch);
+            batch = partition.read_with_streams(columns, positions, range)?;
+            if !partition.is_inferred() {
+                inference::apply_but_for_times(partition.signal, &mut batch);
+            }
             let rows = plan.selection.filter.rows_in(&batch);
             rows.filter(|row| range.contains(batch.time[*row])).map(|row| row as u32).collect()
         };
@@ -275,17 +294,16 @@ impl<'a> PartitionScan<'a> {
     }
 
     /// The conditions to push down: those that cost the database less than returning the rows.
-    fn conditions(&self, range: TimeRange) -> Vec<Condition<'_>> {
+    fn conditions<'s>(&self, streams: &'s FilteredStreams, range: TimeRange) -> Vec<Condition<'s>> {
         let mut conditions = Vec::new();
         let times = self.partition.manifest.times.hull_within(TimeRange::ALL);
         if times.is_some_and(|times| !range.covers(times)) {
             conditions.push(Condition::Within(field_of(Column::Time), range));
         }
-        if self.wanted.len() <= self.streams.len() / 2 {
-            conditions.push(Condition::AmongIndexes(field_of(Column::Stream), &self.wanted));
+        if streams.wanted.len() <= streams.all.len() / 2 {
+            conditions.push(Condition::AmongIndexes(field_of(Column::Stream), &streams.wanted));
         }
-        let has_ids = self.partition.signal == Signal::Traces || self.partition.is_inferred();
-        if let Some(ids) = self.plan.selection.filter.named_traces().filter(|_| has_ids) {
+        if let Some(ids) = self.plan.selection.filter.named_traces() {
             let ids = ids.iter().copied().collect();
             conditions.push(Condition::AmongTraceIds(field_of(Column::TraceId), ids));
         }

@@ -2,21 +2,17 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::partition_scan::PartitionScan;
 use super::{Result, SnapshotReader};
 use crate::model::{ByteBudget, Columns, Selection, Stream, TimeRange};
-use crate::storage::embedded::partition::State;
-use crate::storage::embedded::partition::segments::SERIES_SECTION;
 
 impl SnapshotReader<'_> {
     pub fn series(&self, selection: &Selection) -> Result<Vec<Arc<Stream>>> {
         let plan = self.plan(selection.clone());
         let (mut found, mut size) =
             (HashMap::<u64, Arc<Stream>>::default(), ByteBudget::new(usize::MAX));
-        // The filter looks at what identifies a series, so one stream speaks for all of its own.
-        let mut refused = HashSet::<u64>::default();
         // Partitions inside the range go first: their dictionaries suffice, and spare others' rows.
         let mut partitions = self.partitions_in(selection.range);
         let within =
@@ -26,21 +22,12 @@ impl SnapshotReader<'_> {
 
         for partition in partitions {
             self.deadline.check()?;
-            if !self.options.scan_only && matches!(partition.state, State::Sealed { .. }) {
-                let ids = partition
-                    .suspect_on_error(partition.sidecar()?.section::<Vec<u64>>(SERIES_SECTION))?;
-                if ids.is_some_and(|ids| {
-                    ids.iter().all(|id| found.contains_key(id) || refused.contains(id))
-                }) {
-                    continue;
-                }
-            }
             let whole = !self.options.scan_only
                 && within(partition.manifest.times.hull_within(TimeRange::ALL));
             let mut unsettled = false;
             for stream in partition.streams()?.iter() {
                 match selection.filter.for_stream(stream) {
-                    None => refused.extend([stream.lineage()]),
+                    None => {}
                     Some(_) if found.contains_key(&stream.lineage()) => {}
                     Some(rest) if whole && rest.is_trivial() => {
                         size.admits_stream(stream);
@@ -61,7 +48,7 @@ impl SnapshotReader<'_> {
                     });
                 }
             }
-            self.memory.hold(size.offered() + refused.len() * 16)?;
+            self.memory.hold(size.offered())?;
         }
         Ok(found.into_values().collect())
     }

@@ -6,7 +6,7 @@ use crate::model::{
     Accumulator, Durations, Exceptions, Measure, Nanos, Position, RowId, TimeRange, TraceId, Values,
 };
 use crate::storage::embedded::disk::sidecar::encode;
-use crate::storage::embedded::index::postings::{read_varint, write_varint};
+use crate::storage::embedded::disk::varint::{read_varint, write_varint};
 
 /// A stored cell of exceptions. Its times count back from the slice's last, and its throws' keys
 /// follow it in order.
@@ -44,10 +44,9 @@ pub fn write(measure: Measure, cell: &Accumulator, times: TimeRange, into: &mut 
             into.extend(throws.keys.iter().flat_map(|key| key.to_le_bytes()));
         }
         Measure::Values => {
-            let Values { sum, min, max, .. } = *cell.values();
+            let Values { sum, min, max } = *cell.values();
             encode(&[sum, min, max], into);
         }
-        Measure::Increase => encode(cell.increase(), into),
         Measure::Durations => {
             let Durations { errors, sum, sketch, dropped, dropped_errors } = cell.durations();
             // The lowest bit says whether the drops follow. Most cells are small, and have none.
@@ -96,10 +95,9 @@ pub fn merge(
             );
         }
         Measure::Values => {
-            let Values { sum, min, max, .. } = cell.values_mut();
+            let Values { sum, min, max } = cell.values_mut();
             [*sum, *min, *max] = postcard::from_bytes(bytes).ok()?;
         }
-        Measure::Increase => *cell.increase_mut() = postcard::from_bytes(bytes).ok()?,
         Measure::Durations => {
             // Merge straight into `into`, which spares building a sketch only to merge it.
             let ((last, errors, sum), mut sketch): ((_, u64, f64), _) =

@@ -42,9 +42,6 @@ const BY_NAME: &[Field] = &[Field::Service, Field::Name];
 const BY_FINGERPRINT: &[Field] = &[Field::Service, Field::Fingerprint];
 const BY_SEVERITY: &[Field] = &[Field::Service, Field::Severity];
 
-pub const INCREASES: Rollup = Rollup::new("increases", Signal::Metrics, Measure::Increase, BY_NAME);
-
-/// The rollups that do not depend on the order of rows.
 const ROLLUPS: &[Rollup] = &[
     Rollup::new("durations", Signal::Traces, Measure::Durations, BY_NAME),
     Rollup::new("exceptions", Signal::Traces, Measure::Exceptions, BY_FINGERPRINT),
@@ -120,7 +117,7 @@ impl Rollup {
         measure: Measure,
         by: &'static [Field],
     ) -> Self {
-        let per_metric = matches!(measure, Measure::Values | Measure::Increase);
+        let per_metric = matches!(measure, Measure::Values);
         Self { name, signal, measure, by, per_metric }
     }
 
@@ -131,8 +128,8 @@ impl Rollup {
     /// The rollup that knows enough about each row to answer `aggregation`.
     pub fn serving(aggregation: &Aggregation) -> Option<&'static Self> {
         let Aggregation { selection, measure, .. } = aggregation;
-        let mut rollups = ROLLUPS.iter().chain([&INCREASES]);
-        let rollup = rollups
+        let rollup = ROLLUPS
+            .iter()
             .find(|rollup| (rollup.signal, rollup.measure) == (selection.signal, *measure))?;
         let named = !rollup.per_metric || selection.filter.metric_names().is_some();
         (named && aggregation.is_answerable_by(rollup.by)).then_some(rollup)
@@ -157,20 +154,16 @@ impl Rollup {
     }
 
     /// Writes the levels of `cells`, which are at `step`, that are each within `level_bytes_max`.
-    /// The coarsest may be several times that. Gives `false` if not even that one is written.
-    ///
-    /// `metrics` get a section even if they have no cell.
-    pub fn write<'a>(
+    /// The coarsest may be several times that.
+    pub fn write(
         &self,
         (cells, step): (&Aggregate, Nanos),
-        metrics: impl Iterator<Item = &'a str>,
         level_bytes_max: usize,
         into: &mut SidecarWriter,
-    ) -> bool {
+    ) {
         const COARSEST_ALLOWANCE: usize = 16;
         let mut sections = BTreeMap::<String, Vec<_>>::new();
-        let empty = metrics.chain((!self.per_metric).then_some(""));
-        sections.extend(empty.map(|metric| (self.section(metric), Vec::new())));
+        sections.extend((!self.per_metric).then(|| (self.section(""), Vec::new())));
         for group in cells {
             sections.entry(self.section(&group.0.key.name)).or_default().push(group);
         }
@@ -188,7 +181,7 @@ impl Rollup {
             }
             levels.push((step, level));
         }
-        let Some((finest_step, _)) = levels.last() else { return false };
+        let Some((finest_step, _)) = levels.last() else { return };
         for (index, (name, groups)) in sections.into_iter().enumerate() {
             let mut own = Vec::from_iter(levels.iter().map(|(step, level)| (*step, &level[index])));
             own.dedup_by_key(|(_, level)| level.slices.len());
@@ -214,7 +207,6 @@ impl Rollup {
             };
             into.add(name, &root);
         }
-        true
     }
 
     fn level(&self, groups: &[(&Group, &BTreeMap<Nanos, Accumulator>)], step: Nanos) -> Level {

@@ -3,4 +3,3 @@
 pub mod cells;
 pub mod levels;
 pub mod per_group;
-pub mod runs;

@@ -76,13 +76,13 @@ fn sealed(
     (engine, move || reads.swap(0, Ordering::Relaxed))
 }
 
-/// Three counters that report each minute for a day and sometimes reset. Some reports arrive late,
-/// and with `repeats` some arrive again, within the runs that others have formed.
+/// Three up-down counters that report each minute for a day. Some reports arrive late,
+/// and with `repeats` some arrive again.
 pub fn counters(random: &mut SmallRng, repeats: bool) -> Vec<[Batch; 1]> {
     let source = Arc::new(Source::new(Attributes::default(), Default::default()));
     let stream = |id| {
         let mut descriptor = Descriptor { name: "requests".into(), ..Descriptor::default() };
-        (descriptor.metric.kind, descriptor.metric.monotonic) = (MetricKind::Sum, true);
+        descriptor.metric.kind = MetricKind::Sum;
         let attributes = Attributes(format!(r#"{{"id":{id}}}"#));
         Arc::new(Stream::new(Signal::Metrics, source.clone(), &descriptor.into(), attributes))
     };
@@ -118,13 +118,13 @@ pub fn counters(random: &mut SmallRng, repeats: bool) -> Vec<[Batch; 1]> {
     reports.chunks(40).map(request).collect()
 }
 
-fn of_requests(measure: Measure, range: TimeRange, step: Nanos) -> Aggregation {
+fn of_requests(range: TimeRange, step: Nanos) -> Aggregation {
     let filter = Filter::metrics(["requests".to_owned()]);
     let selection = Selection { signal: Signal::Metrics, range, filter };
-    Aggregation::new(selection, measure).by([Field::Service]).every(step)
+    Aggregation::new(selection, Measure::Values).by([Field::Service]).every(step)
 }
 
-/// Each bucket's start, count, sum and increase.
+/// Each bucket's start, count, sum and maximum.
 fn answer(
     engine: &Embedded,
     aggregation: &Aggregation,
@@ -137,9 +137,7 @@ fn answer(
         ..engine.query(aggregation.selection.signal, &deadline)
     };
     let cells = query.aggregate(aggregation).unwrap().into_values().flatten();
-    cells
-        .map(|(start, cell)| (start, cell.count, cell.values().sum, cell.increase().amount))
-        .collect()
+    cells.map(|(start, cell)| (start, cell.count, cell.values().sum, cell.values().max)).collect()
 }
 
 #[test]
@@ -151,30 +149,26 @@ fn rollups_of_late_and_interleaved_counters_equal_their_rows() {
             let from = DAY - HOUR + random.random_range(0..20 * HOUR);
             let range = TimeRange { from, to: from + random.random_range(0..DAY) };
             let step = *[MINUTE, 7 * MINUTE, 15 * MINUTE, HOUR, DAY].choose(&mut random).unwrap();
-            for measure in [Measure::Values, Measure::Increase] {
-                let aggregation = of_requests(measure, range, step);
-                let [from_rollups, scanned] =
-                    [false, true].map(|scan| answer(&engine, &aggregation, scan));
-                assert_eq!(from_rollups, scanned, "seed {seed}: {measure:?} {range:?} by {step}");
-            }
+            let aggregation = of_requests(range, step);
+            let [from_rollups, scanned] =
+                [false, true].map(|scan| answer(&engine, &aggregation, scan));
+            assert_eq!(from_rollups, scanned, "seed {seed}: {range:?} by {step}");
         }
     }
 }
 
 #[test]
-fn late_points_leave_increases_to_the_rollups() {
+fn late_points_leave_values_to_the_rollups() {
     let dir = tempfile::tempdir().unwrap();
     let mut writes = counters(&mut SmallRng::seed_from_u64(1), false);
     // The stragglers at the end would make a partition of their own, too sparse for a rollup.
     writes.truncate(32);
     let (engine, reads) = sealed(dir.path(), Signal::Metrics, &writes);
-    for measure in [Measure::Values, Measure::Increase] {
-        let aggregation = of_requests(measure, TimeRange::ALL, HOUR);
-        assert!(answer(&engine, &aggregation, false).len() > 20);
-        assert_eq!(reads(), 0);
-        answer(&engine, &aggregation, true);
-        assert!(reads() > 0);
-    }
+    let aggregation = of_requests(TimeRange::ALL, HOUR);
+    assert!(answer(&engine, &aggregation, false).len() > 20);
+    assert_eq!(reads(), 0);
+    answer(&engine, &aggregation, true);
+    assert!(reads() > 0);
 }
 
 #[test]
@@ -200,8 +194,7 @@ fn partitions_of_short_series_merge_and_keep_their_answers() {
         }
         let answers = |scan_only| {
             let range = TimeRange { from: DAY + 100 * MINUTE + 1, to: 2 * DAY - 100 * MINUTE };
-            [Measure::Values, Measure::Increase]
-                .map(|measure| answer(&engine, &of_requests(measure, range, HOUR), scan_only))
+            answer(&engine, &of_requests(range, HOUR), scan_only)
         };
         let (partitions, before) = (signal_store.catalog.snapshot().iter().count(), answers(true));
         while signal_store.has_work(context) {
@@ -210,19 +203,6 @@ fn partitions_of_short_series_merge_and_keep_their_answers() {
         assert!(signal_store.catalog.snapshot().iter().count() <= partitions / 2);
         assert_eq!([answers(false), answers(true)], [before.clone(), before]);
     }
-}
-
-#[test]
-fn increases_from_rows_take_a_large_partition_in_slices() {
-    let dir = tempfile::tempdir().unwrap();
-    let mut engine = open_idle(EngineKind::Sqlite, dir.path(), 1 << 20);
-    let writes = counters(&mut SmallRng::seed_from_u64(3), true);
-    writes.iter().for_each(|batch| _ = engine.write(Signal::Metrics, batch).unwrap());
-    engine.close().unwrap();
-    let aggregation = of_requests(Measure::Increase, TimeRange::ALL, HOUR);
-    let at_once = answer(&engine, &aggregation, true);
-    context_of(&mut engine).options.query_bytes = 192 << 10;
-    assert_eq!(answer(&engine, &aggregation, true), at_once);
 }
 
 #[test]

@@ -3,32 +3,36 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use crate::model::{Batch, Stream};
 use crate::storage::StorageError;
 
-/// The rows in a chunk: few enough to stay in the processor's cache from sorting to writing.
-const CHUNK_ROWS: usize = 16_384;
-const END: u32 = u32::MAX;
+/// The rows in a batch: few enough to stay in the processor's cache from sorting to writing.
+const BATCH_ROWS: usize = 16_384;
 
-pub fn compare(a: &Arc<Stream>, b: &Arc<Stream>) -> Ordering {
+fn compare(a: &Arc<Stream>, b: &Arc<Stream>) -> Ordering {
     let [a, b] = [a, b].map(|stream| (&stream.key.name, &stream.key.service, stream.series));
     a.cmp(&b)
 }
 
-/// Numbers the series of `streams`, which are sorted by [`compare`].
+/// Numbers the series of `streams` in their sealed order, and gives each stream's number.
 pub fn ranks(streams: &[Arc<Stream>]) -> Vec<u32> {
-    let series = streams.chunk_by(|a, b| compare(a, b).is_eq());
-    (0..).zip(series).flat_map(|(rank, same)| std::iter::repeat_n(rank, same.len())).collect()
+    let (mut ids, mut ranks) = (Vec::from_iter(0..streams.len()), vec![0; streams.len()]);
+    ids.sort_unstable_by(|a, b| compare(&streams[*a], &streams[*b]));
+    let series = ids.chunk_by(|a, b| streams[*a].series == streams[*b].series);
+    (0..).zip(series).for_each(|(rank, same)| same.iter().for_each(|id| ranks[*id] = rank));
+    ranks
 }
 
-/// Sorts `points`, which are in order of arrival, into chunks of whole series. `ranks` gives each
+/// Sorts `points`, which are in order of arrival, into batches of whole series. `ranks` gives each
 /// stream's series.
 pub fn sort<'a>(points: &'a Batch, ranks: &[u32]) -> impl Iterator<Item = Batch> + use<'a> {
     let (mut rows, ends) = rows_by_series(points, ranks);
     let (mut ends, mut done, mut keys) = (ends.into_iter(), 0, Vec::new());
     std::iter::from_fn(move || {
         let start = done;
-        while done - start < CHUNK_ROWS
+        while done - start < BATCH_ROWS
             && let Some(end) = ends.next()
         {
             sort_by_time(&mut rows[std::mem::replace(&mut done, end)..end], points, &mut keys);
@@ -72,60 +76,72 @@ fn rows_by_series(points: &Batch, ranks: &[u32]) -> (Vec<u32>, Vec<usize>) {
     (rows, next)
 }
 
-/// Merges partitions' sorted points into chunks of whole series.
+/// Merges partitions' sorted points into batches of whole series.
 ///
 /// The inputs are read side by side, a piece at a time, so the result can be far larger than
 /// memory.
-pub struct SeriesMerge<Pieces> {
-    /// The rank of each stream's series.
-    ranks: Vec<u32>,
-    inputs: Vec<Input<Pieces>>,
-    ready: std::vec::IntoIter<Batch>,
-}
+pub struct SeriesMerge<Pieces>(Vec<Input<Pieces>>);
 
 struct Input<Pieces> {
     pieces: Pieces,
     held: Batch,
-    /// How many of the buffered rows have been output.
+    /// How many of the held rows have been output.
     given: usize,
-    /// The lowest series that a later piece of this input can hold.
-    reached: u32,
+}
+
+impl<Pieces: Iterator<Item = Result<Batch, StorageError>>> Input<Pieces> {
+    /// The stream of the next row, if any is left.
+    fn peek(&mut self) -> Result<Option<&Arc<Stream>>, StorageError> {
+        while self.given == self.held.len() {
+            let Some(piece) = self.pieces.next() else { return Ok(None) };
+            (self.held, self.given) = (piece?, 0);
+        }
+        Ok(Some(self.held.stream_of(self.given)))
+    }
 }
 
 impl<Pieces: Iterator<Item = Result<Batch, StorageError>>> SeriesMerge<Pieces> {
-    /// `inputs` are in order of arrival, and number their streams alike.
-    pub fn new(inputs: impl Iterator<Item = Pieces>, ranks: Vec<u32>) -> Self {
-        let input = |pieces| Input { pieces, held: Batch::default(), given: 0, reached: 0 };
-        Self { ranks, inputs: inputs.map(input).collect(), ready: Default::default() }
+    /// `inputs` are in order of arrival. Each piece has streams of its own.
+    pub fn new(inputs: impl Iterator<Item = Pieces>) -> Self {
+        Self(inputs.map(|pieces| Input { pieces, held: Batch::default(), given: 0 }).collect())
     }
 
-    /// Reads on in the input that is furthest behind. Gives `false` once all have ended.
-    fn advance(&mut self) -> Result<bool, StorageError> {
-        let unended = self.inputs.iter_mut().filter(|input| input.reached != END);
-        let Some(input) = unended.min_by_key(|input| input.reached) else { return Ok(false) };
-        let Some(piece) = input.pieces.next().transpose()? else {
-            input.reached = END;
-            return Ok(true);
-        };
-        input.reached = piece.stream.last().map_or(input.reached, |id| self.ranks[*id as usize]);
-        if input.given > 0 {
-            let old = std::mem::take(&mut input.held);
-            input.held.append_rows(&old, std::mem::take(&mut input.given)..old.len(), |id| id);
+    /// The next series in any input.
+    fn next_series(&mut self) -> Result<Option<u64>, StorageError> {
+        let mut least = None;
+        for input in &mut self.0 {
+            least = least.into_iter().chain(input.peek()?).min_by(|a, b| compare(a, b));
         }
-        input.held.append(&piece, |id| id);
-        Ok(true)
+        Ok(least.map(|stream| stream.series))
     }
 
-    /// Takes the buffered series to which no input can add.
-    fn take_whole_series(&mut self) -> Batch {
-        let reached = self.inputs.iter().map(|input| input.reached).min().unwrap_or(END);
-        let mut points = Batch::default();
-        for Input { held, given, .. } in &mut self.inputs {
-            let is_whole = |id: &u32| self.ranks[*id as usize] < reached;
-            let end = *given + held.stream[*given..].partition_point(is_whole);
-            points.append_rows(held, std::mem::replace(given, end)..end, |id| id);
+    fn next_batch(&mut self) -> Result<Batch, StorageError> {
+        let (mut points, mut streams) = (Batch::default(), Vec::new());
+        let (mut ids, mut order, mut keys) = (HashMap::default(), Vec::new(), Vec::new());
+        while points.len() < BATCH_ROWS
+            && let Some(series) = self.next_series()?
+        {
+            let start = points.len();
+            for input in &mut self.0 {
+                while let Some(stream) = input.peek()?.filter(|it| it.series == series) {
+                    let id = *ids.entry(stream.identity).or_insert_with(|| {
+                        streams.push(stream.clone());
+                        streams.len() as u32 - 1
+                    });
+                    let rest = &input.held.stream[input.given..];
+                    let end = input.given + rest.iter().take_while(|own| **own == rest[0]).count();
+                    points.append_rows(
+                        &input.held,
+                        std::mem::replace(&mut input.given, end)..end,
+                        |_| id,
+                    );
+                }
+            }
+            order.extend(start as u32..points.len() as u32);
+            sort_by_time(&mut order[start..], &points, &mut keys);
         }
-        points
+        points.streams = Arc::new(streams);
+        Ok(if order.is_sorted() { points } else { points.take(&order) })
     }
 }
 
@@ -133,15 +149,7 @@ impl<Pieces: Iterator<Item = Result<Batch, StorageError>>> Iterator for SeriesMe
     type Item = Result<Batch, StorageError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.ready.len() == 0 {
-            match self.advance() {
-                Ok(true) => {}
-                Ok(false) => return None,
-                Err(error) => return Some(Err(error)),
-            }
-            self.ready = Vec::from_iter(sort(&self.take_whole_series(), &self.ranks)).into_iter();
-        }
-        self.ready.next().map(Ok)
+        Some(self.next_batch()).filter(|batch| !batch.as_ref().is_ok_and(Batch::is_empty))
     }
 }
 
@@ -150,6 +158,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
+    use crate::model::{Attributes, Descriptor, Signal, Source};
 
     /// A stream, a time and an arrival. Each series has two streams.
     type Point = (u32, i64, i64);
@@ -163,34 +172,53 @@ mod tests {
         points
     }
 
+    /// Sixteen streams, of which each two differ only in their description.
+    fn streams() -> Arc<Vec<Arc<Stream>>> {
+        let source = Arc::new(Source::new(Attributes::default(), Default::default()));
+        let stream = |id: u32| {
+            let mut descriptor =
+                Descriptor { name: format!("m{}", id / 2), ..Descriptor::default() };
+            descriptor.metric.description = id.to_string();
+            Arc::new(Stream::new(
+                Signal::Metrics,
+                source.clone(),
+                &descriptor.into(),
+                Attributes::default(),
+            ))
+        };
+        Arc::new((0..16).map(stream).collect())
+    }
+
     fn batch(points: &[Point]) -> Batch {
         let (stream, time, start_time) = points.iter().copied().collect();
-        Batch { stream, time, start_time, ..Batch::default() }
+        Batch { streams: streams(), stream, time, start_time, ..Batch::default() }
     }
 
-    fn ranks() -> Vec<u32> {
-        (0..16).map(|stream| stream / 2).collect()
-    }
-
-    fn assert_whole_series_in_order(chunks: &[Batch], points: Vec<Point>) {
-        let arrivals = chunks.iter().flat_map(|chunk| chunk.start_time.iter().copied());
+    fn assert_whole_series_in_order(batches: &[Batch], points: Vec<Point>) {
+        let arrivals = batches.iter().flat_map(|batch| batch.start_time.iter().copied());
         assert!(arrivals.eq(in_order(points).into_iter().map(|(.., arrival)| arrival)));
-        assert!(chunks.is_sorted_by(|a, b| a.stream[a.len() - 1] / 2 < b.stream[0] / 2));
+        assert!(
+            batches
+                .is_sorted_by(|a, b| a.stream_of(a.len() - 1).key.name < b.stream_of(0).key.name)
+        );
     }
 
     #[test]
-    fn a_head_comes_out_in_chunks_of_whole_series() {
-        let points = points(&mut SmallRng::seed_from_u64(1), 0..3 * CHUNK_ROWS as i64);
-        let chunks = Vec::from_iter(sort(&batch(&points), &ranks()));
-        assert_eq!(chunks.len(), 3);
-        assert_whole_series_in_order(&chunks, points);
+    fn a_head_comes_out_in_batches_of_whole_series() {
+        let points = points(&mut SmallRng::seed_from_u64(1), 0..3 * BATCH_ROWS as i64);
+        let batches = Vec::from_iter(sort(&batch(&points), &ranks(&streams())));
+        assert_eq!(batches.len(), 3);
+        assert_whole_series_in_order(&batches, points);
     }
 
     #[test]
     fn times_that_lie_centuries_apart_are_sorted_too() {
         let mut points = points(&mut SmallRng::seed_from_u64(1), 0..1000);
         points.iter_mut().for_each(|(_, time, _)| *time *= i64::MAX / 5);
-        assert_whole_series_in_order(&Vec::from_iter(sort(&batch(&points), &ranks())), points);
+        assert_whole_series_in_order(
+            &Vec::from_iter(sort(&batch(&points), &ranks(&streams()))),
+            points,
+        );
     }
 
     #[test]
@@ -199,7 +227,7 @@ mod tests {
         for rows in 0..100 {
             let inputs = [0, 100, 200].map(|at| in_order(points(&mut random, at..at + rows)));
             let pieces = |input| <[_]>::chunks(input, random.random_range(1..9)).map(batch).map(Ok);
-            let merged = SeriesMerge::new(inputs.iter().map(Vec::as_slice).map(pieces), ranks());
+            let merged = SeriesMerge::new(inputs.iter().map(Vec::as_slice).map(pieces));
             assert_whole_series_in_order(&Vec::from_iter(merged.flatten()), inputs.concat());
         }
     }

@@ -26,9 +26,6 @@ pub struct Head {
     pub writer: Box<dyn Writer>,
     /// The partition as of the last commit.
     pub partition: Partition,
-    /// A copy of every row, for points only. Sealing sorts them, and reading them back would double
-    /// its cost.
-    pub points: Option<Batch>,
     dictionary: Dictionary,
     checksum: HeadChecksum,
     acknowledged: Acknowledged,
@@ -90,7 +87,6 @@ impl Head {
         let mut head = Self {
             writer,
             partition,
-            points: None,
             dictionary: Dictionary::default(),
             checksum: HeadChecksum::new(signal),
             acknowledged: Acknowledged::default(),
@@ -123,7 +119,6 @@ impl Head {
         }
         let dictionary = Dictionary::of(&streams, &mut MetadataRows::default());
         let state = empty_state(*signal, manifest.block_rows);
-        let mut points = (*signal == Signal::Metrics).then(Batch::default);
         let mut loaded = Partition { manifest: empty, state, ..self.partition.clone() };
         let mut stored = loaded.clone();
         stored.manifest.rows = rows;
@@ -135,10 +130,10 @@ impl Head {
             pieces.iter().for_each(|piece| checksum.add_rows(piece));
             checksum.add_rest_and_verify(&**reader)?;
         }
-        pieces.into_iter().for_each(|piece| absorb(&mut loaded, &mut points, piece));
+        pieces.into_iter().for_each(|piece| absorb(&mut loaded, piece));
         loaded.manifest.bytes += dictionary.bytes;
         loaded.manifest.stream_bytes = dictionary.bytes;
-        (self.partition, self.points) = (loaded, points);
+        self.partition = loaded;
         (self.dictionary, self.checksum, self.requests) = (dictionary, checksum, requests);
         self.stale = false;
         Ok(())
@@ -248,7 +243,7 @@ impl Head {
         manifest.bytes += self.dictionary.bytes - manifest.stream_bytes;
         manifest.stream_bytes = self.dictionary.bytes;
         rows.id.extend(first_row..first_row + rows.len() as RowId);
-        absorb(&mut self.partition, &mut self.points, rows);
+        absorb(&mut self.partition, rows);
         Ok(())
     }
 
@@ -269,7 +264,7 @@ fn empty_state(signal: Signal, block_rows: u32) -> State {
 }
 
 /// Makes committed rows part of an open partition.
-fn absorb(partition: &mut Partition, points: &mut Option<Batch>, mut rows: Batch) {
+fn absorb(partition: &mut Partition, mut rows: Batch) {
     let Partition { signal, manifest, state, .. } = partition;
     if let State::Open { streams, zones, index, .. } = state {
         index.add(&rows);
@@ -281,5 +276,4 @@ fn absorb(partition: &mut Partition, points: &mut Option<Batch>, mut rows: Batch
     manifest.times.add_times(&rows.time);
     manifest.rows += rows.len() as u32;
     manifest.bytes += rows.bytes();
-    points.iter_mut().for_each(|points| points.append(&rows, |stream| stream));
 }

@@ -1,7 +1,10 @@
 //! Writes sealed partitions: from a head, by merging neighbours, or by rebuilding derived data.
 
 use std::path::Path;
+use std::slice;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use super::bloom;
 use super::by_series::{self, SeriesMerge};
@@ -20,6 +23,7 @@ use crate::storage::embedded::index::bloom::FILE_NAME as BLOOM_FILE;
 use crate::storage::embedded::index::zones::{self, Zone};
 use crate::storage::embedded::partition::dictionary::Dictionary;
 use crate::storage::embedded::partition::head_index::HeadIndex;
+use crate::storage::embedded::partition::points::write::PointsWriter;
 use crate::storage::embedded::partition::tables::{self, MetadataRows};
 use crate::storage::embedded::partition::{Partition, State, segments};
 use crate::storage::versions::Versions;
@@ -48,18 +52,19 @@ pub fn seal(
     members: &[Partition],
 ) -> Result<Partition, StorageError> {
     head.refresh()?;
-    let Head { writer, partition, points, .. } = head;
-    if let Some(points) = points {
-        let (rewrite, ids) = Rewrite::of(context, std::slice::from_ref(partition))?;
-        let ranks = by_series::ranks(&rewrite.streams);
-        let ranks = Vec::from_iter(ids[0].iter().map(|id| ranks[*id as usize]));
-        let chunks = by_series::sort(points, &ranks).map(|chunk| Ok(renumber(chunk, &ids[0])));
-        return rewrite.write(context, members, chunks);
+    let Head { writer, partition, .. } = head;
+    let index = partition.head_index().ok_or_else(|| StorageError::new("it is sealed already"))?;
+    if partition.signal == Signal::Metrics {
+        let streams = partition.streams()?;
+        let mut points = Batch { streams: streams.clone(), ..Batch::default() };
+        index.points().iter().for_each(|batch| points.append(batch, |id| id));
+        let groups = HashSet::from_iter(streams.iter().map(|stream| &stream.key)).len();
+        let sorted = by_series::sort(&points, &by_series::ranks(&streams)).map(Ok);
+        let parts = slice::from_ref(&*partition);
+        return write_points(context, parts, joined(context, parts), members, (groups, sorted));
     }
-    publish(context, partition.signal, &partition.manifest, members, |dir| {
+    publish(context, partition.signal, &partition.manifest, members, |dir, _| {
         writer.seal(dir)?;
-        let index =
-            partition.head_index().ok_or_else(|| StorageError::new("it is sealed already"))?;
         Ok(Derived { sidecar: index.finish(&partition.manifest)?, zones: partition.zones()? })
     })
 }
@@ -71,18 +76,54 @@ pub fn merge(
     members: &[Partition],
 ) -> Result<Partition, StorageError> {
     parts.iter().try_for_each(verify)?;
-    let (rewrite, ids) = Rewrite::of(context, parts)?;
-    let streams = parts.iter().map(Partition::streams).collect::<Result<Vec<_>, _>>()?;
-    let inputs =
-        parts.iter().zip(streams).zip(&ids).map(|((part, streams), ids)| {
-            part.pieces(streams).map(|piece| Ok(renumber(piece?, ids)))
-        });
-    let chunks = in_order(rewrite.signal, &rewrite.streams, inputs);
-    rewrite.write(context, members, chunks)
+    let (signal, mut manifest) = (parts[0].signal, joined(context, parts));
+    if signal == Signal::Metrics {
+        return write_points(context, parts, manifest, members, merged_points(parts)?);
+    }
+    let (mut entries, mut dictionary) = (commits_of(parts)?, Dictionary::default());
+    let mut inputs = Vec::new();
+    for part in parts {
+        let streams = part.streams()?;
+        let ids = Vec::from_iter(streams.iter().map(|it| dictionary.id_of(it, &mut entries)));
+        inputs.push(part.pieces(streams).map(move |piece| Ok(renumber(piece?, &ids))));
+    }
+    manifest.set_stream_bytes(dictionary.bytes);
+    let rewrite = Rewrite { signal, manifest, streams: dictionary.streams, entries };
+    rewrite.write(context, members, inputs.into_iter().flatten())
+}
+
+/// Sealed neighbours' points in the order that they would have in one partition, and about how many
+/// groups of a metric and a service they have.
+fn merged_points(parts: &[Partition]) -> Result<(usize, impl Iterator<Item = Rows>), StorageError> {
+    let mut groups = HashSet::default();
+    for (part, points) in parts.iter().filter_map(|part| Some((part, part.points()?))) {
+        part.suspect_on_error(points.streams.add_groups(&mut groups))?;
+    }
+    Ok((groups.len(), SeriesMerge::new(parts.iter().map(Partition::pieces_with_streams))))
+}
+
+/// Writes the points of `parts`, which `sorted` gives in their sealed order.
+///
+/// They keep their order within a series and a time, but get new ids, as storing the old ones would
+/// add to each point's size.
+fn write_points(
+    context: &Context,
+    parts: &[Partition],
+    manifest: Manifest,
+    members: &[Partition],
+    (groups, sorted): (usize, impl Iterator<Item = Rows>),
+) -> Result<Partition, StorageError> {
+    publish(context, Signal::Metrics, &manifest, members, |dir, written| {
+        let mut writer = PointsWriter::create(&*context.database, dir, commits_of(parts)?)?;
+        let derived = derive(Signal::Metrics, &manifest, groups, sorted, |rows| writer.add(rows))?;
+        written.set_stream_bytes(writer.finish()?);
+        written.chunked = true;
+        Ok(derived)
+    })
 }
 
 /// Writes the next generation of a sealed partition, by the current rules. It has the same files of
-/// rows, unless inference now finds something else in them.
+/// rows, unless inference now finds something else in them, or they are points in no chunks.
 pub fn rebuild(
     context: &Context,
     old: &Partition,
@@ -94,11 +135,21 @@ pub fn rebuild(
     verify(old)?;
     let (generation, derived) = (old.manifest.generation + 1, Versions::current(old.signal));
     let manifest = Manifest { generation, derived, ..old.manifest.clone() };
+    if old.points().is_some() && !old.manifest.chunked {
+        let (parts, block_rows) = (slice::from_ref(old), context.block_rows);
+        return write_points(
+            context,
+            parts,
+            Manifest { block_rows, ..manifest },
+            members,
+            merged_points(parts)?,
+        );
+    }
     let survey = (!old.is_inferred()).then(|| Survey::of(old)).transpose()?;
     if let Some(survey) = survey.filter(|survey| survey.is_changed) {
         return rewrite_inferred(context, old, manifest, survey, members);
     }
-    publish(context, old.signal, &manifest, members, |dir| {
+    publish(context, old.signal, &manifest, members, |dir, _| {
         for name in files.inventory.0.keys().filter(|name| !DERIVED_FILES.contains(&name.as_str()))
         {
             files::link_or_copy(&old.dir.path.join(name), &dir.join(name))?;
@@ -115,14 +166,18 @@ fn rewrite_inferred(
     members: &[Partition],
 ) -> Result<Partition, StorageError> {
     copy_commits(old, &mut entries)?;
-    let (stream_bytes, block_rows) = (dictionary.bytes, context.block_rows);
-    let bytes = manifest.bytes - manifest.stream_bytes + stream_bytes;
-    let manifest = Manifest { times, bytes, stream_bytes, block_rows, ..manifest };
+    let mut manifest = Manifest { times, block_rows: context.block_rows, ..manifest };
+    manifest.set_stream_bytes(dictionary.bytes);
     let rewrite =
         Rewrite { signal: old.signal, manifest, streams: dictionary.streams.clone(), entries };
-    let chunks = reinfer::pieces(old)?
+    let batches = reinfer::pieces(old)?
         .map(|piece| Ok(dictionary.number(piece?.rows, &mut MetadataRows::default())));
-    rewrite.write(context, members, chunks)
+    rewrite.write(context, members, batches)
+}
+
+fn commits_of(parts: &[Partition]) -> Result<MetadataRows, StorageError> {
+    let mut entries = MetadataRows::default();
+    parts.iter().try_for_each(|part| copy_commits(part, &mut entries)).map(|()| entries)
 }
 
 fn copy_commits(partition: &Partition, entries: &mut MetadataRows) -> Result<(), StorageError> {
@@ -140,36 +195,26 @@ fn verify(partition: &Partition) -> Result<(), StorageError> {
 /// Computes a sealed partition's derived data again from its rows.
 pub fn derive_again(partition: &Partition) -> Result<Derived, StorageError> {
     let Partition { signal, manifest, .. } = partition;
-    let streams = partition.streams()?;
-    let chunks = in_order(*signal, &streams, std::iter::once(partition.pieces(streams.clone())));
-    derive(*signal, manifest, &streams, chunks, |_| Ok(()))
-}
-
-type Chunk = Result<Batch, StorageError>;
-
-/// Reads sealed neighbours' rows, in the order that they would have in one partition.
-fn in_order<'a, Pieces: Iterator<Item = Chunk> + 'a>(
-    signal: Signal,
-    streams: &[Arc<Stream>],
-    inputs: impl Iterator<Item = Pieces> + 'a,
-) -> Box<dyn Iterator<Item = Chunk> + 'a> {
-    match signal {
-        Signal::Metrics => Box::new(SeriesMerge::new(inputs, by_series::ranks(streams))),
-        Signal::Traces | Signal::Logs => Box::new(inputs.flatten()),
+    if partition.points().is_some() {
+        let (groups, sorted) = merged_points(slice::from_ref(partition))?;
+        return derive(*signal, manifest, groups, sorted, |_| Ok(()));
     }
+    derive(*signal, manifest, 1, partition.pieces(partition.streams()?), |_| Ok(()))
 }
+
+type Rows = Result<Batch, StorageError>;
 
 /// Numbers a partition's rows, passes them to `store`, and computes their index and rollups.
 fn derive(
     signal: Signal,
     manifest: &Manifest,
-    streams: &Arc<Vec<Arc<Stream>>>,
-    chunks: impl Iterator<Item = Chunk>,
+    groups: usize,
+    batches: impl Iterator<Item = Rows>,
     mut store: impl FnMut(&Batch) -> Result<(), StorageError>,
 ) -> Result<Derived, StorageError> {
     let (mut zones, mut position) = (Vec::new(), 0);
-    let mut stored = chunks.map(|rows| {
-        let mut rows = Batch { streams: streams.clone(), ..rows? };
+    let mut stored = batches.map(|rows| {
+        let mut rows = rows?;
         rows.id = manifest.row_ids().skip(position as usize).take(rows.len()).collect();
         store(&rows)?;
         zones::extend(&mut zones, signal, manifest.block_rows, position, &rows);
@@ -177,10 +222,10 @@ fn derive(
         Ok(rows)
     });
     let sidecar = if signal == Signal::Metrics {
-        segments::of_sorted_points(manifest, streams, stored)?
+        segments::of_sorted_points(manifest, groups, stored)?
     } else {
         let index = HeadIndex::new(signal, manifest.block_rows);
-        stored.try_for_each(|rows: Chunk| rows.map(|rows| index.add(&rows)))?;
+        stored.try_for_each(|rows: Rows| rows.map(|rows| index.add(&rows)))?;
         index.finish(manifest)?
     };
     Ok(Derived { sidecar, zones: zones.into() })
@@ -192,10 +237,7 @@ fn renumber(mut rows: Batch, ids: &[u32]) -> Batch {
     rows
 }
 
-/// The manifest and the small tables of a partition that is being rewritten.
-///
-/// Points are compressed and read by series. They keep their order within a series and a time, but
-/// get new ids, as storing the old ones would add to each point's size.
+/// The manifest and the small tables of a partition of spans or logs that is being rewritten.
 struct Rewrite {
     signal: Signal,
     manifest: Manifest,
@@ -204,35 +246,17 @@ struct Rewrite {
 }
 
 impl Rewrite {
-    /// Joins the manifests and dictionaries of `parts`. Also gives each part's new stream ids.
-    fn of(context: &Context, parts: &[Partition]) -> Result<(Self, Vec<Vec<u32>>), StorageError> {
-        let signal = parts[0].signal;
-        let of_parts = parts.iter().map(Partition::streams).collect::<Result<Vec<_>, _>>()?;
-        let mut streams = Vec::from_iter(of_parts.iter().flat_map(|own| own.iter().cloned()));
-        if signal == Signal::Metrics {
-            streams.sort_by(by_series::compare);
-        }
-        let mut entries = MetadataRows::default();
-        let mut dictionary = Dictionary::of(&streams, &mut entries);
-        let mut ids = Vec::new();
-        for (part, own) in parts.iter().zip(of_parts) {
-            ids.push(own.iter().map(|stream| dictionary.id_of(stream, &mut entries)).collect());
-            copy_commits(part, &mut entries)?;
-        }
-        let manifest = joined(context, parts, dictionary.bytes);
-        Ok((Self { signal, manifest, streams: dictionary.streams, entries }, ids))
-    }
-
     fn write(
         self,
         context: &Context,
         members: &[Partition],
-        chunks: impl Iterator<Item = Chunk>,
+        batches: impl Iterator<Item = Rows>,
     ) -> Result<Partition, StorageError> {
         let Self { signal, manifest, streams, mut entries } = self;
-        publish(context, signal, &manifest, members, |dir| {
+        publish(context, signal, &manifest, members, |dir, _| {
             let mut loader = context.database.create_sealed(dir, tables::all(signal))?;
-            let derived = derive(signal, &manifest, &streams, chunks, |rows| {
+            let batches = batches.map(|rows| Ok(Batch { streams: streams.clone(), ..rows? }));
+            let derived = derive(signal, &manifest, 1, batches, |rows| {
                 let entries = std::mem::take(&mut entries);
                 entries.with_rows(signal, rows).iter().try_for_each(|one| loader.append(one))
             })?;
@@ -241,9 +265,10 @@ impl Rewrite {
     }
 }
 
-fn joined(context: &Context, parts: &[Partition], stream_bytes: usize) -> Manifest {
+/// The manifest of `parts` together, whose streams are yet to be counted.
+fn joined(context: &Context, parts: &[Partition]) -> Manifest {
     let (block_rows, first) = (context.block_rows, parts[0].manifest.clone());
-    let mut joined = Manifest { rows: 0, bytes: stream_bytes, stream_bytes, block_rows, ..first };
+    let mut joined = Manifest { rows: 0, bytes: 0, stream_bytes: 0, block_rows, ..first };
     for Partition { manifest, .. } in parts {
         joined.rows += manifest.rows;
         joined.bytes += manifest.bytes - manifest.stream_bytes;
@@ -261,19 +286,19 @@ fn publish(
     signal: Signal,
     manifest: &Manifest,
     members: &[Partition],
-    fill: impl FnOnce(&Path) -> Result<Derived, StorageError>,
+    fill: impl FnOnce(&Path, &mut Manifest) -> Result<Derived, StorageError>,
 ) -> Result<Partition, StorageError> {
     let path = context.dir.of(signal).join(manifest.name());
     let temporary = context.dir.scratch().join(format!("sealing-{}", signal.name()));
     // Keep what an earlier try published, as deleting it would not be atomic.
     if !path.exists() {
         let written = files::create_empty(&temporary).and_then(|()| {
-            let reach = fill(&temporary)?.write(&temporary)?;
+            let mut manifest = manifest.clone();
+            let reach = fill(&temporary, &mut manifest)?.write(&temporary)?;
             let derived = Versions::current(signal).with_inference_of(&manifest.derived);
             let bloom_filter = bloom::write(context, &temporary, members);
             let inventory = Inventory::record(files::list(&temporary)?, &temporary)?;
-            Manifest { bloom_filter, reach, derived, ..manifest.clone() }
-                .write(inventory, &temporary)?;
+            Manifest { bloom_filter, reach, derived, ..manifest }.write(inventory, &temporary)?;
             files::sync_all_in(&temporary)?;
             failpoint("sealing");
             std::fs::rename(&temporary, &path).at(&path)

@@ -12,7 +12,7 @@ conformance!(
     names_and_labels_are_those_that_prometheus_gives,
     each_kind_of_point_has_its_series,
     rates_of_deltas_are_exact,
-    processes_with_the_same_labels_stay_apart_while_both_run,
+    processes_with_no_instance_id_are_series_of_their_own,
     what_is_not_supported_is_refused_by_name,
     tokens_and_limits_apply,
     a_graph_that_does_not_fit_in_memory_is_taken_in_parts,
@@ -154,7 +154,7 @@ fn names_and_labels_are_those_that_prometheus_gives(engine: Engine) {
         &resource,
         [gauge("up", NumberDataPoint { attributes, ..number(0, 1.0) })],
     ));
-    let labels = "a_b=true;2,host_name=box,instance=i1,job=eu/cart,key_1st=x,service_name=cart";
+    let labels = "a_b=true;2,host_name=box,instance=i1,job=eu/cart,key_1st=x,service_name=cart,service_namespace=eu";
     let joined = instant("up * on(job, instance) group_left(host_name) target_info", 1);
     assert_eq!(brief(&server.ask(joined)), format!("{labels} => 1"));
 }
@@ -229,7 +229,7 @@ fn rates_of_deltas_are_exact(engine: Engine) {
     }
 }
 
-fn processes_with_the_same_labels_stay_apart_while_both_run(engine: Engine) {
+fn processes_with_no_instance_id_are_series_of_their_own(engine: Engine) {
     let server = Server::start(engine);
     for (pid, minutes, pace) in [(1, 0..=4, 60.0), (2, 5..=20, 60.0), (3, 15..=20, 600.0)] {
         let process = origin(vec![attr("service.name", "shop"), attr("process.pid", pid)]);
@@ -239,7 +239,13 @@ fn processes_with_the_same_labels_stay_apart_while_both_run(engine: Engine) {
     }
     let rates =
         |minute| brief(&server.ask(instant("sum by (process_pid) (rate(sent_total[4m]))", minute)));
-    assert_eq!([rates(6), rates(20)], [" => 1", "process_pid=2 => 1; process_pid=3 => 10"]);
+    assert_eq!(
+        [rates(6), rates(20)],
+        [
+            "process_pid=1 => 0.625; process_pid=2 => 0.375",
+            "process_pid=2 => 1; process_pid=3 => 10"
+        ]
+    );
     for matcher in ["process_pid='3'", "process_pid!='2'"] {
         let query = format!("sum by (process_pid) (rate(sent_total{{{matcher}}}[4m]))");
         assert_eq!(brief(&server.ask(instant(&query, 20))), "process_pid=3 => 10");

@@ -1,10 +1,12 @@
 //! Examples of each rule in `docs/rules.md`, asked of open partitions and of sealed ones.
 
 mod attributes;
+mod counters;
 mod endpoints;
 mod grafana;
 mod levels;
 mod logs;
+mod metrics;
 mod requests;
 mod search;
 mod stacks;

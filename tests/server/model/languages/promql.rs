@@ -98,6 +98,7 @@ fn point_labels(record: &Record) -> Labels {
     labels.insert("job".into(), joined(job, "/"));
     labels.insert("instance".into(), of_resource("service.instance.id").unwrap_or_default());
     labels.insert("service_name".into(), record.service().into());
+    labels.extend(of_resource("service.namespace").map(|it| ("service_namespace".into(), it)));
     labels.retain(|_, value| !value.is_empty());
     labels
 }

@@ -1,6 +1,6 @@
 //! Tallies of the points that have been sent, and the probes about them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 use serde_json::Value;
@@ -13,16 +13,14 @@ use crate::profile::fleet::ranges::{Cells, Range, Ranges};
 use crate::profile::fleet::system::SERVICES;
 use crate::profile::fleet::{LATENESS_MAX, Tally};
 use crate::profile::{Plan, Signal};
-use crate::time::{HOUR, MINUTE, Nanos, SECOND};
+use crate::time::{HOUR, MILLISECOND, MINUTE, Nanos, SECOND};
 
 const AVERAGE_STEP: Nanos = 15 * MINUTE;
-/// How far back the API looks for a cumulative point's predecessor.
-const LOOK_BACK: Nanos = HOUR;
 
 pub struct Tallies<const HISTOGRAMS: bool = true> {
     quarters: Cells<Quarter>,
     /// The increases of the points that no late point can change any more.
-    increases: Cells<Increases>,
+    increases: Increases,
     /// The open end of each cumulative series, by instance and series.
     tails: HashMap<(usize, u16), Tail>,
 }
@@ -34,37 +32,71 @@ struct Quarter {
     gauges: [ByService<(f64, u64)>; AVERAGED],
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Increases {
-    /// The counter's increase, or `None` where it had no point.
-    counter: ByService<Option<f64>>,
-    histogram: [u64; BUCKETS],
+    /// The histogram's new observations, at the times of their points.
+    histogram: Cells<[u64; BUCKETS]>,
+    /// The counter's increases, by service, spread over the times that they cover.
+    counter: ByService<Spread>,
+    /// When the history starts. Only the instance whose clock is wrong has earlier points.
+    start: Nanos,
+}
+
+#[derive(Clone, Default)]
+struct Spread {
+    by_hour: BTreeMap<Nanos, f64>,
+    covered: Option<(Nanos, Nanos)>,
+}
+
+/// A point, with the time that it covers and its increase per nanosecond.
+#[derive(Clone, Copy)]
+struct Paced {
+    point: Point,
+    length: Nanos,
+    rate: f64,
 }
 
 /// The end of a cumulative series. A late point changes its successor's increase, so a point is
 /// counted for good only once nothing can arrive before it.
 #[derive(Default)]
 struct Tail {
-    settled: Option<Point>,
+    settled: Option<Paced>,
     /// The points that are not counted yet, in time order.
     open: VecDeque<Point>,
 }
 
-fn add_increase(increases: &mut Cells<Increases>, previous: Option<&Point>, point: &Point) {
-    let Some(cell) = increases.at(point.time) else { return };
-    let (zero, nothing) = ((0.0, [0; BUCKETS]), (point.value, point.counts));
-    let (value, counts) = match previous.filter(|before| point.time - before.time <= LOOK_BACK) {
-        Some(before) if before.start == point.start => (before.value, before.counts),
-        Some(_) => zero,
-        None if point.time - point.start <= LOOK_BACK => zero,
-        None => nothing,
-    };
-    if point.series().metric == COUNTER {
-        *cell.counter[point.instance.service()].get_or_insert(0.0) += point.value - value;
-    } else {
-        for ((sum, now), before) in cell.histogram.iter_mut().zip(point.counts).zip(counts) {
-            *sum += u64::from(now - before);
+impl Spread {
+    fn add(&mut self, from: Nanos, to: Nanos, rate: f64) {
+        for hour in from / HOUR..to.div_ceil(HOUR) {
+            let length = to.min((hour + 1) * HOUR) - from.max(hour * HOUR);
+            *self.by_hour.entry(hour * HOUR).or_default() += rate * length as f64;
         }
+        self.covered =
+            Some(self.covered.map_or((from, to), |(first, last)| (first.min(from), last.max(to))));
+    }
+}
+
+impl Increases {
+    fn add(&mut self, previous: Option<Paced>, point: Point) -> Paced {
+        let before = previous.map(|it| it.point).filter(|it| it.start == point.start);
+        let (since, value, counts) =
+            before.map_or((point.start, 0.0, [0; BUCKETS]), |it| (it.time, it.value, it.counts));
+        let length = point.time - since;
+        let rate = (point.value - value) / length as f64;
+        if point.series().metric == HISTOGRAM {
+            let sums = self.histogram.at(point.time).into_iter().flatten();
+            sums.zip(point.counts)
+                .zip(counts)
+                .for_each(|((sum, now), before)| *sum += u64::from(now - before));
+        } else if point.time >= self.start {
+            let spread = &mut self.counter[point.instance.service()];
+            // A process is taken to have kept its pace until it restarted.
+            if let Some(ended) = previous.filter(|it| since - it.point.time <= it.length) {
+                spread.add(ended.point.time, since, ended.rate);
+            }
+            spread.add(since, point.time, rate);
+        }
+        Paced { point, length, rate }
     }
 }
 
@@ -72,7 +104,11 @@ impl<const HISTOGRAMS: bool> Tally<Point> for Tallies<HISTOGRAMS> {
     fn new(plan: &Plan) -> Self {
         Self {
             quarters: Cells::buckets(plan, AVERAGE_STEP, |_| Quarter::default()),
-            increases: Cells::buckets(plan, HOUR, |_| Increases::default()),
+            increases: Increases {
+                histogram: Cells::buckets(plan, HOUR, |_| [0; BUCKETS]),
+                counter: Default::default(),
+                start: plan.clock.after(0),
+            },
             tails: HashMap::default(),
         }
     }
@@ -89,19 +125,27 @@ impl<const HISTOGRAMS: bool> Tally<Point> for Tallies<HISTOGRAMS> {
             let before = tail.open.iter().rposition(|other| other.time < point.time);
             tail.open.insert(before.map_or(0, |before| before + 1), *point);
             while tail.open[0].time + 2 * LATENESS_MAX < point.time {
-                add_increase(&mut self.increases, tail.settled.as_ref(), &tail.open[0]);
-                tail.settled = tail.open.pop_front();
+                let oldest = tail.open.pop_front();
+                tail.settled = oldest.map(|point| self.increases.add(tail.settled, point));
             }
         }
     }
 
     fn probes(&self, ranges: &Ranges) -> Vec<Probe> {
-        let mut increases = self.increases.clone();
+        let (mut increases, mut lasts) = (self.increases.clone(), Vec::new());
         for tail in self.tails.values() {
-            let predecessors =
-                [tail.settled.as_ref()].into_iter().chain(tail.open.iter().map(Some));
-            for (previous, point) in predecessors.zip(&tail.open) {
-                add_increase(&mut increases, previous, point);
+            let open = tail.open.iter().filter(|point| point.time < ranges.all.to);
+            lasts.extend(
+                open.fold(tail.settled, |previous, point| Some(increases.add(previous, *point))),
+            );
+        }
+        // Until the next report is due, a series keeps its pace.
+        for Paced { point, length, rate } in
+            lasts.into_iter().filter(|it| it.point.series().metric == COUNTER)
+        {
+            let spread = &mut increases.counter[point.instance.service()];
+            if let Some((_, end)) = spread.covered.filter(|(_, end)| end - point.time < length) {
+                spread.add(point.time, end, rate);
             }
         }
         let averages = |range| [0..3, 3..7, 0..7].map(|metrics| self.averages(range, metrics));
@@ -110,7 +154,7 @@ impl<const HISTOGRAMS: bool> Tally<Point> for Tallies<HISTOGRAMS> {
         let seen = checks::by_service(self.quarters.within(all), |cell, at| cell.services[at]);
         let services = checks::services(all, Signal::Points, seen, |_, _| Ok(()));
         probes.extend([services, rate(&increases, all)]);
-        probes.extend(HISTOGRAMS.then(|| p99(&increases, all)));
+        probes.extend(HISTOGRAMS.then(|| p99(&increases.histogram, all)));
         probes
     }
 }
@@ -156,24 +200,24 @@ impl<const HISTOGRAMS: bool> Tallies<HISTOGRAMS> {
     }
 }
 
-fn rate(increases: &Cells<Increases>, range: Range) -> Probe {
+fn rate(increases: &Increases, range: Range) -> Probe {
     let line = |service: usize| {
-        let rate = |(time, cells): (u64, &[Increases])| {
-            let increase =
-                cells.iter().filter_map(|cell| cell.counter[service]).reduce(|a, b| a + b);
-            Some((time, increase? / (HOUR / SECOND) as f64))
+        let Spread { by_hour, covered } = &increases.counter[service];
+        let (first, last) = covered.unwrap_or_default();
+        let rate = |(hour, increase): (&Nanos, &f64)| {
+            let (from, to) = (first.max(*hour), last.min(hour + HOUR));
+            (hour / MILLISECOND, increase / ((to - from) as f64 / SECOND as f64))
         };
-        let points = increases.chart(range).filter_map(rate).collect();
-        Line { metric: COUNTER, service: Some(service), points }
+        Line { metric: COUNTER, service: Some(service), points: by_hour.iter().map(rate).collect() }
     };
     let question = range.chart("metrics/query", HOUR).with("name", METRICS[COUNTER].name);
     let question = question.with("agg", "rate").with("by", "service");
     chart(question, "counter rate", (0..SERVICES.len()).map(line))
 }
 
-fn p99(increases: &Cells<Increases>, range: Range) -> Probe {
-    let point = |(time, cells): (u64, &[Increases])| {
-        let counts = std::array::from_fn(|at| cells.iter().map(|cell| cell.histogram[at]).sum());
+fn p99(increases: &Cells<[u64; BUCKETS]>, range: Range) -> Probe {
+    let point = |(time, cells): (u64, &[[u64; BUCKETS]])| {
+        let counts = std::array::from_fn(|at| cells.iter().map(|cell| cell[at]).sum());
         Some((time, quantile(counts, 0.99)?))
     };
     let points = increases.chart(range).filter_map(point).collect();

@@ -140,6 +140,7 @@ fn extend(columns: &mut [Values], arrays: &[Arc<dyn Array>]) -> Option<()> {
                 let bytes = array.as_fixed_size_binary_opt()?.iter();
                 ids.extend(bytes.map(|bytes| TraceId::from_bytes(bytes.unwrap_or_default())));
             }
+            Values::Blobs(_) => return None,
             // A NULL has no length, and so reads as empty.
             Values::Texts(texts) => match array.as_string_opt::<i32>() {
                 Some(sealed) => texts.append_arrow(sealed.value_data(), sealed.value_offsets())?,

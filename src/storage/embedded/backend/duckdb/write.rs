@@ -39,7 +39,7 @@ fn type_of(kind: FieldType) -> &'static str {
         // A UUID is sixteen bytes in line, where a BLOB would be a pointer and a length.
         FieldType::TraceId => "UUID",
         // DuckDB would check a VARCHAR's UTF-8 again at each copy.
-        FieldType::Text | FieldType::AddedText => "BLOB DEFAULT ''",
+        FieldType::Text | FieldType::AddedText | FieldType::Blob => "BLOB DEFAULT ''",
     }
 }
 
@@ -48,7 +48,7 @@ fn is_blank(column: &Slice) -> bool {
     match column {
         Slice::Integers(integers) => integers.iter().all(|integer| *integer == 0),
         Slice::Texts(texts) => texts.parts().0.is_empty(),
-        Slice::Indexes(_) | Slice::Doubles(_) | Slice::TraceIds(_) => false,
+        Slice::Indexes(_) | Slice::Doubles(_) | Slice::TraceIds(_) | Slice::Blobs(_) => false,
     }
 }
 
@@ -157,6 +157,7 @@ fn array(column: &Slice) -> Result<ArrayRef, ArrowError> {
             let bytes = Vec::from_iter(ids.iter().map(|id| id.0)).into_flattened();
             Arc::new(FixedSizeBinaryArray::try_new(16, Buffer::from_vec(bytes), None)?)
         }
+        Slice::Blobs(blobs) => Arc::new(LargeBinaryArray::from_iter_values(*blobs)),
         Slice::Texts(texts) => {
             let (joined, ends) = texts.parts();
             let offsets = Vec::from_iter([0].into_iter().chain(ends.iter().map(|end| *end as i64)));

@@ -97,6 +97,7 @@ fn select(connection: &Connection, read: &Read) -> Result<Rows, StorageError> {
                 (Values::Texts(texts), ValueRef::Text(text)) => {
                     texts.push(str::from_utf8(text).map_err(StorageError::new)?);
                 }
+                (Values::Blobs(blobs), ValueRef::Blob(blob)) => blobs.push(blob.to_vec().into()),
                 (Values::Texts(texts), ValueRef::Null) => texts.push(""),
                 _ => {
                     return Err(StorageError::new(format!(

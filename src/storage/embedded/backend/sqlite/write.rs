@@ -40,7 +40,7 @@ fn type_of(kind: FieldType) -> &'static str {
         FieldType::Index | FieldType::Integer => "INTEGER",
         // A REAL column would store -0.0 as the integer 0. NaN is stored as NULL.
         FieldType::Double => "",
-        FieldType::TraceId => "BLOB",
+        FieldType::TraceId | FieldType::Blob => "BLOB",
         FieldType::Text | FieldType::AddedText => "TEXT",
     }
 }
@@ -134,6 +134,7 @@ fn bind(statement: &mut Statement, columns: &[Slice], rows: Range<usize>) -> rus
                     let id = Some(&ids[row]).filter(|id| !id.is_none());
                     statement.raw_bind_parameter(parameter, id.map(|id| &id.0[..]))
                 }
+                Slice::Blobs(blobs) => statement.raw_bind_parameter(parameter, &blobs[row][..]),
                 Slice::Texts(texts) => {
                     let text = Some(texts.get(row)).filter(|text| !text.is_empty());
                     statement.raw_bind_parameter(parameter, text)

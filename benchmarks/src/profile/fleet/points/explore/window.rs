@@ -70,7 +70,7 @@ impl Samples {
     pub fn value(&self, function: Function, window: Window) -> Option<Columns> {
         let increase = || match METRICS[self.last().series().metric].kind.is_delta() {
             true => Some(columns(self.sum, self.counts)),
-            false => (self.count > 1).then(|| self.extrapolated_increase(window)),
+            false => self.extrapolated_increase(window),
         };
         let plain = |value| Some(columns(value, [0; BUCKETS]));
         match function {
@@ -85,27 +85,31 @@ impl Samples {
         }
     }
 
-    /// Prometheus's `increase`: that between the samples, stretched towards the window's edges.
-    fn extrapolated_increase(&self, window: Window) -> Columns {
-        let (first, last) = (&self.lives[0][0], self.last());
-        let [start, end] = [first, last].map(|point| point.time / MILLISECOND);
+    /// Prometheus's `increase`: that between the samples, stretched towards the window's edges. Each
+    /// start time in the window is a sample of zero.
+    fn extrapolated_increase(&self, window: Window) -> Option<Columns> {
+        let (first, starts_within) = (&self.lives[0][0], window.contains(self.lives[0][0].start));
+        let (start, first) = match starts_within {
+            true => (first.start / MILLISECOND, [0.0; 1 + BUCKETS]),
+            false => (first.time / MILLISECOND, columns_of(first)),
+        };
+        let intervals = self.count as usize + self.lives.len() + usize::from(starts_within) - 2;
+        let end = self.last().time / MILLISECOND;
         let sampled = (end - start) as f64;
-        let interval = sampled / f64::from(self.count - 1);
+        let interval = sampled / intervals as f64;
         let stretch =
             |gap: u64| if gap as f64 >= 1.1 * interval { interval / 2.0 } else { gap as f64 };
-        let restarts =
-            self.lives.windows(2).map(|pair| [pair[0][1], pair[1][0]].map(|it| columns_of(&it)));
-        let (restarts, first, last) =
-            (Vec::from_iter(restarts), columns_of(first), columns_of(last));
-        std::array::from_fn(|column| {
-            let drops = restarts.iter().filter(|[before, after]| after[column] < before[column]);
-            let lost: f64 = drops.map(|[before, _]| before[column]).sum();
-            let increase = last[column] - first[column] + lost;
-            // A counter is never taken to have been below zero.
-            let to_zero =
-                if increase > 0.0 { sampled * first[column] / increase } else { f64::MAX };
-            let edges = stretch(start - window.from).min(to_zero) + stretch(window.to - end);
-            increase * (sampled + edges) / sampled
+        let totals = Vec::from_iter(self.lives.iter().map(|[_, last]| columns_of(last)));
+        (intervals > 0).then(|| {
+            std::array::from_fn(|column| {
+                let increase =
+                    totals.iter().map(|total| total[column]).sum::<f64>() - first[column];
+                // A counter is never taken to have been below zero.
+                let to_zero =
+                    if increase > 0.0 { sampled * first[column] / increase } else { f64::MAX };
+                let edges = stretch(start - window.from).min(to_zero) + stretch(window.to - end);
+                increase * (sampled + edges) / sampled
+            })
         })
     }
 }

@@ -8,7 +8,7 @@ use std::slice::IterMut;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, Type};
+use parquet::basic::{Compression, ConvertedType, Encoding, Type};
 use parquet::column::writer::{ColumnCloseResult, ColumnWriterImpl};
 use parquet::data_type::DataType;
 use parquet::errors::Result;
@@ -23,16 +23,17 @@ const SAVING_VALUES: usize = 16;
 
 #[derive(Clone, Copy)]
 enum Scheme {
-    /// No compression: for random ids, on which zstd would only spend time.
+    /// No compression: for random ids and blobs, on which zstd would only spend time.
     Raw,
     Zstd(Encoding),
     Dictionary,
 }
 
 /// The encodings that a type may take, fastest first.
-fn schemes(of: Type) -> &'static [Scheme] {
+fn schemes(of: &ColumnDescPtr) -> &'static [Scheme] {
     use Scheme::*;
-    match of {
+    match of.physical_type() {
+        Type::BYTE_ARRAY if of.converted_type() == ConvertedType::NONE => &[Raw],
         Type::INT32 => &[Zstd(Encoding::DELTA_BINARY_PACKED), Dictionary],
         Type::INT64 => {
             &[Raw, Zstd(Encoding::DELTA_BINARY_PACKED), Zstd(Encoding::PLAIN), Dictionary]
@@ -96,7 +97,7 @@ impl<'a> RowGroupWriter<'a> {
 
 impl ColumnEncoder {
     pub fn new(descriptor: ColumnDescPtr) -> Self {
-        Self { scheme: schemes(descriptor.physical_type())[0], descriptor, groups_until_trial: 0 }
+        Self { scheme: schemes(&descriptor)[0], descriptor, groups_until_trial: 0 }
     }
 
     fn encode<T: DataType>(&mut self, values: &[T::T], present: Option<&[i16]>) -> Result<Chunk> {
@@ -105,7 +106,7 @@ impl ColumnEncoder {
             self.groups_until_trial = self.groups_until_trial.saturating_sub(1);
             return self.encode_in::<T>(self.scheme, values, present);
         }
-        let schemes = schemes(self.descriptor.physical_type());
+        let schemes = schemes(&self.descriptor);
         let mut best = self.encode_in::<T>(schemes[0], values, present)?;
         (self.scheme, self.groups_until_trial) = (schemes[0], TRIAL_GROUPS - 1);
         for &scheme in &schemes[1..] {

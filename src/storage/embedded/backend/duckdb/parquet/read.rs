@@ -63,11 +63,16 @@ impl Reader for ParquetReader {
                 (footer, bytes)
             })
         })?;
-        let (mut rows, mut end) = (read.no_rows(), 0_u32);
+        let (mut rows, mut end, mut positions) = (read.no_rows(), 0_u32, &read.positions[..]);
         for metadata in footer.row_groups() {
             let start = end;
             end = end.saturating_add(metadata.num_rows() as u32);
-            let within = read.positions.iter().flat_map(|it| it.start.max(start)..it.end.min(end));
+            positions = &positions[positions.iter().take_while(|it| it.end <= start).count()..];
+            if positions.first().is_none_or(|next| end <= next.start) {
+                continue;
+            }
+            let within = positions.iter().take_while(|it| it.start < end);
+            let within = within.flat_map(|it| it.start.max(start)..it.end.min(end));
             let wanted = Vec::from_iter(within.map(|position| position - start));
             let selected = RowGroup { file: &file, metadata }.select(read, wanted, &mut rows)?;
             rows.positions.extend(selected.into_iter().map(|row| start + row));
@@ -76,16 +81,11 @@ impl Reader for ParquetReader {
     }
 }
 
-fn read_bytes(file: &VerifiedFile, offset: u64, length: u64) -> Result<Vec<u8>, StorageError> {
-    let mut bytes = vec![0; length.min(file.bytes()) as usize];
-    file.read_exact_at(&mut bytes, offset).map(|()| bytes)
-}
-
 fn read_footer(file: &VerifiedFile) -> Result<ParquetMetaData, StorageError> {
     let (end, mut length) = (file.bytes().saturating_sub(TAIL_BYTES), [0; 4]);
     file.read_exact_at(&mut length, end)?;
     let length = u32::from_le_bytes(length).into();
-    let footer = read_bytes(file, end.saturating_sub(length), length)?;
+    let footer = file.read_at(end.saturating_sub(length), length)?;
     Ok(ParquetMetaDataReader::decode_metadata(&footer)?)
 }
 
@@ -139,7 +139,7 @@ impl RowGroup<'_> {
                 DecodedValues::Bytes(ids.map(|id| id.map(Into::into)).collect())
             }
             FieldType::AddedText if is_missing() => DecodedValues::Bytes(vec![None; rows.len()]),
-            FieldType::Text | FieldType::AddedText => {
+            FieldType::Text | FieldType::AddedText | FieldType::Blob => {
                 DecodedValues::Bytes(self.optional::<ByteArrayType>(name, &rows)?.collect())
             }
         };
@@ -168,7 +168,7 @@ impl RowGroup<'_> {
         let mut columns = self.metadata.columns().iter();
         let metadata = columns.find(|it| it.column_descr().name() == name).ok_or_else(unfit)?;
         let (offset, length) = metadata.byte_range();
-        let chunk = ColumnChunk { offset, bytes: read_bytes(self.file, offset, length)?.into() };
+        let chunk = ColumnChunk { offset, bytes: self.file.read_at(offset, length)? };
         let all_rows = self.metadata.num_rows() as usize;
         let pages = SerializedPageReader::new(Arc::new(chunk), metadata, all_rows, None)?;
         let mut reader = ColumnReaderImpl::<T>::new(metadata.column_descr_ptr(), Box::new(pages));
@@ -218,6 +218,11 @@ impl DecodedField {
                 for at in rows {
                     into.push(str::from_utf8(bytes_of(&all[at])).map_err(StorageError::new)?);
                 }
+            }
+            (DecodedValues::Bytes(all), Values::Blobs(into)) => {
+                let blob =
+                    |at: usize| all[at].clone().map_or_else(Bytes::new, |it| Bytes::from_owner(it));
+                into.extend(rows.map(blob));
             }
             _ => return Err(StorageError::new("a sealed column has the wrong type")),
         }

@@ -22,6 +22,7 @@ fn columns(TableField { name, kind }: &TableField) -> String {
         }
         FieldType::TraceId => format!("optional fixed_len_byte_array(16) {name} (UUID);"),
         FieldType::Text | FieldType::AddedText => format!("optional binary {name} (STRING);"),
+        FieldType::Blob => format!("optional binary {name};"),
     }
 }
 

@@ -26,6 +26,9 @@ use crate::storage::embedded::backend::database::{Append, Loader, Slice, Table, 
 /// rows get shorter groups.
 const GROUP_TEXT_BYTES: usize = 8 << 20;
 
+/// The bytes of blobs at which a row group is closed. A read of one blob takes its whole group.
+const GROUP_BLOB_BYTES: usize = 64 << 10;
+
 pub struct ParquetFiles(Vec<TableFile>);
 
 struct TableFile {
@@ -79,12 +82,11 @@ impl TableFile {
         let (group_rows, mut taken) = (self.table.group_rows as usize, 0);
         while taken < append.rows {
             let rows = taken..append.rows.min(taken + group_rows - self.waiting_rows);
-            let rows = append.columns.iter().fold(rows, within_text_limit);
+            let rows = append.columns.iter().zip(&self.waiting).fold(rows, within_limit);
             for (waiting, column) in self.waiting.iter_mut().zip(&append.columns) {
                 extend(waiting, column, rows.clone())?;
             }
             (taken, self.waiting_rows) = (rows.end, self.waiting_rows + rows.len());
-            let is_wide = |values: &Values| matches!(values, Values::Texts(texts) if texts.bytes() > GROUP_TEXT_BYTES);
             if self.waiting_rows == group_rows || self.waiting.iter().any(is_wide) {
                 self.write_group()?;
             }
@@ -102,12 +104,33 @@ impl TableFile {
     }
 }
 
-/// Cuts `rows` after the one that takes a text column past [`GROUP_TEXT_BYTES`].
-fn within_text_limit(rows: Range<usize>, column: &Slice) -> Range<usize> {
-    let Slice::Texts(texts) = column else { return rows };
-    let ends = &texts.parts().1[rows.clone()];
-    let start = ends[0] - texts.get(rows.start).len();
-    let fitting = ends.partition_point(|end| end - start <= GROUP_TEXT_BYTES);
+/// Whether a column has so many bytes that its group must be closed.
+fn is_wide(values: &Values) -> bool {
+    match values {
+        Values::Texts(texts) => texts.bytes() > GROUP_TEXT_BYTES,
+        Values::Blobs(blobs) => blobs.iter().map(Bytes::len).sum::<usize>() > GROUP_BLOB_BYTES,
+        _ => false,
+    }
+}
+
+/// Cuts `rows` after the one that makes a column wide.
+fn within_limit(rows: Range<usize>, (column, waiting): (&Slice, &Values)) -> Range<usize> {
+    let fitting = match (column, waiting) {
+        (Slice::Texts(texts), _) => {
+            let ends = &texts.parts().1[rows.clone()];
+            let start = ends[0] - texts.get(rows.start).len();
+            ends.partition_point(|end| end - start <= GROUP_TEXT_BYTES)
+        }
+        (Slice::Blobs(blobs), Values::Blobs(waiting)) => {
+            let mut bytes: usize = waiting.iter().map(Bytes::len).sum();
+            let fits = |blob: &&Bytes| {
+                bytes += blob.len();
+                bytes <= GROUP_BLOB_BYTES
+            };
+            blobs[rows.clone()].iter().take_while(fits).count()
+        }
+        _ => return rows,
+    };
     rows.start..rows.end.min(rows.start + fitting + 1)
 }
 
@@ -118,6 +141,7 @@ fn extend(values: &mut Values, more: &Slice, rows: Range<usize>) -> Result<(), S
         (Values::Doubles(values), Slice::Doubles(more)) => values.extend(&more[rows]),
         (Values::TraceIds(values), Slice::TraceIds(more)) => values.extend(&more[rows]),
         (Values::Texts(values), Slice::Texts(more)) => values.append(more, rows),
+        (Values::Blobs(values), Slice::Blobs(more)) => values.extend_from_slice(&more[rows]),
         _ => return Err(StorageError::new("a column to be sealed has the wrong type")),
     }
     Ok(())
@@ -142,6 +166,9 @@ fn drain(values: &mut Values, group: &mut RowGroupWriter) -> Result<(), ParquetE
                 let bytes = joined.split_to(id.0.len());
                 (!id.is_none()).then(|| ByteArray::from(bytes).into())
             }))
+        }
+        Values::Blobs(blobs) => {
+            group.optional::<ByteArrayType>(blobs.drain(..).map(|it| Some(it.into())))
         }
         Values::Texts(texts) => {
             let mut joined = Bytes::copy_from_slice(texts.parts().0.as_bytes());

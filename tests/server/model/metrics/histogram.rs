@@ -26,9 +26,8 @@ impl Counts {
             let Buckets { offset, bucket_counts } = buckets.clone().unwrap_or_default();
             counts.extend((offset..).zip(bucket_counts).map(|(i, n)| ((sign, i), n as f64)));
         }
-        // Without a count outside the zero bucket, a point coarsens nothing.
-        let scale = if point.count > point.zero_count { point.scale } else { FINEST_SCALE };
-        Self::Exponential { scale, zero_threshold: point.zero_threshold, counts }
+        Self::Exponential { scale: point.scale, zero_threshold: point.zero_threshold, counts }
+            .refined_if_empty()
     }
 
     /// `self + factor * other`.
@@ -69,18 +68,49 @@ impl Counts {
             && self.plus(-1.0, earlier).ascending().iter().all(|(count, _)| *count >= 0.0)
     }
 
+    /// The lower bound of the lowest bucket that has observations, and the upper one of the highest.
+    pub fn span(&self) -> (f64, f64) {
+        let filled = self.ascending().into_iter().filter(|(count, _)| *count > 0.0);
+        let bounds = filled.map(|(_, bucket)| match bucket {
+            Bucket::Linear(lower, upper) | Bucket::Logarithmic(lower, upper) => (lower, upper),
+            Bucket::Zero(_, threshold) => (-threshold, threshold),
+        });
+        bounds.reduce(|a, b| (a.0, b.1)).unwrap()
+    }
+
+    /// Without a count outside the zero bucket, a histogram coarsens nothing.
+    pub fn refined_if_empty(self) -> Self {
+        match self {
+            Self::Exponential { zero_threshold, mut counts, .. }
+                if counts.iter().all(|(key, n)| key.0 == 0 || *n == 0.0) =>
+            {
+                counts.retain(|key, _| key.0 == 0);
+                Self::Exponential { scale: FINEST_SCALE, zero_threshold, counts }
+            }
+            other => other,
+        }
+    }
+
     /// NaN if there are no observations.
-    pub fn quantile(&self, quantile: f64) -> f64 {
+    pub fn quantile(&self, quantile: f64, extremes: Option<(f64, f64)>) -> f64 {
         let buckets = self.ascending();
         let rank = quantile * buckets.iter().map(|(count, _)| count).sum::<f64>();
         let mut below = 0.0;
         for (count, bucket) in buckets {
             if count > 0.0 && below + count >= rank {
                 let fraction = (rank - below) / count;
-                return match bucket {
-                    Bucket::Linear(lower, upper) => lower + (upper - lower) * fraction,
+                let between = |(lower, upper): (f64, f64)| lower + (upper - lower) * fraction;
+                let value = match bucket {
+                    Bucket::Linear(lower, f64::INFINITY) => {
+                        between(extremes.map_or((lower, lower), |(min, max)| (lower.max(min), max)))
+                    }
+                    Bucket::Linear(f64::NEG_INFINITY, upper) => between((upper.min(0.0), upper)),
+                    Bucket::Linear(lower, upper) | Bucket::Zero((lower, upper), _) => {
+                        between((lower, upper))
+                    }
                     Bucket::Logarithmic(lower, upper) => lower * (upper / lower).powf(fraction),
                 };
+                return extremes.map_or(value, |(min, max)| value.clamp(min, max));
             }
             below += count;
         }
@@ -90,12 +120,12 @@ impl Counts {
     fn ascending(&self) -> Vec<(f64, Bucket)> {
         match self {
             Self::Explicit(buckets) => {
-                let lowers = buckets.iter().take(1).map(|(first, _)| first.min(0.0));
-                let lowers = lowers.chain(buckets.iter().map(|(bound, _)| *bound));
-                let bucket = |(lower, &(upper, count)): (f64, &(f64, f64))| {
-                    (count, Bucket::Linear(lower, if upper.is_finite() { upper } else { lower }))
-                };
-                lowers.zip(buckets).map(bucket).collect()
+                let lowers =
+                    [f64::NEG_INFINITY].into_iter().chain(buckets.iter().map(|(bound, _)| *bound));
+                lowers
+                    .zip(buckets)
+                    .map(|(lower, &(upper, count))| (count, Bucket::Linear(lower, upper)))
+                    .collect()
             }
             Self::Exponential { scale, zero_threshold, counts } => {
                 let bound = |index: i32| (f64::from(index) * f64::from(-scale).exp2()).exp2();
@@ -111,7 +141,7 @@ impl Counts {
                 };
                 let bucket = |(sign, index)| match sign {
                     -1 => Bucket::Logarithmic(-bound(index + 1), -inner(index)),
-                    0 => Bucket::Linear(-edge(-1), edge(1)),
+                    0 => Bucket::Zero((-edge(-1), edge(1)), *zero_threshold),
                     _ => Bucket::Logarithmic(inner(index), bound(index + 1)),
                 };
                 keys.into_iter().map(|key| (counts[&key], bucket(key))).collect()
@@ -124,4 +154,6 @@ impl Counts {
 enum Bucket {
     Linear(f64, f64),
     Logarithmic(f64, f64),
+    /// The part that observations are taken to lie in, and the threshold.
+    Zero((f64, f64), f64),
 }

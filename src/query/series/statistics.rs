@@ -13,14 +13,35 @@ pub enum Fold {
 }
 
 /// Neumaier's compensated sum, so that large values which cancel do not swallow the small ones.
-pub fn sum(values: impl Iterator<Item = f64>) -> f64 {
-    let (mut sum, mut lost) = (0.0_f64, 0.0);
-    for value in values {
-        let next = sum + value;
-        lost += if sum.abs() >= value.abs() { (sum - next) + value } else { (value - next) + sum };
-        sum = next;
+#[derive(Clone, Copy, Default)]
+pub struct Sum {
+    sum: f64,
+    lost: f64,
+}
+
+impl Sum {
+    #[inline]
+    pub fn add(&mut self, value: f64) {
+        // Knuth's form of the rounding error, which needs no branch.
+        let (sum, next) = (self.sum, self.sum + value);
+        let taken = next - sum;
+        (self.sum, self.lost) = (next, self.lost + ((sum - (next - taken)) + (value - taken)));
     }
-    if sum.is_finite() { sum + lost } else { sum }
+
+    pub fn merge(&mut self, other: Self) {
+        self.add(other.sum);
+        self.lost += other.lost;
+    }
+
+    pub fn value(self) -> f64 {
+        if self.sum.is_finite() && self.lost.is_finite() { self.sum + self.lost } else { self.sum }
+    }
+}
+
+pub fn sum(values: impl Iterator<Item = f64>) -> f64 {
+    let mut sum = Sum::default();
+    values.for_each(|value| sum.add(value));
+    sum.value()
 }
 
 impl Fold {

@@ -7,11 +7,16 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
+use super::value::Pairs;
+
 pub const METRIC_NAME: &str = "__name__";
 
 /// A set of labels, sorted by name. An absent label and an empty one are the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Labels(Vec<(Arc<str>, Arc<str>)>);
+pub struct Labels(Vec<Label>);
+
+/// A name and its value.
+pub type Label = (Arc<str>, Arc<str>);
 
 impl Labels {
     /// Converts attributes to labels. Values whose keys get the same name are joined in key order.
@@ -27,12 +32,34 @@ impl Labels {
         labels
     }
 
+    /// Converts the attributes whose keys it `keeps`. None of them can name a metric.
+    pub fn of_pairs(pairs: &Pairs, keeps: impl Fn(&str) -> bool) -> Self {
+        let kept = pairs.0.iter().filter(|(key, _)| keeps(key));
+        Self::of_attributes(kept.map(|(key, value)| (key.as_str(), value.to_text()))).without_name()
+    }
+
+    pub fn as_slice(&self) -> &[Label] {
+        &self.0
+    }
+
+    /// Sets a label whose value is not empty, and shares its texts.
+    pub fn share(&mut self, label: &Label) {
+        match self.find(&label.0) {
+            Ok(index) => self.0[index] = label.clone(),
+            Err(index) => self.0.insert(index, label.clone()),
+        }
+    }
+
     fn find(&self, name: &str) -> Result<usize, usize> {
         self.0.binary_search_by(|(own, _)| (**own).cmp(name))
     }
 
     pub fn get(&self, name: &str) -> &str {
         self.find(name).map_or("", |index| &self.0[index].1)
+    }
+
+    pub fn label(&self, name: &str) -> Option<&Label> {
+        self.find(name).ok().map(|index| &self.0[index])
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -1,20 +1,44 @@
-//! Prometheus's native histograms, whose counts are floats so that they can be rates.
+//! Histograms as Prometheus's native ones, whose counts are floats so that they can be rates.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::statistics;
-use crate::model::details::{Buckets, PointDetails};
-use crate::model::{Bucket, MetricDescriptor, MetricKind};
+use crate::model::details::Double;
+use crate::model::{self, Samples, Shape, is_absent};
 
-const SCHEMAS: std::ops::RangeInclusive<i32> = -4..=8;
+/// The finest schema. A finer scale is coarsened to it.
+const SCHEMA_MAX: i32 = 8;
+/// The coarsest schema. Its one bucket holds every double, so any coarser scale means the same.
+const SCHEMA_MIN: i32 = -12;
+
+#[derive(Clone, Copy)]
+pub struct Bucket {
+    pub lower: f64,
+    pub upper: f64,
+    pub count: f64,
+    /// Whether the bucket is logarithmic. Observations are taken to be spread evenly on that scale.
+    pub logarithmic: bool,
+}
+
+impl Bucket {
+    /// The value below which `fraction` of the bucket's observations lie.
+    pub fn at(&self, fraction: f64) -> f64 {
+        if self.logarithmic {
+            self.lower * (self.upper / self.lower).powf(fraction)
+        } else {
+            self.lower + (self.upper - self.lower) * fraction
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Layout {
     /// Bucket `i` ends at 2^(i / 2^schema).
     Exponential { schema: i32, zero_threshold: f64 },
     /// Bucket `i` ends at bound `i`, and the last at infinity. All are "positive".
-    Custom(Arc<[f64]>),
+    Custom(Arc<[Double]>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,32 +56,95 @@ pub struct Native {
 struct Counts(Vec<(i64, f64)>);
 
 impl Native {
-    /// Converts a point. Gives `None` if it is no histogram, or is too coarse for Prometheus.
-    pub fn of_point(metric: &MetricDescriptor, count: f64, point: &PointDetails) -> Option<Self> {
-        let sum = point.sum.map_or(0.0, |sum| sum.0);
-        let counts = |first: i64, shift: i32, counts: &[u64]| {
-            // OTLP's buckets start at their index, and these end there.
-            let indexes = (first..).map(|index| (index >> shift.min(63)) + 1);
-            Counts::of(indexes.zip(counts.iter().map(|count| *count as f64)))
-        };
-        let schema = point.scale.min(*SCHEMAS.end());
-        let side = |side: &Option<Buckets>| {
-            let counts = |it: &Buckets| counts(it.offset.into(), point.scale - schema, &it.counts);
-            side.as_ref().map(counts).unwrap_or_default()
-        };
-        let (layout, positive, negative) = match metric.kind {
-            MetricKind::Histogram => {
-                let bounds = metric.bounds.iter().map(|bound| bound.0).collect();
-                (Layout::Custom(bounds), counts(-1, 0, &point.counts), Counts::default())
+    /// The sum of consecutive points of a histogram, unless they are none or cannot be added.
+    pub fn of_rows(samples: &Samples, rows: Range<usize>) -> Option<Self> {
+        let is_aligned = |a: &Shape, b: &Shape| (a.layout, a.offsets) == (b.layout, b.offsets);
+        let (mut total, mut end) = (None::<Self>, rows.start);
+        for run in samples.shapes[rows].chunk_by(is_aligned) {
+            end += run.len();
+            let part = Self::of_aligned_rows(samples, end - run.len()..end);
+            match &mut total {
+                Some(total) => total.add(&part)?,
+                None => total = Some(part),
             }
-            MetricKind::ExponentialHistogram if SCHEMAS.contains(&schema) => {
-                let zero_threshold = point.zero_threshold.0.max(0.0);
-                let layout = Layout::Exponential { schema, zero_threshold };
-                (layout, side(&point.positive), side(&point.negative))
+        }
+        total
+    }
+
+    pub fn of_row(samples: &Samples, row: usize) -> Self {
+        Self::of_aligned_rows(samples, row..row + 1)
+    }
+
+    /// The sum of some points whose buckets start alike.
+    fn of_aligned_rows(samples: &Samples, rows: Range<usize>) -> Self {
+        let shapes = &samples.shapes[rows.clone()];
+        let (layout, shift) = match &samples.layouts[shapes[0].layout as usize] {
+            model::Layout::Explicit(bounds) => (Layout::Custom(bounds.clone()), None),
+            model::Layout::Exponential { scale, zero_threshold } => {
+                let (schema, zero_threshold) =
+                    ((*scale).clamp(SCHEMA_MIN, SCHEMA_MAX), zero_threshold.0.max(0.0));
+                (
+                    Layout::Exponential { schema, zero_threshold },
+                    Some(scale.saturating_sub(schema).clamp(0, 63)),
+                )
             }
-            _ => return None,
         };
-        Some(Self { layout, count, sum, zero_count: point.zero_count as f64, positive, negative })
+        let side = |side: usize| {
+            let width = shapes.iter().map(|shape| shape.lengths()[side]).max().unwrap_or(0);
+            // OTLP's exponential buckets start at their index, and these end there.
+            let index = |at: i64| {
+                shift.map_or(at, |shift| ((i64::from(shapes[0].offsets[side]) + at) >> shift) + 1)
+            };
+            let mut totals = Vec::from_iter((0..width as i64).map(|at| (index(at), 0.0)));
+            for shape in shapes.iter().filter(|_| width > 0) {
+                let lengths = shape.lengths();
+                let counts = &samples.counts[shape.first_count as usize + side * lengths[0]..]
+                    [..lengths[side]];
+                totals
+                    .iter_mut()
+                    .zip(counts)
+                    .for_each(|((_, total), count)| *total += *count as f64);
+            }
+            Counts::of_sorted(totals)
+        };
+        let sums = samples.sum.get(rows.clone()).unwrap_or_default().iter().copied();
+        Self {
+            layout,
+            count: samples.value[rows].iter().sum(),
+            sum: statistics::sum(sums.filter(|sum| !is_absent(*sum))),
+            zero_count: shapes.iter().map(|shape| shape.zero_count as f64).sum(),
+            positive: side(0),
+            negative: side(1),
+        }
+    }
+
+    /// Whether a count has fallen since the row before, if the two have the same buckets.
+    #[inline]
+    pub fn has_fallen(samples: &Samples, row: usize) -> Option<bool> {
+        let (before, now) = (&samples.shapes[row - 1], &samples.shapes[row]);
+        now.is_like(before).then(|| {
+            let pairs = samples.counts_of(row).iter().zip(samples.counts_of(row - 1));
+            let fell =
+                samples.value[row] < samples.value[row - 1] || now.zero_count < before.zero_count;
+            pairs.fold(fell, |fell, (now, before)| fell | (now < before))
+        })
+    }
+
+    /// Whether a count is below zero, as in the difference across a reset.
+    pub fn has_negative_count(&self) -> bool {
+        self.zero_count < 0.0
+            || self.positive.0.iter().chain(&self.negative.0).any(|(_, count)| *count < 0.0)
+    }
+
+    /// Gives an exponential histogram with only a zero bucket the finest schema, so that it coarsens
+    /// no other.
+    pub fn refined_if_empty(mut self) -> Self {
+        if let (Layout::Exponential { schema, .. }, [], []) =
+            (&mut self.layout, &self.positive.0[..], &self.negative.0[..])
+        {
+            *schema = SCHEMA_MAX;
+        }
+        self
     }
 
     pub fn bytes(&self) -> usize {
@@ -69,23 +156,19 @@ impl Native {
         matches!(self.layout, Layout::Custom(_))
     }
 
-    /// A copy with `change` applied to each count and to the sum.
-    pub fn map(&self, change: impl Fn(f64) -> f64) -> Self {
-        let side =
-            |side: &Counts| Counts::of(side.0.iter().map(|(at, count)| (*at, change(*count))));
-        Self {
-            layout: self.layout.clone(),
-            count: change(self.count),
-            sum: change(self.sum),
-            zero_count: if self.is_custom() { 0.0 } else { change(self.zero_count) },
-            positive: side(&self.positive),
-            negative: side(&self.negative),
+    /// Applies `change` to each count and to the sum.
+    pub fn map(mut self, change: impl Fn(f64) -> f64) -> Self {
+        for side in [&mut self.positive, &mut self.negative] {
+            side.0.iter_mut().for_each(|(_, count)| *count = change(*count));
+            side.0.retain(|(_, count)| *count != 0.0);
         }
+        let zero_count = if self.is_custom() { 0.0 } else { change(self.zero_count) };
+        Self { count: change(self.count), sum: change(self.sum), zero_count, ..self }
     }
 
     /// Divides each count and the sum. Dividing by zero drops the buckets.
     pub fn divided(&self, divisor: f64) -> Self {
-        let quotient = self.map(|count| count / divisor);
+        let quotient = self.clone().map(|count| count / divisor);
         match divisor == 0.0 {
             true => Self { positive: Counts::default(), negative: Counts::default(), ..quotient },
             false => quotient,
@@ -95,23 +178,33 @@ impl Native {
     /// This histogram plus `sign` times `other`, unless only one of them has custom buckets.
     pub fn plus(&self, sign: f64, other: &Self) -> Option<Self> {
         let (own, other) = Self::aligned(self, other)?;
-        let side = |own: &Counts, other: &Counts| {
-            Counts::of(own.0.iter().copied().chain(other.0.iter().map(|(at, n)| (*at, sign * n))))
-        };
-        Some(Self {
-            layout: own.layout.clone(),
-            count: own.count + sign * other.count,
-            sum: own.sum + sign * other.sum,
-            zero_count: own.zero_count + sign * other.zero_count,
-            positive: side(&own.positive, &other.positive),
-            negative: side(&own.negative, &other.negative),
-        })
+        let mut total = own.into_owned();
+        total.add_aligned(sign, &other);
+        Some(total)
+    }
+
+    /// Adds `other` in place. Gives `None` if only one of the two has custom buckets.
+    #[inline]
+    pub fn add(&mut self, other: &Self) -> Option<()> {
+        match self.layout == other.layout {
+            true => self.add_aligned(1.0, other),
+            false => *self = self.plus(1.0, other)?,
+        }
+        Some(())
+    }
+
+    fn add_aligned(&mut self, sign: f64, other: &Self) {
+        (self.count, self.sum) = (self.count + sign * other.count, self.sum + sign * other.sum);
+        self.zero_count += sign * other.zero_count;
+        self.positive.add(sign, &other.positive);
+        self.negative.add(sign, &other.negative);
     }
 
     pub fn total<'a>(mut all: impl Iterator<Item = &'a Self> + Clone) -> Option<Self> {
         let sum = statistics::sum(all.clone().map(|it| it.sum));
-        let first = all.next()?.clone();
-        Some(Self { sum, ..all.try_fold(first, |total, next| total.plus(1.0, next))? })
+        let mut total = Self { sum, ..all.next()?.clone() };
+        all.try_for_each(|next| total.add(next))?;
+        Some(Self { sum, ..total })
     }
 
     /// Whether the histogram was reset, as it cannot have grown from `earlier`.
@@ -132,9 +225,12 @@ impl Native {
         use Layout::{Custom, Exponential};
         let layout = match (&a.layout, &b.layout) {
             (same, other) if same == other => same.clone(),
-            (Custom(own), Custom(other)) => {
-                Custom(own.iter().filter(|bound| other.contains(bound)).copied().collect())
-            }
+            (Custom(own), Custom(other)) => Custom(
+                own.iter()
+                    .filter(|bound| other.iter().any(|it| it.0 == bound.0))
+                    .copied()
+                    .collect(),
+            ),
             (
                 &Exponential { schema: own_schema, zero_threshold: own },
                 &Exponential { schema: other_schema, zero_threshold: other },
@@ -180,7 +276,7 @@ impl Native {
                         }
                         ((index - 1) >> (own - schema)) + 1
                     }
-                    (_, Layout::Custom(bounds)) => bounds.partition_point(|it| *it < upper) as i64,
+                    (_, Layout::Custom(bounds)) => bounds.partition_point(|it| it.0 < upper) as i64,
                     _ => index,
                 };
                 Some((index, count))
@@ -229,7 +325,7 @@ impl Layout {
         let upper = |index: i64| match self {
             Self::Exponential { schema, .. } => (index as f64 * f64::from(-schema).exp2()).exp2(),
             Self::Custom(bounds) => match usize::try_from(index) {
-                Ok(index) => bounds.get(index).copied().unwrap_or(f64::INFINITY),
+                Ok(index) => bounds.get(index).map_or(f64::INFINITY, |bound| bound.0),
                 Err(_) => f64::NEG_INFINITY,
             },
         };
@@ -242,12 +338,34 @@ impl Counts {
     fn of(counts: impl Iterator<Item = (i64, f64)>) -> Self {
         let mut counts = Vec::from_iter(counts);
         counts.sort_by_key(|(index, _)| *index);
+        Self::of_sorted(counts)
+    }
+
+    fn of_sorted(mut counts: Vec<(i64, f64)>) -> Self {
         counts.dedup_by(|(index, count), (kept_index, kept)| {
             *kept += if index == kept_index { *count } else { 0.0 };
             index == kept_index
         });
         counts.retain(|(_, count)| *count != 0.0);
         Self(counts)
+    }
+
+    /// Adds `sign` times `other`.
+    fn add(&mut self, sign: f64, other: &Self) {
+        let (known, mut at, mut is_tidy) = (self.0.len(), 0, true);
+        for &(index, count) in &other.0 {
+            at += self.0[at..known].iter().take_while(|(own, _)| *own < index).count();
+            match self.0[..known].get_mut(at) {
+                Some((own, total)) if *own == index => {
+                    *total += sign * count;
+                    is_tidy &= *total != 0.0;
+                }
+                _ => self.0.push((index, sign * count)),
+            }
+        }
+        if !is_tidy || self.0.len() > known {
+            *self = Self::of(std::mem::take(&mut self.0).into_iter());
+        }
     }
 
     fn at(&self, index: i64) -> f64 {

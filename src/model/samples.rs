@@ -1,0 +1,335 @@
+//! One series' points as columns of numbers.
+
+use std::ops::{BitOr, Range};
+use std::sync::Arc;
+
+use super::details::{self, Buckets, Double, PointDetails};
+use super::{Batch, Column, Columns, Descriptor, MetricKind, Nanos, Texts};
+
+/// Stands for a sum, minimum or maximum that was not sent. It is a NaN that no stored text gives.
+pub const ABSENT: f64 = f64::from_bits(0x7ff8_0000_0000_0001);
+
+pub fn is_absent(value: f64) -> bool {
+    value.to_bits() == ABSENT.to_bits()
+}
+
+/// A set of [`Samples`]' columns beside `time`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Parts(u8);
+
+impl Parts {
+    pub const NONE: Self = Self(0);
+    pub const START: Self = Self(1);
+    pub const VALUE: Self = Self(2);
+    pub const EXCESS: Self = Self(4);
+    pub const SUM: Self = Self(8);
+    pub const EXTREMES: Self = Self(16);
+    pub const BUCKETS: Self = Self(32);
+    pub const REST: Self = Self(64);
+    pub const ALL: Self = Self(127);
+
+    /// Whether the two sets have a part in common.
+    pub fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// These parts, without those that a kind of metric lacks.
+    pub fn of_kind(self, kind: MetricKind) -> Self {
+        let lacking = match kind {
+            MetricKind::Gauge | MetricKind::Sum => Self::SUM | Self::EXTREMES | Self::BUCKETS,
+            MetricKind::Summary => Self::EXTREMES | Self::BUCKETS,
+            MetricKind::Histogram | MetricKind::ExponentialHistogram => Self::NONE,
+        };
+        Self(self.0 & !lacking.0)
+    }
+
+    /// Whether a row keeps one of these parts in its details.
+    fn has_details(self) -> bool {
+        self.0 & !(Self::START | Self::VALUE).0 != 0
+    }
+
+    /// The columns of a row that hold these parts.
+    pub fn columns(self) -> Columns {
+        let details = self.has_details().then_some(Column::Details);
+        Columns::of(&[Column::Value, Column::StartTime]) | Columns::of(details.as_slice())
+    }
+}
+
+impl BitOr for Parts {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// Points of one series. A column is empty if it was not asked for, or if the metric lacks it.
+#[derive(Clone, Debug, Default)]
+pub struct Samples {
+    pub time: Vec<Nanos>,
+    pub start: Vec<Nanos>,
+    /// A number's value, or a distribution's count of observations.
+    pub value: Vec<f64>,
+    /// By how much a huge integer exceeds its rounded `value`.
+    pub excess: Vec<i64>,
+    /// The sum of the observations, or [`ABSENT`]. So too for the minimum and the maximum.
+    pub sum: Vec<f64>,
+    pub min: Vec<f64>,
+    pub max: Vec<f64>,
+    pub shapes: Vec<Shape>,
+    /// The layouts that `shapes` name.
+    pub layouts: Vec<Layout>,
+    /// Every point's bucket counts, one point after another.
+    pub counts: Vec<u64>,
+    /// The details that have no column, which are exemplars and quantiles, in their stored form.
+    pub rest: Texts,
+    /// The times of the points that mark the end of the series. They are in no other column.
+    pub ends: Vec<Nanos>,
+}
+
+/// Where a histogram's buckets lie.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Layout {
+    Explicit(Arc<[Double]>),
+    Exponential { scale: i32, zero_threshold: Double },
+}
+
+/// Which buckets one point has. Explicit buckets count as positive ones.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub layout: u32,
+    /// Where the point's counts start: the positive ones, and then the negative ones.
+    pub first_count: u32,
+    /// The index of the first positive bucket, and of the first negative one.
+    pub offsets: [i32; 2],
+    /// One more than the number of buckets on each side, or 0 if the side was not sent.
+    pub sizes: [u32; 2],
+    pub zero_count: u64,
+}
+
+impl Layout {
+    /// The scale and the zero threshold, which are 0 for explicit buckets.
+    pub fn exponential(&self) -> (i32, Double) {
+        match self {
+            Self::Explicit(_) => Default::default(),
+            Self::Exponential { scale, zero_threshold } => (*scale, *zero_threshold),
+        }
+    }
+}
+
+impl Shape {
+    pub fn lengths(&self) -> [usize; 2] {
+        self.sizes.map(|size| size.saturating_sub(1) as usize)
+    }
+
+    /// Whether each count of the two points is for the same bucket.
+    #[inline]
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.layout, self.offsets, self.sizes) == (other.layout, other.offsets, other.sizes)
+    }
+}
+
+impl Samples {
+    pub fn len(&self) -> usize {
+        self.time.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.time.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        let Self { time, start, value, excess, sum, min, max, counts, ends, .. } = self;
+        let numbers = [
+            time.len(),
+            start.len(),
+            value.len(),
+            excess.len(),
+            sum.len(),
+            min.len(),
+            max.len(),
+            counts.len(),
+            ends.len(),
+        ];
+        8 * numbers.iter().sum::<usize>() + size_of_val(&self.shapes[..]) + self.rest.bytes()
+    }
+
+    /// Drops the points, and keeps their memory for the next ones.
+    pub fn clear(&mut self) {
+        [&mut self.time, &mut self.start, &mut self.excess, &mut self.ends]
+            .into_iter()
+            .for_each(Vec::clear);
+        [&mut self.value, &mut self.sum, &mut self.min, &mut self.max]
+            .into_iter()
+            .for_each(Vec::clear);
+        self.shapes.clear();
+        self.layouts.clear();
+        self.counts.clear();
+        self.rest.clear();
+    }
+
+    /// A point's bucket counts: the positive ones, and then the negative ones.
+    #[inline]
+    pub fn counts_of(&self, row: usize) -> &[u64] {
+        let shape = &self.shapes[row];
+        &self.counts[shape.first_count as usize..][..shape.lengths().iter().sum()]
+    }
+
+    /// The index of the layout of a metric's next point. Only an exponential one has the last two.
+    #[inline]
+    pub fn layout_for(
+        &mut self,
+        descriptor: &Descriptor,
+        scale: i32,
+        zero_threshold: Double,
+    ) -> u32 {
+        let metric = &descriptor.metric;
+        let new = match (metric.kind, self.layouts.last()) {
+            (MetricKind::Histogram, Some(Layout::Explicit(last))) if **last == *metric.bounds => {
+                None
+            }
+            (MetricKind::Histogram, _) => Some(Layout::Explicit(metric.bounds[..].into())),
+            (_, last) => {
+                Some(Layout::Exponential { scale, zero_threshold }).filter(|it| Some(it) != last)
+            }
+        };
+        self.layouts.extend(new);
+        self.layouts.len() as u32 - 1
+    }
+
+    /// Adds a row for a query, to which a point with no value only marks an end.
+    #[inline]
+    pub fn push_or_end(
+        &mut self,
+        batch: &Batch,
+        row: usize,
+        descriptor: &Descriptor,
+        parts: Parts,
+    ) {
+        match descriptor.is_recorded() {
+            true => self.push(batch, row, descriptor, parts),
+            false => self.ends.push(batch.time[row]),
+        }
+    }
+
+    /// Adds a row, which has the columns that `parts` need.
+    #[inline]
+    pub fn push(&mut self, batch: &Batch, row: usize, descriptor: &Descriptor, parts: Parts) {
+        let parts = parts.of_kind(descriptor.metric.kind);
+        self.time.push(batch.time[row]);
+        self.start.extend(parts.has(Parts::START).then(|| batch.start_time[row]));
+        self.value.extend(parts.has(Parts::VALUE).then(|| batch.value[row]));
+        if parts.has_details() {
+            self.push_details(batch.details.get(row), batch.value[row], descriptor, parts);
+        }
+    }
+
+    fn push_details(&mut self, stored: &str, value: f64, descriptor: &Descriptor, parts: Parts) {
+        let has_lists = parts.has(Parts::BUCKETS | Parts::REST);
+        let point = if has_lists { details::parse(stored) } else { details::totals(stored) };
+        let exact = point.exact_int.map(i128::from).or(point.exact_count.map(i128::from));
+        let excess = exact.map_or(0, |exact| exact.wrapping_sub(value as i128) as i64);
+        self.excess.extend(parts.has(Parts::EXCESS).then_some(excess));
+        let sent = |part, it: Option<Double>| parts.has(part).then(|| it.map_or(ABSENT, |it| it.0));
+        self.sum.extend(sent(Parts::SUM, point.sum));
+        self.min.extend(sent(Parts::EXTREMES, point.min));
+        self.max.extend(sent(Parts::EXTREMES, point.max));
+        if parts.has(Parts::BUCKETS) {
+            self.push_buckets(&point, descriptor);
+        }
+        if parts.has(Parts::REST) {
+            let PointDetails { quantiles, exemplars, .. } = point;
+            self.rest.push(&details::to_stored(&PointDetails {
+                quantiles,
+                exemplars,
+                ..<_>::default()
+            }));
+        }
+    }
+
+    fn push_buckets(&mut self, point: &PointDetails, descriptor: &Descriptor) {
+        let sides = match descriptor.metric.kind {
+            MetricKind::Histogram => [Some((0, &point.counts)), None],
+            _ => [&point.positive, &point.negative]
+                .map(|it| it.as_ref().map(|it| (it.offset, &it.counts))),
+        };
+        let layout = self.layout_for(descriptor, point.scale, point.zero_threshold);
+        self.shapes.push(Shape {
+            layout,
+            first_count: self.counts.len() as u32,
+            offsets: sides.map(|side| side.map_or(0, |(offset, _)| offset)),
+            sizes: sides.map(|side| side.map_or(0, |(_, counts)| counts.len() as u32 + 1)),
+            zero_count: point.zero_count,
+        });
+        sides.iter().flatten().for_each(|(_, counts)| self.counts.extend(*counts));
+    }
+
+    /// The details that [`Self::push`] took apart, given all [`Parts`].
+    pub fn details(&self, row: usize, kind: MetricKind) -> PointDetails {
+        let sent =
+            |column: &[f64]| column.get(row).copied().filter(|it| !is_absent(*it)).map(Double);
+        let (sum, min, max) = (sent(&self.sum), sent(&self.min), sent(&self.max));
+        let mut point = PointDetails { sum, min, max, ..details::parse(self.rest.get(row)) };
+        let exact = (self.value[row] as i128).wrapping_add(self.excess[row].into());
+        match self.excess[row] {
+            0 => {}
+            _ if kind.is_distribution() => point.exact_count = Some(exact as u64),
+            _ => point.exact_int = Some(exact as i64),
+        }
+        let Some(shape) = self.shapes.get(row) else { return point };
+        let (positive, negative) = self.counts_of(row).split_at(shape.lengths()[0]);
+        let Layout::Exponential { scale, zero_threshold } = self.layouts[shape.layout as usize]
+        else {
+            return PointDetails { counts: positive.into(), ..point };
+        };
+        let [positive, negative] = [(0, positive), (1, negative)].map(|(side, counts)| {
+            (shape.sizes[side] > 0)
+                .then(|| Buckets { offset: shape.offsets[side], counts: counts.into() })
+        });
+        PointDetails {
+            scale,
+            zero_threshold,
+            zero_count: shape.zero_count,
+            positive,
+            negative,
+            ..point
+        }
+    }
+
+    /// The given points, in the given order, with all the `ends`.
+    pub fn take(&self, rows: &[u32]) -> Self {
+        fn take<T: Copy>(column: &[T], rows: &[u32]) -> Vec<T> {
+            let rows = if column.is_empty() { &[] } else { rows };
+            rows.iter().map(|row| column[*row as usize]).collect()
+        }
+        let (mut shapes, mut counts) = (take(&self.shapes, rows), Vec::new());
+        for (shape, row) in shapes.iter_mut().zip(rows) {
+            shape.first_count = counts.len() as u32;
+            counts.extend(self.counts_of(*row as usize));
+        }
+        let [time, start, excess] =
+            [&self.time, &self.start, &self.excess].map(|it| take(it, rows));
+        let [value, sum, min, max] =
+            [&self.value, &self.sum, &self.min, &self.max].map(|it| take(it, rows));
+        let (layouts, rest, ends) = (self.layouts.clone(), self.rest.take(rows), self.ends.clone());
+        Self { time, start, value, excess, sum, min, max, shapes, layouts, counts, rest, ends }
+    }
+
+    /// Sorts the points by time, and keeps their order within a time.
+    pub fn sort(&mut self) {
+        self.ends.sort_unstable();
+        if !self.time.is_sorted() {
+            let mut rows = Vec::from_iter(0..self.len() as u32);
+            rows.sort_by_key(|row| self.time[*row as usize]);
+            *self = self.take(&rows);
+        }
+    }
+
+    /// The rows, in runs that share their start time.
+    pub fn runs_by_start(&self) -> impl Iterator<Item = Range<usize>> {
+        self.start.chunk_by(Nanos::eq).scan(0, |end, run| {
+            *end += run.len();
+            Some(*end - run.len()..*end)
+        })
+    }
+}
