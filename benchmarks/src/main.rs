@@ -1,5 +1,6 @@
 //! Benchmarks for Cliffless, through its HTTP API alone. `docs/benchmarks.md` gives the method.
 
+mod cardinality;
 mod client;
 mod cost;
 mod endurance;
@@ -45,6 +46,8 @@ enum Command {
     Staircase(staircase::Args),
     /// Time questions that nobody could precompute, beside VictoriaMetrics if it is given
     Explore(explore::Args),
+    /// Time panels of 1,000 series among 20,000 others, and among a million
+    Cardinality(cardinality::Args),
     /// Offer more and more rows a second, and find the most that a server takes
     Ramp(ramp::Args),
     /// Write from more and more senders at once, beside PostgreSQL where it is installed
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Command::Send(args) => send::run(&args),
         Command::Staircase(args) => staircase::run(&args),
         Command::Explore(args) => explore::run(&args),
+        Command::Cardinality(args) => cardinality::run(&args),
         Command::Ramp(args) => ramp::run(&args),
         Command::Writers(args) => writers::run(&args),
     });

@@ -132,13 +132,23 @@ fn read_message(stream: &TcpStream) -> (String, Vec<u8>) {
 
 #[test]
 fn explore_checks_every_question_on_each_engine() {
-    let (output, runs) = measure("explore --rows 300k --seed 2 --repeat 1");
+    let (output, mut runs) = measure("explore --rows 300k --seed 2 --repeat 1");
     assert!(stdout(&output).contains("Geometric mean"));
-    assert_eq!(runs.len(), 2);
+    runs.extend(measure("explore --rows 300k --churn --repeat 1 --engine sqlite").1);
+    assert_eq!(runs.len(), 3);
     for questions in runs.iter().map(|run| list(&run["questions"])) {
-        assert_eq!(questions.len(), 45);
+        assert_eq!(questions.len(), 57);
         assert!(questions.iter().all(|question| question["error"].is_null()), "{questions:?}");
     }
+}
+
+#[test]
+fn cardinality_checks_its_panels_at_each_level() {
+    let (output, runs) = measure("cardinality --series 20k,30k --reports 6 --engine sqlite");
+    assert!(stdout(&output).contains("30 panels at once"));
+    assert_eq!(runs.len(), 2);
+    let panels = runs.iter().flat_map(|run| [&run["live"], &run["restarted"]]).flat_map(list);
+    assert_eq!(panels.filter(|panel| panel["error"].is_null()).count(), 16);
 }
 
 #[test]

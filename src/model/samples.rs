@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::details::{self, Buckets, Double, PointDetails};
 use super::{Batch, Column, Columns, Descriptor, MetricKind, Nanos, Texts};
 
-/// Stands for a sum, minimum or maximum that was not sent. It is a NaN that no stored text gives.
-pub const ABSENT: f64 = f64::from_bits(0x7ff8_0000_0000_0001);
+/// Stands for a sum, minimum or maximum that was not sent. It is a NaN that no language makes.
+pub const ABSENT: f64 = f64::from_bits(0x7ffa_b5e7_0000_0001);
 
 pub fn is_absent(value: f64) -> bool {
     value.to_bits() == ABSENT.to_bits()

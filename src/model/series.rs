@@ -26,6 +26,7 @@ pub struct SeriesTable {
     set_labels: Vec<u32>,
     set_starts: Vec<u32>,
     labels: Vec<Label>,
+    bytes: usize,
 }
 
 struct Row {
@@ -108,6 +109,7 @@ impl<'a> SeriesTableBuilder<'a> {
     pub fn finish(mut self) -> SeriesTable {
         self.table.set_starts.push(self.table.set_labels.len() as u32);
         self.table.rows.shrink_to_fit();
+        self.table.bytes = self.table.measure();
         self.table
     }
 }
@@ -129,10 +131,15 @@ impl SeriesTable {
         0..self.rows.len() as u32
     }
 
-    /// The table's approximate size in memory, without its sources.
+    /// The table's approximate size in memory, with its share of its sources.
     pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn measure(&self) -> usize {
         let labels = self.labels.iter().map(|(_, value)| 56 + value.len()).sum::<usize>();
-        let indexes = 4 * (self.set_labels.len() + self.set_starts.len()) + 8 * self.sources.len();
+        let indexes = 4 * (self.set_labels.len() + self.set_starts.len())
+            + self.sources.iter().map(Source::shared_bytes).sum::<usize>();
         let descriptors = 2 * size_of::<Descriptor>() * self.descriptors.len();
         size_of_val(&self.rows[..])
             + self.sets.bytes()
@@ -150,6 +157,20 @@ impl SeriesTable {
     pub fn rows_described(&self, is_wanted: impl Fn(&Descriptor) -> bool) -> Vec<u32> {
         let wanted = Vec::from_iter(self.descriptors.iter().map(|it| is_wanted(it)));
         self.rows().filter(|row| wanted[self.rows[*row as usize].descriptor as usize]).collect()
+    }
+
+    /// Keeps the `rows` whose source is accepted. Where that says `None`, `of_series` decides.
+    pub fn retain_by_source(
+        &self,
+        rows: &mut Vec<u32>,
+        of_source: impl Fn(&Source) -> Option<bool>,
+        of_series: impl Fn(Series) -> bool,
+    ) {
+        let by_source = Vec::from_iter(self.sources.iter().map(|source| of_source(source)));
+        rows.retain(|row| {
+            by_source[self.rows[*row as usize].source as usize]
+                .unwrap_or_else(|| of_series(self.get(*row)))
+        });
     }
 
     /// Keeps the `rows` for which `accepts` holds of [`Series::label`].
@@ -189,7 +210,8 @@ impl<'a> Series<'a> {
         self.table.set_hashes[self.row.set as usize]
     }
 
-    fn attributes(self) -> &'a str {
+    /// The points' attributes, in their stored form.
+    pub fn attributes(self) -> &'a str {
         self.table.sets.get(self.row.set as usize)
     }
 

@@ -1,4 +1,4 @@
-//! Interns streams, so each is in memory once, however many decoders, heads and queries use it.
+//! Interns streams and stored sources, so each is in memory once, however many decoders, heads and queries use it.
 
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock, Weak};
@@ -11,13 +11,26 @@ use super::{Attributes, Descriptor, PerSignal, Signal, Source, Stream, Template,
 const SWEEP_MIN: usize = 1024;
 
 /// The interned streams, per signal, as the same stored form means different things in each.
-static KNOWN: LazyLock<PerSignal<Mutex<Known>>> = LazyLock::new(PerSignal::default);
+static KNOWN: LazyLock<PerSignal<Mutex<Known<Stream>>>> = LazyLock::new(PerSignal::default);
+static SOURCES: LazyLock<Mutex<Known<Source>>> = LazyLock::new(Mutex::default);
 
-#[derive(Default)]
-struct Known {
-    by_identity: HashMap<u128, Weak<Stream>>,
-    /// How many streams were in use at the last sweep.
+struct Known<T> {
+    by_identity: HashMap<u128, Weak<T>>,
+    /// How many were in use at the last sweep.
     kept: usize,
+}
+
+impl<T> Default for Known<T> {
+    fn default() -> Self {
+        Self { by_identity: HashMap::default(), kept: 0 }
+    }
+}
+
+impl Source {
+    /// One holder's share of the source's size in memory. Its labels take as much as the rest.
+    pub fn shared_bytes(self: &Arc<Self>) -> usize {
+        size_of_val(self) + 2 * self.bytes() / Arc::strong_count(self)
+    }
 }
 
 impl Stream {
@@ -35,6 +48,7 @@ impl Stream {
     /// Frees the entries of unused streams now. Otherwise that waits for many new streams.
     pub fn sweep_unused() {
         KNOWN.iter().for_each(|known| known.lock().sweep());
+        SOURCES.lock().sweep();
     }
 }
 
@@ -52,7 +66,14 @@ impl<'a> StreamReader<'a> {
     }
 
     pub fn source(resource: &str, scope: &str) -> Option<Arc<Source>> {
-        Some(Arc::new(Source::new(Attributes(resource.into()), details::try_parse(scope)?)))
+        let identity = Source::identity_of(resource, scope);
+        let known = SOURCES.lock().by_identity.get(&identity).and_then(Weak::upgrade);
+        known.or_else(|| {
+            let source =
+                Arc::new(Source::new(Attributes(resource.into()), details::try_parse(scope)?));
+            SOURCES.lock().add(identity, &source);
+            Some(source)
+        })
     }
 
     pub fn stream(
@@ -81,20 +102,20 @@ fn in_use(signal: Signal, identity: u128) -> Option<Arc<Stream>> {
 
 fn share(signal: Signal, stream: Stream) -> Arc<Stream> {
     let stream = Arc::new(stream);
-    KNOWN[signal].lock().add(&stream);
+    KNOWN[signal].lock().add(stream.identity, &stream);
     stream
 }
 
-impl Known {
-    fn add(&mut self, stream: &Arc<Stream>) {
+impl<T> Known<T> {
+    fn add(&mut self, identity: u128, value: &Arc<T>) {
         if self.by_identity.len() >= SWEEP_MIN + self.kept + self.kept / 2 {
             self.sweep();
         }
-        self.by_identity.insert(stream.identity, Arc::downgrade(stream));
+        self.by_identity.insert(identity, Arc::downgrade(value));
     }
 
     fn sweep(&mut self) {
-        self.by_identity.retain(|_, stream| stream.strong_count() > 0);
+        self.by_identity.retain(|_, value| value.strong_count() > 0);
         self.kept = self.by_identity.len();
         self.by_identity.shrink_to(SWEEP_MIN + 2 * self.kept);
     }
@@ -132,8 +153,10 @@ mod tests {
     #[test]
     fn streams_that_are_out_of_use_are_forgotten() {
         let (mut known, kept) = (Known::default(), stream(Signal::Traces, 0));
-        known.add(&kept);
-        (1..5 * SWEEP_MIN).for_each(|id| known.add(&stream(Signal::Traces, id)));
+        known.add(kept.identity, &kept);
+        (1..5 * SWEEP_MIN)
+            .map(|id| stream(Signal::Traces, id))
+            .for_each(|it| known.add(it.identity, &it));
         assert!(known.by_identity.len() < 2 * SWEEP_MIN);
         assert!(known.by_identity.contains_key(&kept.identity));
     }

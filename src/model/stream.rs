@@ -209,7 +209,7 @@ impl Source {
         let service = resource_pairs.get(SERVICE_KEY).map(Value::to_text).unwrap_or_default();
         let service = if service.is_empty() { UNKNOWN_SERVICE.into() } else { service.into() };
         let stored_scope = details::to_stored(&scope);
-        let identity = hash(&[resource.0.as_bytes(), stored_scope.as_bytes()]);
+        let identity = Self::identity_of(&resource.0, &stored_scope);
         let stored_bytes = resource.0.len() + stored_scope.len();
         let resource_hash = hash_canonical(&resource_pairs);
         let canonical = hash(&[
@@ -230,6 +230,11 @@ impl Source {
             canonical,
             labels,
         }
+    }
+
+    /// The identity of the source that has this resource and this scope, as they are stored.
+    pub(super) fn identity_of(resource: &str, scope: &str) -> u128 {
+        hash(&[resource.as_bytes(), scope.as_bytes()])
     }
 
     /// The labels that the source gives its series.

@@ -5,11 +5,12 @@
 //! depend on what else runs, and as only one can be waited for, none waits in a circle.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex};
 
 use super::ReadError;
@@ -29,10 +30,10 @@ pub struct MemoryPool {
 
 #[derive(Default)]
 struct Accounts {
-    /// What is held outside the turn.
-    shared_bytes: usize,
-    /// The query whose turn it is, and what it holds in the turn.
-    turn: Option<(ThreadId, usize)>,
+    /// What each query holds, in all its reservations.
+    by_owner: HashMap<ThreadId, usize>,
+    /// The query whose turn it is.
+    turn: Option<ThreadId>,
 }
 
 /// A part of the pool, given back when it is dropped. A query may have several.
@@ -41,9 +42,8 @@ pub struct MemoryReservation {
     /// The thread that made the reservation, which stands for its query.
     owner: ThreadId,
     deadline: Deadline,
-    /// These two change only under the pool's lock.
+    /// It changes only under the pool's lock.
     bytes: AtomicUsize,
-    is_in_turn: AtomicBool,
 }
 
 pub struct Core<'a>(&'a MemoryPool);
@@ -56,14 +56,8 @@ impl MemoryPool {
 
     /// Opens a reservation for the query on this thread, which waits no longer than `deadline`.
     pub fn reserve_memory(self: &Arc<Self>, deadline: &Deadline) -> MemoryReservation {
-        let (owner, (bytes, is_in_turn)) = (thread::current().id(), Default::default());
-        MemoryReservation {
-            pool: self.clone(),
-            owner,
-            deadline: deadline.clone(),
-            bytes,
-            is_in_turn,
-        }
+        let (owner, bytes) = (thread::current().id(), AtomicUsize::new(0));
+        MemoryReservation { pool: self.clone(), owner, deadline: deadline.clone(), bytes }
     }
 }
 
@@ -106,31 +100,23 @@ impl MemoryReservation {
         const PAUSE: Duration = Duration::from_millis(20);
         let (limit, mut accounts) = (self.limit(), self.pool.accounts.lock());
         loop {
-            let (held, is_in_turn) = (self.bytes.load(Relaxed), self.is_in_turn.load(Relaxed));
-            let growth = bytes.saturating_sub(held);
-            if bytes > limit {
+            let Accounts { by_owner, turn } = &mut *accounts;
+            let growth = bytes.saturating_sub(self.bytes.load(Relaxed));
+            let own = by_owner.get(&self.owner).unwrap_or(&0).saturating_add(growth);
+            let shared =
+                by_owner.iter().filter(|(owner, _)| Some(**owner) != *turn).map(|(_, bytes)| bytes);
+            if own > limit {
                 return Err(ReadError::TooLarge { limit });
-            } else if !is_in_turn
-                && (bytes <= self.small_bytes() || accounts.shared_bytes + growth <= limit / 4)
+            } else if own <= self.small_bytes()
+                || shared.sum::<usize>() + growth <= limit / 4
+                || *turn.get_or_insert(self.owner) == self.owner
             {
-                accounts.shared_bytes += growth;
-            } else if let Some(own) =
-                accounts.turn.map_or(Some(0), |(owner, own)| (owner == self.owner).then_some(own))
-            {
-                let moved = if is_in_turn { 0 } else { held };
-                if own + moved + growth > limit {
-                    return Err(ReadError::TooLarge { limit });
-                }
-                accounts.shared_bytes -= moved;
-                accounts.turn = Some((self.owner, own + moved + growth));
-                self.is_in_turn.store(true, Relaxed);
-            } else {
-                self.deadline.check()?;
-                self.pool.released.wait_for(&mut accounts, PAUSE);
-                continue;
+                by_owner.insert(self.owner, own);
+                self.bytes.fetch_add(growth, Relaxed);
+                return Ok(());
             }
-            self.bytes.store(held + growth, Relaxed);
-            return Ok(());
+            self.deadline.check()?;
+            self.pool.released.wait_for(&mut accounts, PAUSE);
         }
     }
 
@@ -147,13 +133,14 @@ impl MemoryReservation {
 
 impl Drop for MemoryReservation {
     fn drop(&mut self) {
-        let (bytes, mut accounts) = (*self.bytes.get_mut(), self.pool.accounts.lock());
-        match *self.is_in_turn.get_mut() {
-            true => {
-                accounts.turn =
-                    accounts.turn.map(|(owner, own)| (owner, own - bytes)).filter(|it| it.1 > 0)
+        let (bytes, Accounts { by_owner, turn }) =
+            (*self.bytes.get_mut(), &mut *self.pool.accounts.lock());
+        match by_owner.get_mut(&self.owner).filter(|own| **own > bytes) {
+            Some(own) => *own -= bytes,
+            None => {
+                by_owner.remove(&self.owner);
+                turn.take_if(|owner| *owner == self.owner);
             }
-            false => accounts.shared_bytes -= bytes,
         }
         self.pool.released.notify_all();
     }

@@ -73,6 +73,13 @@ def test_each_route_is_one_endpoint(server, shop, ledger):
     }
 
 
+def test_the_histogram_of_requests_counts_each_once_across_restarts(server, shop, ledger):
+    names = {one["name"] for one in server.get("metrics", service=shop.name)["metrics"]}
+    [name] = names & {"http.server.request.duration", "http.server.duration"}
+    [line] = server.get("metrics/query", service=shop.name, name=name, agg="increase")["series"]
+    assert answers.total(line["points"]) == ledger.requests.total()
+
+
 def test_each_throw_counts_once_in_its_group(server, shop, ledger):
     def cause(group):
         """The driver's name for a group. Python's types come with or without their module."""

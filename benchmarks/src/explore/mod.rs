@@ -34,6 +34,10 @@ pub struct Args {
     #[arg(long, default_value_t = 1)]
     seed: u64,
 
+    /// Replace each pod every hour or two, so that series come and go
+    #[arg(long)]
+    churn: bool,
+
     /// How many times to ask each question
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=20))]
     repeat: u8,
@@ -48,6 +52,12 @@ pub struct Args {
 
     #[command(flatten)]
     target: TargetArgs,
+}
+
+impl Args {
+    fn profile(&self) -> Profile {
+        if self.churn { Profile::Churn } else { Profile::Explore }
+    }
 }
 
 /// One system's figures.
@@ -72,7 +82,7 @@ pub fn run(args: &Args) -> Result<()> {
     let plan = Plan {
         signal: Signal::Points,
         seed: args.seed,
-        clock: Profile::Explore.history(args.rows),
+        clock: args.profile().history(args.rows),
         levels: vec![args.rows],
         repeats: args.repeat.into(),
     };
@@ -95,7 +105,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn of_engine(args: &Args, engine: &str, plan: &Plan) -> Result<Exploration> {
     let mut target = args.target.start(engine, &[])?;
     target.require_none_of(plan.signal)?;
-    let (name, mut generator) = (target.server.name(), Profile::Explore.generator(plan));
+    let (name, mut generator) = (target.server.name(), args.profile().generator(plan));
     let bar = show::progress(&name, args.rows);
     let fill = fill::measure(&target, &mut *generator, args.rows, &bar, &mut |_| Ok(()))?;
     drop(bar);
@@ -114,7 +124,7 @@ fn of_engine(args: &Args, engine: &str, plan: &Plan) -> Result<Exploration> {
 }
 
 fn of_peer(args: &Args, mut peer: VictoriaMetrics, plan: &Plan) -> Result<Exploration> {
-    let (name, mut generator) = ("VictoriaMetrics", Profile::Explore.generator(plan));
+    let (name, mut generator) = ("VictoriaMetrics", args.profile().generator(plan));
     let bar = show::progress(name, args.rows);
     fill::store(&peer.sender(), &mut *generator, args.rows, &bar, &mut |_| Ok(()), &|_| Ok(()))?;
     drop(bar);

@@ -50,6 +50,8 @@ pub enum Profile {
     FleetNumbers,
     /// The fleet, whose points are asked seeded PromQL that nobody could precompute
     Explore,
+    /// The same questions, of a fleet whose pods are replaced every hour or two
+    Churn,
 }
 
 /// Where rows' times come from.
@@ -95,6 +97,7 @@ impl Profile {
             Self::Fleet => "fleet",
             Self::FleetNumbers => "fleet-numbers",
             Self::Explore => "explore",
+            Self::Churn => "churn",
         }
     }
 
@@ -104,7 +107,7 @@ impl Profile {
         const FLEET_ROWS_PER_SECOND: u64 = 386;
         match self {
             Self::Classic => Clock::Wall { behind: DAY },
-            Self::Fleet | Self::FleetNumbers | Self::Explore => Clock::Simulated {
+            Self::Fleet | Self::FleetNumbers | Self::Explore | Self::Churn => Clock::Simulated {
                 start: now() - (rows / FLEET_ROWS_PER_SECOND * SECOND).max(30 * DAY) - DAY,
                 rows_per_second: FLEET_ROWS_PER_SECOND as f64,
             },
@@ -116,7 +119,8 @@ impl Profile {
             Self::Classic => classic::generator(plan),
             Self::Fleet => fleet::generator(plan),
             Self::FleetNumbers => fleet::without_histograms(plan),
-            Self::Explore => fleet::explored(plan),
+            Self::Explore => fleet::explored(plan, false),
+            Self::Churn => fleet::explored(plan, true),
         }
     }
 }

@@ -14,7 +14,9 @@ use crate::ramp::{Phase, Ramp};
 use crate::results::{Results, Setting};
 use crate::staircase::{Climb, MEDIAN_MAX_MS};
 use crate::target::ServerInfo;
-use crate::{endurance, explore, peers, prometheus, ramp, replica, show, staircase, writers};
+use crate::{
+    cardinality, endurance, explore, peers, prometheus, ramp, replica, show, staircase, writers,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,6 +58,8 @@ pub fn run(args: &Args) -> Result<()> {
         blocks.extend(results.runs()?.iter().map(prometheus::table));
         let explored = results.runs()?;
         blocks.extend((!explored.is_empty()).then(|| explore::table(&borrowed(&explored))));
+        let crowds = results.runs()?;
+        blocks.extend((!crowds.is_empty()).then(|| cardinality::table(&borrowed(&crowds))));
         let long = results.runs()?;
         if !long.is_empty() {
             let file = format!("{name}.svg");

@@ -171,12 +171,16 @@ impl Point {
     #[inline]
     fn number_field(&mut self, tag: Tag, fields: &mut Fields, values: &mut Values) -> Result<()> {
         match tag {
-            number::AS_DOUBLE => (self.number, self.value) = (NumberKind::Double, fields.double()?),
+            number::AS_DOUBLE => {
+                (self.number, self.value) = (NumberKind::Double, fields.double()?);
+                self.details.iter_mut().for_each(|details| details.exact_int = None);
+            }
             number::AS_INT => {
                 let int = fields.fixed64()? as i64;
                 (self.number, self.value) = (NumberKind::Int, int as f64);
-                if self.value as i128 != i128::from(int) {
-                    self.details().exact_int = Some(int);
+                let exact = Some(int).filter(|int| self.value as i128 != i128::from(*int));
+                if exact.is_some() || self.details.is_some() {
+                    self.details().exact_int = exact;
                 }
             }
             number::FLAGS => self.flags = fields.uint32()?,

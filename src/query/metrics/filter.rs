@@ -5,7 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::model::{Filter, GroupKey, Metric, Parts, Record, Series, SeriesFilter, SeriesTable};
+use crate::model::{
+    Filter, GroupKey, Metric, Parts, Record, Series, SeriesFilter, SeriesTable, Source,
+};
 
 /// Gives what to read of a metric, or `None` if it is not wanted.
 type PartsOf = Box<dyn Fn(&Metric) -> Option<Parts> + Send + Sync>;
@@ -26,13 +28,10 @@ impl PageFilter {
     }
 
     fn accepts(&self, series: Series) -> bool {
-        let key = GroupKey { service: series.source().service.clone(), ..GroupKey::default() };
-        self.filter.evaluate(Record::of_key(&key)).unwrap_or_else(|| {
-            let known = self.known.lock().get(&series.id()).copied();
-            let is_wanted =
-                known.unwrap_or_else(|| self.filter.for_stream(&series.to_stream()).is_some());
-            self.known.lock().insert(series.id(), is_wanted);
-            is_wanted
+        let known = self.known.lock().get(&series.id()).copied();
+        known.unwrap_or_else(|| {
+            let is_wanted = self.filter.for_stream(&series.to_stream()).is_some();
+            *self.known.lock().entry(series.id()).or_insert(is_wanted)
         })
     }
 }
@@ -50,9 +49,11 @@ impl SeriesFilter for PageFilter {
 
     fn rows(&self, table: &SeriesTable) -> Vec<u32> {
         let mut rows = table.rows_described(|descriptor| self.parts(&descriptor.into()).is_some());
-        if !self.filter.leaves().is_empty() {
-            rows.retain(|row| self.accepts(table.get(*row)));
-        }
+        let of_source = |source: &Source| {
+            let key = GroupKey { service: source.service.clone(), ..GroupKey::default() };
+            self.filter.evaluate(Record::of_key(&key))
+        };
+        table.retain_by_source(&mut rows, of_source, |series| self.accepts(series));
         rows
     }
 }

@@ -105,7 +105,7 @@ fn has_fallen(samples: &Samples, row: usize) -> bool {
 /// The difference of two values, which is exact even for integers too large for a double.
 fn difference(Samples { value, excess, .. }: &Samples, from: usize, to: usize) -> f64 {
     value[to] - value[from]
-        + excess.get(to).zip(excess.get(from)).map_or(0, |(to, from)| to - from) as f64
+        + excess.get(to).zip(excess.get(from)).map_or(0, |(to, from)| to.wrapping_sub(*from)) as f64
 }
 
 impl Growth {

@@ -77,13 +77,17 @@ impl Turnover {
                     held.for_each(|(bucket, _)| cells.entry(bucket).or_default().sum += value[row]);
                     continue;
                 }
-                let hold =
-                    if row == first { SINGLE_HOLD } else { (time[row] - time[row - 1]) / 2 * 3 };
+                let hold = if row == first {
+                    SINGLE_HOLD
+                } else {
+                    ((time[row] - time[row - 1]) / 2).saturating_mul(3)
+                };
                 let until = role.map_or(Nanos::MAX, |_| {
                     time[row]
                         .saturating_add(hold.max(1))
                         .min(marked_end.unwrap_or(Nanos::MAX).max(time[row] + 1))
                 });
+                let until = time.get(row + 1).map_or(until, |next| until.min(*next));
                 self.endings.push(Ending {
                     role: role.unwrap_or(0),
                     time: time[row],

@@ -8,7 +8,8 @@ use utoipa::ToSchema;
 
 use super::filter::PageFilter;
 use crate::model::text::Needle;
-use crate::model::{MetricKind, Parts};
+use crate::model::value::Pairs;
+use crate::model::{MetricKind, Parts, Series};
 use crate::query::paging::{Listing, Paging};
 use crate::query::series::read::despite_damage;
 use crate::query::{Queries, Result, Subject};
@@ -28,7 +29,15 @@ struct Metric {
     description: String,
     /// A sum that is monotonic, so that its rate says more than its value.
     counter: bool,
+    /// The attribute whose values are parts that mean little together, such as used and free memory.
+    default_by: Option<String>,
     series: u64,
+}
+
+/// The key among a series' attributes that names a state, a mode or a direction.
+fn key_of_parts(series: Series) -> Option<String> {
+    let mut keys = Pairs::parse(series.attributes()).0.into_iter().map(|(key, _)| key);
+    keys.find(|key| matches!(key.rsplit('.').next(), Some("state" | "mode" | "direction")))
 }
 
 impl Queries<'_> {
@@ -58,6 +67,7 @@ impl Queries<'_> {
                     name: name.clone(),
                     r#type: own.kind,
                     unit: own.unit.clone(),
+                    default_by: key_of_parts(series),
                     ..Metric::default()
                 }),
             };

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::model::time::MINUTE;
+use crate::model::time::{MINUTE, SECOND};
 use crate::model::{Accumulation, Nanos, Samples, Selected};
 
 /// How many intervals after a life's first point show its usual growth.
@@ -17,6 +17,10 @@ const CARRIED_IN_RATIO: f64 = 1000.0;
 /// The interval that is assumed of a series with one point, and the longest that is believed.
 const INTERVAL_DEFAULT: Nanos = MINUTE;
 const INTERVAL_MAX: Nanos = 30 * MINUTE;
+/// How much a start time may vary from point to point.
+const START_JITTER: Nanos = 2 * SECOND;
+/// The most writers of one series. Start times that would give more are ignored.
+const WRITERS_MAX: usize = 1024;
 /// How close two falls of a counter must be to show that several processes write it.
 const CONTEST_WINDOW: Nanos = 10 * MINUTE;
 
@@ -60,16 +64,55 @@ pub fn writers<'a>(selected: Selected<'a>) -> Vec<Writer<'a>> {
     if is_one_after_another(samples) {
         return vec![writer(Cow::Borrowed(samples))];
     }
+    let lives = lives_by_start(samples);
+    let lanes = lanes(samples, lives.clone());
+    // A start time that moves on with most points says nothing.
+    let is_moving =
+        2 * lives.len() > samples.len() + 1 && is_one_cadence(samples, 0..samples.len() as u32);
+    if lanes.len() > WRITERS_MAX || lanes.len() > 1 && is_moving {
+        return whole();
+    }
+    let mut starts = samples.start.clone();
+    lives.iter().for_each(|rows| {
+        rows.iter().for_each(|row| starts[*row as usize] = samples.start[rows[0] as usize])
+    });
+    let own = |rows: &Vec<u32>| Samples {
+        start: rows.iter().map(|row| starts[*row as usize]).collect(),
+        ..samples.take(rows)
+    };
+    lanes.iter().map(|rows| writer(Cow::Owned(own(rows)))).collect()
+}
+
+/// The rows of each life. Start times that are close are one, if their points come at one cadence:
+/// that is a sender which works its start out anew each time, and not workers that started together.
+fn lives_by_start(samples: &Samples) -> Vec<Vec<u32>> {
     let mut by_start = BTreeMap::<Nanos, Vec<u32>>::new();
     (0..)
         .zip(&samples.start)
         .for_each(|(row, start)| by_start.entry(*start).or_default().push(row));
-    // A sender that works its start time out anew for each point is still one writer.
-    if by_start.len() == samples.len() && samples.len() > 2 {
-        return whole();
+    let mut lives = Vec::new();
+    for close in Vec::from_iter(by_start).chunk_by(|a, b| a.0.abs_diff(b.0) <= START_JITTER as u64)
+    {
+        let mut rows = Vec::from_iter(close.iter().flat_map(|(_, rows)| rows).copied());
+        rows.sort_unstable();
+        match is_one_cadence(samples, rows.iter().copied()) {
+            true => lives.push(rows),
+            false => lives.extend(close.iter().map(|(_, rows)| rows.clone())),
+        }
     }
-    let lanes = lanes(samples, by_start.into_values().collect());
-    lanes.iter().map(|rows| writer(Cow::Owned(samples.take(rows)))).collect()
+    lives
+}
+
+/// Whether some rows are spaced as one process's reports are: none follows another far sooner than usual.
+fn is_one_cadence(samples: &Samples, rows: impl Iterator<Item = u32>) -> bool {
+    let mut points =
+        Vec::from_iter(rows.map(|row| (samples.time[row as usize], samples.start[row as usize])));
+    points.dedup();
+    let ([(first, _), .., (last, _)], count) = (&points[..], points.len() as Nanos) else {
+        return true;
+    };
+    let least = if count == 2 { 10 * SECOND } else { SECOND.max((last - first) / (count - 1) / 3) };
+    points.windows(2).all(|pair| pair[1].0 - pair[0].0 >= least)
 }
 
 /// When the life that has this row began, as far as is known.

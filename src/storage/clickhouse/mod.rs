@@ -128,15 +128,16 @@ impl StorageEngine for ClickHouse {
         deadline: &Deadline,
         visit: SeriesVisitor,
     ) -> Result<(), ReadError> {
-        // The table's sort order depends on derived columns, which may be stale.
-        let is_by_series = !self.store.is_stale(Signal::Metrics, selection.range);
-        let order = if is_by_series { schema::points_order() } else { "time, id".into() };
         let read = |rows: &Selection, columns, sink: RowSink| {
             let reader = self.store.reader(deadline);
-            let order = format!("ORDER BY {order}");
-            reader.each_batch(&reader.plan(rows)?, columns, &order, &mut |batch| Ok(sink(batch)))
+            reader.each_batch(
+                &reader.plan(rows)?,
+                columns,
+                "ORDER BY series, time, id",
+                &mut |batch| Ok(sink(batch)),
+            )
         };
-        SelectFromRows { engine: self, selection, deadline, visit }.run(read, is_by_series)
+        SelectFromRows { engine: self, selection, deadline, visit }.run(read, true)
     }
 
     fn series(

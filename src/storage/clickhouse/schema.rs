@@ -107,7 +107,7 @@ pub fn added_in_format_2(table: &str) -> Vec<String> {
 }
 
 /// The sort key of `points`, by which each series' points come in the order of time and id.
-pub fn points_order() -> String {
+fn points_order() -> String {
     format!("name, intDiv(time, {HOUR}), series, time, id")
 }
 

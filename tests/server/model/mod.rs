@@ -102,10 +102,6 @@ fn count_chart(times: impl IntoIterator<Item = u64>, step_ms: u64) -> Expect {
     chart(times, |time| *time, step_ms, |times| times.len().into())
 }
 
-fn bucket_ms(record: &Record, step_ms: u64) -> u64 {
-    record.time() / MILLISECOND / step_ms * step_ms
-}
-
 fn milliseconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e6
 }

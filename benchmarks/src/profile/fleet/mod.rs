@@ -36,6 +36,11 @@ trait Source: Send {
 
     /// Writes one instance's rows as the records of a scope.
     fn write(scope: &mut Wire, rows: &[Self::Row]);
+
+    /// How often the instance that sends a row had been replaced by a new pod.
+    fn pod(_: &Self::Row) -> u32 {
+        0
+    }
 }
 
 trait Tally<Row>: Send {
@@ -81,11 +86,12 @@ pub fn without_histograms(plan: &Plan) -> Box<dyn Generator> {
     }
 }
 
-pub fn explored(plan: &Plan) -> Box<dyn Generator> {
+pub fn explored(plan: &Plan, churns: bool) -> Box<dyn Generator> {
     match plan.signal {
-        Signal::Points => {
-            Fleet::<_, points::explore::Tallies>::boxed(plan, points::Points::new(plan))
-        }
+        Signal::Points => Fleet::<_, points::explore::Tallies>::boxed(
+            plan,
+            points::Points::new(plan).churning(churns),
+        ),
         Signal::Spans | Signal::Logs => generator(plan),
     }
 }
@@ -113,13 +119,15 @@ impl<S: Source, T: Tally<S::Row>> Generator for Fleet<S, T> {
     fn request(&mut self, rows_max: u64) -> Request {
         let mut request = Wire(Vec::with_capacity(400 * rows_max as usize));
         let mut hand_out = |instance: Instance, rows: &[S::Row]| {
-            request.message(1, |resource| {
-                resource.raw(instance.resource());
-                resource.message(2, |scope| {
-                    scope.raw(&system::SCOPE);
-                    S::write(scope, rows);
+            for rows in rows.chunk_by(|a, b| S::pod(a) == S::pod(b)) {
+                request.message(1, |resource| {
+                    resource.raw(&instance.resource(S::pod(&rows[0])));
+                    resource.message(2, |scope| {
+                        scope.raw(&system::SCOPE);
+                        S::write(scope, rows);
+                    });
                 });
-            });
+            }
             if let Some(tally) = &mut self.tally {
                 rows.iter().for_each(|row| tally.add(row));
             }

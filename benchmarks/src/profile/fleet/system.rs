@@ -1,5 +1,6 @@
 //! The services, their instances and their endpoints. These are the same for every seed.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use super::draw::{ZIPF_RANKS, mix, push_decimal};
@@ -48,15 +49,15 @@ impl Instance {
         self.index() / REPLICAS
     }
 
-    /// The encoded `resource` field.
-    pub fn resource(self) -> &'static [u8] {
-        static RESOURCES: LazyLock<Vec<Vec<u8>>> =
-            LazyLock::new(|| Instance::all().map(Instance::encode).collect());
-        &RESOURCES[self.index()]
+    /// The encoded `resource` field of the instance's nth pod.
+    pub fn resource(self, pod: u32) -> Cow<'static, [u8]> {
+        static FIRST_PODS: LazyLock<Vec<Vec<u8>>> =
+            LazyLock::new(|| Instance::all().map(|instance| instance.encode(0)).collect());
+        if pod == 0 { Cow::Borrowed(&FIRST_PODS[self.index()]) } else { self.encode(pod).into() }
     }
 
-    fn encode(self) -> Vec<u8> {
-        let (name, id) = (SERVICES[self.service()], mix(self.0.into()));
+    fn encode(self, pod: u32) -> Vec<u8> {
+        let (name, id) = (SERVICES[self.service()], mix(u64::from(pod) << 8 | u64::from(self.0)));
         let attributes: [(&str, &str); 12] = [
             ("service.name", name),
             ("service.namespace", "shop"),

@@ -17,8 +17,9 @@ use crate::storage::{StorageError, repeats};
 /// The row group size of tables that are read whole.
 const BULK_ROWS: u32 = 8 * BLOCK_ROWS_MAX;
 
-/// The row group size of `streams`, of which a query of points reads only its metrics' part.
+/// The row group sizes of `streams` and `sources`, of which a query of points reads only a part.
 pub const STREAM_GROUP_ROWS: u32 = 4096;
+pub const SOURCE_GROUP_ROWS: u32 = 512;
 
 pub const fn field(name: &'static str, kind: FieldType) -> TableField {
     TableField { name, kind }
@@ -26,7 +27,7 @@ pub const fn field(name: &'static str, kind: FieldType) -> TableField {
 
 pub const SOURCES: Table = Table {
     name: "sources",
-    group_rows: BULK_ROWS,
+    group_rows: SOURCE_GROUP_ROWS,
     fields: &[
         field("id", FieldType::Index),
         field("service", FieldType::Text),
@@ -280,8 +281,12 @@ pub fn read_part(
     Ok(reader.read(&Read { table, fields, positions, conditions: Vec::new() })?.in_order()?.columns)
 }
 
-pub fn read_sources(reader: &dyn Reader) -> Result<Vec<Arc<Source>>, StorageError> {
-    let [_, _, Values::Texts(resources), Values::Texts(scopes)] = &read_all(reader, &SOURCES)?[..]
+pub fn read_sources(
+    reader: &dyn Reader,
+    ids: Range<u32>,
+) -> Result<Vec<Arc<Source>>, StorageError> {
+    let [_, _, Values::Texts(resources), Values::Texts(scopes)] =
+        &read_part(reader, &SOURCES, SOURCES.fields, ids)?[..]
     else {
         return Err(damaged(&SOURCES));
     };
@@ -307,14 +312,14 @@ impl StreamRows {
         }
     }
 
-    pub fn parse(
+    pub fn parse<'s>(
         &self,
         signal: Signal,
-        sources: &[Arc<Source>],
+        source_at: impl Fn(u32) -> Option<&'s Arc<Source>>,
     ) -> Result<Vec<Arc<Stream>>, StorageError> {
         let mut reader = StreamReader::new(signal);
         let stream = |(row, source): (usize, &u32)| {
-            let source = sources.get(*source as usize).ok_or_else(|| damaged(&SOURCES))?;
+            let source = source_at(*source).ok_or_else(|| damaged(&SOURCES))?;
             let stream = reader.stream(source, self.descriptors.get(row), self.attributes.get(row));
             stream.ok_or_else(|| damaged(&STREAMS))
         };
@@ -323,7 +328,8 @@ impl StreamRows {
 }
 
 pub fn read_streams(reader: &dyn Reader, signal: Signal) -> Result<Vec<Arc<Stream>>, StorageError> {
-    StreamRows::read(reader, WHOLE)?.parse(signal, &read_sources(reader)?)
+    let sources = read_sources(reader, WHOLE)?;
+    StreamRows::read(reader, WHOLE)?.parse(signal, |id| sources.get(id as usize))
 }
 
 pub fn read_commits(reader: &dyn Reader) -> Result<Vec<Commit>, StorageError> {

@@ -7,6 +7,7 @@ use super::{Result, SnapshotReader};
 use crate::model::time::HOUR;
 use crate::model::{Nanos, SeriesSelection, TimeRange};
 use crate::storage::embedded::partition::Partition;
+use crate::storage::embedded::partition::points::directory::Page;
 
 /// How many chunks before the range are searched for a series. One that is in none counts as new.
 const CHUNKS_SEARCHED_MAX: usize = 1 << 20;
@@ -37,15 +38,18 @@ impl SnapshotReader<'_> {
             if new.is_empty() || searched > CHUNKS_SEARCHED_MAX {
                 break;
             }
+            let count = |page: &Page| {
+                searched += page.chunks.len();
+                true
+            };
             wanted_pages(
                 partition,
-                (&*selection.filter, selection.range),
-                |_| true,
+                (&*selection.filter, selection.range, self.deadline),
+                count,
                 |page, _| {
                     let older = page.wanted_chunks().filter(|(_, chunk)| chunk.meets(before));
                     older.for_each(|(_, chunk)| _ = new.remove(&page.series_of(chunk).id()));
-                    searched += page.chunks.len();
-                    Ok(self.deadline.check().map(|()| !new.is_empty())?)
+                    Ok(!new.is_empty())
                 },
             )?;
         }

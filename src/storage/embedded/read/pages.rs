@@ -6,7 +6,8 @@ use foldhash::HashMap;
 
 use super::Result;
 use crate::model::{
-    Batch, Descriptor, Metric, Nanos, Parts, Samples, Series, SeriesFilter, SeriesTable, TimeRange,
+    Batch, Deadline, Descriptor, Metric, Nanos, Parts, Samples, Series, SeriesFilter, SeriesTable,
+    TimeRange,
 };
 use crate::storage::embedded::partition::Partition;
 use crate::storage::embedded::partition::points::directory::{Chunk, Page};
@@ -38,21 +39,22 @@ pub struct PageReader<'a> {
     sealed: Option<ChunkReader<'a>>,
 }
 
-/// Loads the pages in which `filter` wants a series, but for the sealed ones that `is_new` refuses.
+/// Loads the pages in which `filter` wants a series, but for the sealed ones that `admits` refuses.
 pub fn wanted_pages<'a>(
     partition: &'a Partition,
-    (filter, range): (&dyn SeriesFilter, TimeRange),
-    is_new: impl Fn(&Page) -> bool,
+    (filter, range, deadline): (&dyn SeriesFilter, TimeRange, &Deadline),
+    mut admits: impl FnMut(&Page) -> bool,
     mut take: impl FnMut(WantedPage<'a>, Option<u64>) -> Result<bool>,
 ) -> Result<()> {
+    deadline.check()?;
     let Some(points) = partition.points() else {
         return WantedPage::of_head(partition, filter, range)?
             .map_or(Ok(()), |page| take(page, None).map(drop));
     };
-    for page in partition.suspect_on_error(points.directory())?.pages.iter().filter(|it| is_new(it))
-    {
+    for page in &partition.suspect_on_error(points.directory())?.pages {
         let parts = page.metrics.iter().filter_map(|it| Some(filter.parts(it)?.of_kind(it.kind)));
-        let Some(parts) = parts.reduce(|a, b| a | b) else { continue };
+        let Some(parts) = parts.reduce(|a, b| a | b).filter(|_| admits(page)) else { continue };
+        deadline.check()?;
         let table = partition.suspect_on_error(points.table(page))?;
         let Some(wanted) = wanted_rows(filter, &table) else { continue };
         let (chunks, first) = (

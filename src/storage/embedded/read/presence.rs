@@ -22,8 +22,7 @@ impl SnapshotReader<'_> {
         let (exhausted, mut goes_on) = (RefCell::new(HashSet::default()), true);
         for partition in self.partitions_in(*range).into_iter().rev() {
             let is_new = |page: &Page| !exhausted.borrow().contains(&page.digest);
-            wanted_pages(partition, (&**filter, *range), is_new, |page, digest| {
-                self.deadline.check()?;
+            wanted_pages(partition, (&**filter, *range, self.deadline), is_new, |page, digest| {
                 let is_unlisted = |chunk: &Chunk| !listed.contains(&page.series_of(chunk).id());
                 let chunks = Vec::from_iter(
                     page.wanted_chunks().filter(|(_, it)| it.meets(*range) && is_unlisted(it)),

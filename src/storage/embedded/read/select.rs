@@ -141,11 +141,11 @@ impl SnapshotReader<'_> {
             let found = self.fold(some, Vec::new, |found, (number, partition)| {
                 wanted_pages(
                     partition,
-                    (&*selection.filter, selection.range),
+                    (&*selection.filter, selection.range, self.deadline),
                     |_| true,
                     |page, _| {
                         found.push((*number, page));
-                        Ok(self.deadline.check().map(|()| true)?)
+                        Ok(true)
                     },
                 )
             })?;

@@ -10,6 +10,7 @@ conformance!(
     start_times_tell_workers_apart,
     workers_with_one_start_time_are_reported,
     a_start_time_is_a_sample_of_zero,
+    a_start_time_that_wavers_is_one_writers,
     an_old_processs_new_series_counts_from_zero,
     a_counter_that_is_older_than_its_process_makes_no_spike,
     histograms_and_their_buckets_count_from_a_start_time_too,
@@ -119,7 +120,7 @@ fn a_start_time_is_a_sample_of_zero(engine: Engine) {
     let restarted = [(40, 100, 10.0), (40, 160, 20.0), (170, 220, 25.0), (170, 280, 30.0)];
     let startless = restarted
         .map(|(_, time, value)| NumberDataPoint { start_time_unix_nano: 0, ..at(0, time, value) });
-    let unsettled = (1..=4).map(|n| (n, 60 * n, 10.0 * n as f64));
+    let unsettled = (1..=4).map(|n| (10 * n, 60 * n, 10.0 * n as f64));
     let others = [
         counted("restarted", restarted),
         startless.map(|it| counter("startless", CUMULATIVE, it)).into(),
@@ -134,6 +135,21 @@ fn a_start_time_is_a_sample_of_zero(engine: Engine) {
         // Prometheus stretches 20 over three minutes by half an interval.
         assert_eq!(promql(server, "increase(startless_total[5m])", 280), [23.333]);
         assert_eq!(promql(server, "increase(unsettled_total[200s])", 240), [33.333]);
+    });
+}
+
+fn a_start_time_that_wavers_is_one_writers(engine: Engine) {
+    let point = |n: u64| NumberDataPoint {
+        start_time_unix_nano: T0 + n % 3 * MILLISECOND,
+        ..number(n, 60.0 * n as f64)
+    };
+    let points = records((1..=20).chain([7]).map(|n| counter("hits", CUMULATIVE, point(n))));
+    stored_then_sealed(engine, &[&points], |server| {
+        assert_eq!(values(server, "name=hits&agg=increase&step=1h"), [1200.0]);
+        assert_eq!(
+            ["hits_total", "rate(hits_total[2m])"].map(|it| promql(server, it, 1200)),
+            [[1200.0], [1.0]]
+        );
     });
 }
 

@@ -9,6 +9,7 @@ conformance!(
     deltas_that_may_be_negative_are_a_level,
     percentiles_and_extremes_are_those_of_the_buckets_own_observations,
     one_name_in_two_units_is_two_metrics,
+    a_metric_of_states_opens_grouped_by_them,
     any_resource_attribute_selects_and_groups,
     labels_do_not_depend_on_the_range,
     stored_series_with_the_same_labels_are_one_series,
@@ -112,7 +113,9 @@ fn a_level_is_the_total_of_the_instances_that_are_alive(engine: Engine) {
         level("gone", "a", 0, &[(60, 1.0), (120, 1.0)]),
         level("gone", "b", 0, &[(70, 10.0), (130, 10.0), (190, 10.0), (250, 10.0)]),
     ];
-    stored_then_sealed(engine, &[&all.concat()], |server| {
+    let startless = records((1..6).map(|n| up_down("anew", CUMULATIVE, at(60 * n, 60 * n, 40.0))));
+    stored_then_sealed(engine, &[&all.concat(), &startless], |server| {
+        assert_eq!(values(server, "name=anew&agg=last&step=1m"), [40.0; 5]);
         assert_eq!(values(server, "name=open&agg=last&step=10s"), [5.0, 8.0, 10.0, 10.0, 7.0, 6.0]);
         assert_eq!(values(server, "name=pool&agg=last&step=1s"), [40.0; 5]);
         assert_eq!(
@@ -168,6 +171,22 @@ fn one_name_in_two_units_is_two_metrics(engine: Engine) {
         assert_eq!(values(server, "name=lag"), [2000.0, 3.0]);
         assert_eq!(values(server, "name=lag&unit=s"), [3.0]);
     });
+}
+
+fn a_metric_of_states_opens_grouped_by_them(engine: Engine) {
+    let keys = [("a", "system.memory.state"), ("b", "state"), ("c", "cpu.mode"), ("d", "estate")];
+    let server = Server::start(engine);
+    server.store(&records(keys.map(|(name, key)| {
+        gauge(
+            name,
+            NumberDataPoint {
+                attributes: vec![attr("host", "x"), attr(key, "used")],
+                ..number(0, 1.0)
+            },
+        )
+    })));
+    let keys = server.column(Query::first_day("metrics"), "metrics", "default_by");
+    assert_eq!(keys, json!(["system.memory.state", "state", "cpu.mode", null]));
 }
 
 fn any_resource_attribute_selects_and_groups(engine: Engine) {

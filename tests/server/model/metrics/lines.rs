@@ -108,6 +108,12 @@ pub fn runs(writer: &Writer, ends: &[i64], role: &str) -> Vec<Run> {
                 .filter(|end| *end >= last)
                 .fold(last + hold, i64::min)
                 .max(last + 1);
+            let next = writer
+                .iter()
+                .flatten()
+                .skip_while(|it| !std::ptr::eq(*it, &run[run.len() - 1]))
+                .nth(1);
+            let until = next.map_or(until, |next| until.min(next.time));
             let start = if index == 0 { run[0].beginning() } else { run[0].time };
             all.push(Run {
                 role: role.into(),

@@ -31,12 +31,49 @@ pub fn writers(points: Vec<Point>) -> Vec<Writer> {
     if points.first().is_none_or(|it| kind(it.record).temporality == DELTA) {
         return vec![vec![points]];
     }
-    let mut lives = Vec::from_iter(
-        group_by(points.iter().cloned().enumerate(), |(_, it)| it.start).into_values(),
+    let (apart, count) = (
+        lanes(
+            group_by(points.iter().cloned().enumerate(), |(_, it)| it.start)
+                .into_values()
+                .collect(),
+        ),
+        points.len(),
     );
+    if apart.len() == 1 {
+        return apart;
+    }
+    let mut numbered = Vec::from_iter(points.iter().cloned().enumerate());
+    numbered.sort_by_key(|(_, it)| it.start);
+    let mut lives = Vec::new();
+    for close in numbered.chunk_by(|a, b| b.1.start - a.1.start <= 2 * SECOND as i64) {
+        let mut close = close.to_vec();
+        close.sort_by_key(|(index, _)| *index);
+        let start = close[0].1.start;
+        match is_one_cadence(close.iter().map(|(_, it)| it)) {
+            true => lives.push(
+                close.into_iter().map(|(index, it)| (index, Point { start, ..it })).collect(),
+            ),
+            false => lives.extend(group_by(close, |(_, it)| it.start).into_values()),
+        }
+    }
+    let is_moving = 2 * lives.len() > count + 1 && is_one_cadence(points.iter());
+    Some(lanes(lives))
+        .filter(|writers| writers.len() == 1 || !is_moving)
+        .unwrap_or(vec![vec![points]])
+}
+
+fn is_one_cadence<'a>(points: impl Iterator<Item = &'a Point<'a>>) -> bool {
+    let mut points = Vec::from_iter(points.map(|it| (it.time, it.start)));
+    points.dedup();
+    let gaps = Vec::from_iter(points.windows(2).map(|pair| pair[1].0 - pair[0].0));
+    let least = if gaps.len() == 1 { 10 * SECOND as i64 } else { SECOND as i64 };
+    gaps.iter().all(|gap| *gap >= least.max(gaps.iter().sum::<i64>() / gaps.len() as i64 / 3))
+}
+
+/// Gives each life, whose points are numbered, to the writer that ended last before it began.
+fn lanes(mut lives: Vec<Vec<(usize, Point)>>) -> Vec<Writer> {
     lives.sort_by_key(|life| life[0].0);
-    let (mut writers, is_each_alone) =
-        (Vec::<Vec<Vec<(usize, Point)>>>::new(), lives.len() == points.len());
+    let mut writers = Vec::<Vec<Vec<(usize, Point)>>>::new();
     for life in lives {
         let end = |writer: &Vec<Vec<(usize, Point)>>| {
             writer.concat().pop().map(|(index, it)| (it.time, index)).unwrap()
@@ -46,9 +83,6 @@ pub fn writers(points: Vec<Point>) -> Vec<Writer> {
             Some(writer) => writer.push(life),
             None => writers.push(vec![life]),
         }
-    }
-    if is_each_alone && points.len() > 2 && writers.len() > 1 {
-        return vec![vec![points]];
     }
     let bare = |life: Vec<(usize, _)>| life.into_iter().map(|(_, point)| point).collect();
     writers.into_iter().map(|writer| writer.into_iter().map(bare).collect()).collect()

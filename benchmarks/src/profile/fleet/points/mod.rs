@@ -20,10 +20,14 @@ use crate::wire::Wire;
 const SERIES_TOTAL: usize = 20_000;
 /// An instance restarts, and its counters reset, about once in this many reports.
 const REPORTS_PER_RESTART: u32 = 1_000;
+/// In a fleet that churns, an instance restarts this often, each time as a new pod.
+const REPORTS_PER_POD: u32 = 100;
 
 #[derive(Clone, Copy)]
 pub struct Point {
     instance: Instance,
+    /// How often the instance has been replaced.
+    pod: u32,
     /// An index into [`SERIES`].
     series: u16,
     start: Nanos,
@@ -57,6 +61,7 @@ pub struct Points {
     /// The process and the series that come next.
     next: (usize, usize),
     rows: u64,
+    churns: bool,
 }
 
 impl Points {
@@ -64,7 +69,7 @@ impl Points {
         let process = |instance: Instance| {
             let length = (SERIES_TOTAL + instance.index()) / INSTANCES;
             let (start, time, value, counts) = (0, 0, 0.0, [0; BUCKETS]);
-            let point = |series| Point { instance, series, start, time, value, counts };
+            let point = |series| Point { instance, pod: 0, series, start, time, value, counts };
             let points = (0..length as u16).map(point).collect();
             Process { instance, started: 0, previous: 0, latest: 0, points }
         };
@@ -75,7 +80,12 @@ impl Points {
             processes: Instance::all().map(process).collect(),
             next: (0, 0),
             rows: 0,
+            churns: false,
         }
+    }
+
+    pub fn churning(self, churns: bool) -> Self {
+        Self { churns, ..self }
     }
 
     pub fn without_histograms(mut self) -> Self {
@@ -99,7 +109,7 @@ impl Source for Points {
             let process = &mut self.processes[turn];
             if series == 0 {
                 let time = self.skew.apply(process.instance, self.clock.after(self.rows));
-                process.begin_report(time, &mut self.random);
+                process.begin_report(time, self.churns, &mut self.random);
             }
             give(process.instance, process.report(series, &mut self.random));
             let is_done = series + 1 == process.points.len();
@@ -113,18 +123,24 @@ impl Source for Points {
             scope.message(2, |metric| write::metric(metric, points));
         }
     }
+
+    fn pod(point: &Point) -> u32 {
+        point.pod
+    }
 }
 
 impl Process {
-    fn begin_report(&mut self, time: Nanos, random: &mut SmallRng) {
+    fn begin_report(&mut self, time: Nanos, churns: bool, random: &mut SmallRng) {
         // Timers fire a little late. A wall clock may also stand still, or step back.
         let time = (time + random.random_range(0..2 * MILLISECOND)).max(self.latest + 2);
         (self.previous, self.latest) = (self.latest, time);
-        if self.started == 0 || random.random_ratio(1, REPORTS_PER_RESTART) {
+        let reports = if churns { REPORTS_PER_POD } else { REPORTS_PER_RESTART };
+        if self.started == 0 || random.random_ratio(1, reports) {
             self.started = time - ((time - self.previous) / 2).min(30 * SECOND);
             self.previous = self.started;
             for point in &mut self.points {
                 (point.value, point.counts) = (0.0, [0; BUCKETS]);
+                point.pod += u32::from(churns);
             }
         }
     }

@@ -1,11 +1,12 @@
 //! Reads sealed points' streams a part at a time, as a partition may have millions.
 
 use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::model::{
     Batch, Descriptor, SeriesTable, SeriesTableBuilder, Signal, Source, Stream, details,
@@ -15,7 +16,7 @@ use crate::storage::embedded::backend::database::Reader;
 use crate::storage::embedded::disk::sealed_files::SealedFiles;
 use crate::storage::embedded::partition::dictionary;
 use crate::storage::embedded::partition::tables::{
-    self, STREAM_GROUP_ROWS, STREAMS, StreamRows, damaged,
+    self, SOURCE_GROUP_ROWS, STREAM_GROUP_ROWS, STREAMS, StreamRows, damaged,
 };
 
 type Result<T> = std::result::Result<T, StorageError>;
@@ -32,19 +33,38 @@ pub struct StreamRun {
     pub streams: Arc<Vec<Arc<Stream>>>,
 }
 
+/// Some groups of sources, by their numbers.
+struct Sources(HashMap<u32, Arc<Vec<Arc<Source>>>>);
+
+impl Sources {
+    fn get(&self, id: u32) -> Option<&Arc<Source>> {
+        self.0.get(&(id / SOURCE_GROUP_ROWS))?.get((id % SOURCE_GROUP_ROWS) as usize)
+    }
+}
+
 impl SealedStreams<'_> {
-    fn sources(self) -> Result<Arc<Vec<Arc<Source>>>> {
-        self.files.cached("parsed sources", || {
-            let sources = tables::read_sources(self.reader)?;
-            // Their labels, which are made later, take as much again.
-            let bytes = sources.iter().map(|source| 2 * source.bytes()).sum();
-            Ok((sources, bytes))
-        })
+    /// The sources that some streams name.
+    fn sources(self, rows: &StreamRows) -> Result<Sources> {
+        let mut groups = HashMap::default();
+        for number in rows.sources.iter().map(|id| id / SOURCE_GROUP_ROWS) {
+            let Entry::Vacant(slot) = groups.entry(number) else { continue };
+            slot.insert(self.files.cached_nth("parsed sources", number, || {
+                let first = number * SOURCE_GROUP_ROWS;
+                let sources = tables::read_sources(
+                    self.reader,
+                    first..first.saturating_add(SOURCE_GROUP_ROWS),
+                )?;
+                let bytes = sources.iter().map(Source::shared_bytes).sum();
+                Ok((sources, bytes))
+            })?);
+        }
+        Ok(Sources(groups))
     }
 
     /// Builds the table whose rows are the streams with `ids`.
     pub fn table(self, ids: Range<u32>) -> Result<SeriesTable> {
-        let (sources, rows) = (self.sources()?, StreamRows::read(self.reader, ids.clone())?);
+        let rows = StreamRows::read(self.reader, ids.clone())?;
+        let sources = self.sources(&rows)?;
         let (mut builder, mut descriptors) = (SeriesTableBuilder::default(), HashMap::default());
         let mut push = |(row, source): (usize, &u32)| {
             let descriptor = match descriptors.entry(rows.descriptors.get(row)) {
@@ -54,7 +74,7 @@ impl SealedStreams<'_> {
                     new.insert(Arc::new(descriptor))
                 }
             };
-            builder.push(sources.get(*source as usize)?, descriptor, rows.attributes.get(row));
+            builder.push(sources.get(*source)?, descriptor, rows.attributes.get(row));
             Some(())
         };
         let pushed = rows.sources.iter().enumerate().try_for_each(&mut push);
@@ -77,7 +97,9 @@ impl SealedStreams<'_> {
 
     fn group(self, number: u32) -> Result<Arc<Vec<Arc<Stream>>>> {
         self.files.cached_nth("parsed streams", number, || {
-            let streams = self.group_rows(number)?.parse(Signal::Metrics, &self.sources()?)?;
+            let rows = self.group_rows(number)?;
+            let sources = self.sources(&rows)?;
+            let streams = rows.parse(Signal::Metrics, |id| sources.get(id))?;
             let bytes = streams.iter().map(dictionary::shared_bytes).sum();
             Ok((streams, bytes))
         })
@@ -108,17 +130,14 @@ impl SealedStreams<'_> {
 
     /// Adds a hash of each pair of a service and a descriptor, without parsing any stream.
     pub fn add_groups(self, into: &mut HashSet<u64>) -> Result<()> {
-        let sources = self.sources()?;
-        let services =
-            Vec::from_iter(sources.iter().map(|it| xxh3_64_with_seed(it.service.as_bytes(), 0)));
         for number in 0.. {
             let rows = self.group_rows(number)?;
-            let service = |source: &u32| services.get(*source as usize).copied().unwrap_or(0);
-            let pairs = rows.descriptors.iter().zip(rows.sources.iter().map(service));
-            into.extend(
-                pairs
-                    .map(|(descriptor, service)| xxh3_64_with_seed(descriptor.as_bytes(), service)),
-            );
+            let sources = self.sources(&rows)?;
+            let pairs = rows
+                .descriptors
+                .iter()
+                .zip(rows.sources.iter().map(|id| sources.get(*id).map(|it| &it.service)));
+            into.extend(pairs.map(|pair| FixedState::default().hash_one(pair)));
             if rows.sources.len() < STREAM_GROUP_ROWS as usize {
                 break;
             }

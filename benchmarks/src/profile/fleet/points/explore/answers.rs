@@ -18,7 +18,7 @@ const PEER_ERROR: f64 = 0.25;
 pub type Answer = BTreeMap<Vec<String>, Vec<f64>>;
 
 impl Ask {
-    fn group_of(&self, samples: &Samples) -> Vec<String> {
+    pub fn group_of(&self, samples: &Samples) -> Vec<String> {
         self.by.iter().map(|label| label.of(samples.last()).into()).collect()
     }
 
@@ -82,7 +82,7 @@ fn tidy(mut answer: Answer) -> Answer {
 }
 
 /// `histogram_quantile`, of the counts up to each bound.
-fn quantile(share: f64, counts: &[f64], kind: Behaviour) -> f64 {
+pub fn quantile(share: f64, counts: &[f64], kind: Behaviour) -> f64 {
     // Rates that were stretched apart may fall from one bound to the next.
     let counts = Vec::from_iter(counts.iter().scan(0.0, |most: &mut f64, count| {
         *most = most.max(*count);

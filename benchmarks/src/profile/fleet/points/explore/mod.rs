@@ -1,9 +1,10 @@
-//! The profile `explore` for points: PromQL that nobody could precompute, with its right answers.
+//! The profile `explore` for points: questions that nobody could precompute, with their right answers.
 //!
 //! The plan decides every question and its times before the first point is made. So only the
 //! windows of the steps that will be checked are tallied, and a billion points need little memory.
 
 mod answers;
+mod charts;
 mod languages;
 mod questions;
 mod window;
@@ -44,7 +45,10 @@ struct CheckedStep {
     /// The level and the repeat.
     round: (u64, usize),
     window: Window,
-    series: HashMap<(usize, u16), Samples>,
+    /// The start of the chart's bucket that the window serves. PromQL's windows have none.
+    bucket: Option<u64>,
+    /// The series by instance, pod and number.
+    series: HashMap<(usize, u32, u16), Samples>,
 }
 
 /// When a question is asked in one round, in seconds.
@@ -69,7 +73,19 @@ impl Times {
             (Span::Graph(_), _) => (end - length / step * step, step.max(LOOK_BACK)),
         };
         let window = if ask.function == Function::Last { LOOK_BACK } else { window };
-        Self { start, end, step, window }
+        let times = Self { start, end, step, window };
+        if ask.is_chart { times.of_chart() } else { times }
+    }
+
+    /// Turns a graph's times into the ends of a chart's buckets, which are as long as its windows.
+    fn of_chart(self) -> Self {
+        let (step, end) = (self.window, self.end / self.window * self.window);
+        Self {
+            start: end - (self.end - self.start).max(step) / step * step + step,
+            end,
+            step,
+            window: step,
+        }
     }
 
     /// The windows of the last step, and of two others that `salt` picks.
@@ -89,9 +105,18 @@ impl Tally<Point> for Tallies {
             let ranges = Ranges::new(plan, round.0, round.1);
             for (index, ask) in asks.iter().enumerate() {
                 let times = Times::new(ask, &ranges, start);
-                let step =
-                    |window| CheckedStep { ask: index, round, window, series: HashMap::default() };
-                steps[ask.metric].extend(times.checked(ranges.all.to ^ index as u64).map(step));
+                let step = |window, bucket| CheckedStep {
+                    ask: index,
+                    round,
+                    window,
+                    bucket,
+                    series: HashMap::default(),
+                };
+                for window in times.checked(ranges.all.to ^ index as u64) {
+                    let of_chart = ask.chart_windows(window).into_iter().filter(|_| ask.is_chart);
+                    steps[ask.metric].extend(of_chart.map(|own| step(own, Some(window.from))));
+                    steps[ask.metric].push(step(window, None));
+                }
             }
         }
         Self { asks, start, steps }
@@ -101,7 +126,7 @@ impl Tally<Point> for Tallies {
         let steps = self.steps[point.series().metric].iter_mut();
         for step in steps.filter(|step| step.window.contains(point.time)) {
             if self.asks[step.ask].conditions.iter().all(|it| it.holds(point)) {
-                let series = step.series.entry((point.instance.index(), point.series));
+                let series = step.series.entry((point.instance.index(), point.pod, point.series));
                 series.or_insert_with(|| Samples::new(point)).add(point);
             }
         }
@@ -111,9 +136,13 @@ impl Tally<Point> for Tallies {
         let probe = |(index, ask): (usize, &Ask)| {
             let is_own =
                 |it: &&CheckedStep| (it.ask, it.round) == (index, (ranges.level, ranges.repeat));
-            let steps = Vec::from_iter(self.steps[ask.metric].iter().filter(is_own));
+            let own = self.steps[ask.metric].iter().filter(is_own);
+            let (of_chart, steps): (Vec<_>, Vec<_>) = own.partition(|it| it.bucket.is_some());
             let times = Times::new(ask, ranges, self.start);
             let write = |language| match ask.shape {
+                _ if ask.is_chart && language == Language::PromQl => {
+                    of_buckets(ask, &times, &of_chart)
+                }
                 Shape::LabelValues => of_labels(ask, &times, &steps),
                 _ => of_values(ask, &times, &steps, language),
             };
@@ -154,6 +183,21 @@ fn of_values(ask: &Ask, times: &Times, steps: &[&CheckedStep], language: Languag
     question.with("query", query).probe(name, move |body| {
         expected.iter().try_for_each(|(time, expected)| {
             check(&ask.read(body, *time)?, expected).with_context(|| format!("at {time}"))
+        })
+    })
+}
+
+fn of_buckets(ask: &Ask, Times { start, end, step, .. }: &Times, steps: &[&CheckedStep]) -> Probe {
+    let answer = |steps: &[&CheckedStep]| {
+        let windows = steps.iter().map(|it| (it.window, it.series.values().collect()));
+        (steps[0].bucket.unwrap_or(0), ask.chart_answer(&Vec::from_iter(windows)))
+    };
+    let expected = Vec::from_iter(steps.chunk_by(|a, b| a.bucket == b.bucket).map(answer));
+    let ((question, name), ask) = (ask.chart(start - step, *end, *step), ask.clone());
+    question.probe(title(&ask, &name), move |body| {
+        expected.iter().try_for_each(|(time, expected)| {
+            check_exactly(&ask.read_chart(body, *time)?, expected)
+                .with_context(|| format!("at {time}"))
         })
     })
 }

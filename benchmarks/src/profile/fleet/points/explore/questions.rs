@@ -91,6 +91,8 @@ pub struct Ask {
     pub shape: Shape,
     pub by: Vec<Label>,
     pub span: Span,
+    /// Whether it goes to the dashboard's `metrics/query`, and not to PromQL.
+    pub is_chart: bool,
 }
 
 impl Label {
@@ -138,7 +140,23 @@ pub fn draw(seed: u64) -> Vec<Ask> {
         Labels,
     ];
     let pairs = kinds.into_iter().flat_map(|kind| SPANS.map(|span| (kind, span)));
-    pairs.map(|(kind, span)| draw_one(kind, span, random)).collect()
+    let mut all = Vec::from_iter(pairs.map(|(kind, span)| draw_one(kind, span, random)));
+    for kind in [GaugeOverTime, Counter, Quantile, ExponentialQuantile] {
+        all.extend(SPANS[..3].iter().map(|span| as_chart(draw_one(kind, *span, random))));
+    }
+    all
+}
+
+/// The nearest question that `metrics/query` can express.
+fn as_chart(mut ask: Ask) -> Ask {
+    ask.conditions.iter_mut().for_each(|condition| condition.values.truncate(1));
+    let (function, shape) = match (ask.function, ask.shape) {
+        (Function::Average, _) => (Function::Average, Shape::Average),
+        (Function::Max | Function::Min, _) => (Function::Max, Shape::Max),
+        (_, Shape::Quantile(share)) => (Function::Increase, Shape::Quantile(share)),
+        _ => (Function::Increase, Shape::Sum),
+    };
+    Ask { function, shape, is_chart: true, ..ask }
 }
 
 fn pick<T: Clone>(choices: &[T], random: &mut SmallRng) -> T {
@@ -200,5 +218,5 @@ fn draw_one(kind: Kind, span: Span, random: &mut SmallRng) -> Ask {
             _ => by.push(label),
         }
     }
-    Ask { metric: index, conditions, function, shape, by, span }
+    Ask { metric: index, conditions, function, shape, by, span, is_chart: false }
 }

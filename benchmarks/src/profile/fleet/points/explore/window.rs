@@ -19,12 +19,12 @@ pub struct Window {
 pub struct Samples {
     /// The first and the last point of each life of the process, in order.
     lives: Vec<[Point; 2]>,
-    count: u32,
+    pub count: u32,
     /// The sum of the values, and of a histogram's counts.
-    sum: f64,
+    pub sum: f64,
     counts: [u64; BUCKETS],
     min: f64,
-    max: f64,
+    pub max: f64,
 }
 
 impl Window {
@@ -83,6 +83,20 @@ impl Samples {
                 Some(increase()?.map(|it| it * 1e3 / (window.to - window.from) as f64))
             }
         }
+    }
+
+    /// All that a counter's or a histogram's points in the window add, as the dashboard counts it. The
+    /// first adds nothing if its process started before the window.
+    pub fn added(&self, window: Window) -> Columns {
+        let first = &self.lives[0][0];
+        if METRICS[first.series().metric].kind.is_delta() {
+            return columns(self.sum, self.counts);
+        }
+        let before =
+            if window.contains(first.start) { [0.0; 1 + BUCKETS] } else { columns_of(first) };
+        std::array::from_fn(|at| {
+            self.lives.iter().map(|[_, last]| columns_of(last)[at]).sum::<f64>() - before[at]
+        })
     }
 
     /// Prometheus's `increase`: that between the samples, stretched towards the window's edges. Each
