@@ -135,6 +135,34 @@ test("each type of metric gets its own aggregation and unit", async ({ page, ser
   await expectValues(chartOf(page, "Rate per second"), "eu1 kB/s");
 });
 
+test("a metric opens by its states and in one unit, and says if its senders clash", async ({
+  page,
+  server,
+  open,
+}) => {
+  const gauge = (unit, state, asInt) =>
+    metric("shop", "held", unit, ["gauge", {}], () => ({ asInt }), { state });
+  const counter = { aggregationTemporality: 2, isMonotonic: true };
+  const clashing = (minute) => ({ asInt: minute % 2 ? 1 : 100, startTimeUnixNano: "1" });
+  await server.send(
+    gauge("Cel", "used", 7),
+    gauge("Cel", "free", 3),
+    gauge("K", "used", 500),
+    metric("shop", "hits", "", ["sum", counter], clashing),
+  );
+  await open("metrics?from=now-12m&name=held&step=1m");
+  await expectValues(chartOf(page, "Mean"), "used7 Cel", "free3 Cel");
+  await page.getByRole("link", { name: "Remove by state" }).click();
+  await expectValues(chartOf(page, "Mean"), "held5 Cel");
+
+  await open("system");
+  await expect(page.getByText("hits of shop")).toBeVisible();
+  await expect(rowsOf(page, "Metrics with the most series")).toHaveText(["held3", "hits1"]);
+  await expect(rowsOf(page, "Attributes with the most values")).toHaveText(["stateheld2"]);
+  await page.getByRole("link", { name: "hits" }).click();
+  await expect(page.getByRole("status").filter({ hasText: "service.instance.id" })).toBeVisible();
+});
+
 test("the system page shows what came, what is kept and what was refused", async ({
   page,
   server,

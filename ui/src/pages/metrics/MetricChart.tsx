@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { useMemo } from "preact/hooks";
+import { useCallback, useEffect, useMemo } from "preact/hooks";
 import type { Schema } from "../../api/types";
 import { useQuery } from "../../api/useQuery";
 import { colorAt } from "../../format/colors";
@@ -10,9 +10,9 @@ import type { Points } from "../../parts/chart/data";
 import { Empty } from "../../parts/Empty";
 import { AttributeFilter, Chips, GroupBy } from "../../parts/filters/attributes";
 import { Select } from "../../parts/filters/fields";
-import { Loaded } from "../../parts/Loaded";
+import { Loaded, sentence } from "../../parts/Loaded";
 import { HOUR, period, subject } from "../../state/range";
-import { choice, param, params, to } from "../../state/route";
+import { amend, choice, param, params, to } from "../../state/route";
 import { type Agg, aggregationsOf, formatFor } from "./aggregations";
 
 type Metric = Schema<"Metric">;
@@ -28,7 +28,11 @@ export function kindOf({ type, counter, unit }: Metric): string {
 const peak = (points: Points) =>
   points.reduce((most, [, value]) => Math.max(most, Math.abs(value ?? 0)), 0);
 
-function lines({ series }: Schema<"MetricChart">) {
+/** One name in another unit is another metric. */
+const inUnit = (chart: Schema<"MetricChart"> | undefined, unit: string) =>
+  chart?.series.filter((one) => one.unit === unit) ?? [];
+
+function linesOf(series: Schema<"MetricSeries">[]) {
   const highest =
     series.length > LINES_MAX ? series.toSorted((a, b) => peak(b.points) - peak(a.points)) : series;
   return highest.slice(0, LINES_MAX).map(({ name, labels, points }, index) => ({
@@ -45,16 +49,17 @@ export function MetricChart({ name }: { name: string }): VNode {
   const answer = useQuery("metrics", { ...subject(), q: name, limit: 10_000 });
   const named = answer.data?.metrics.filter((one) => one.name === name) ?? [];
   const metric = named.find((one) => kindOf(one) === param("kind")) ?? named[0];
+  const mixed = named.filter((one) => one.unit === metric?.unit);
   return (
     <div class="page">
       <header class="heading">
         <a href={to("metrics", { q: param("q") })}>Metrics</a>
         <h1>{name}</h1>
       </header>
-      {named.length > 1 && (
+      {mixed.length > 1 && (
         <div class="notice warn">
           <p>
-            <b>Senders disagree on this metric:</b> {named.map(kindOf).join("; ")}. The chart mixes
+            <b>Senders disagree on this metric:</b> {mixed.map(kindOf).join("; ")}. The chart mixes
             them, unless a service or a filter picks one.
           </p>
         </div>
@@ -70,8 +75,12 @@ function Found({ metric }: { metric: Metric }): VNode {
   const titles = aggregationsOf(metric);
   const aggs = Object.keys(titles) as Agg[];
   const agg = choice("agg", aggs) ?? aggs[0] ?? "avg";
-  // SDKs report once a minute. In a shorter step, rates would spike and totals lack most series.
-  const needsEveryReport = ["rate", "increase", "last", "sum"].includes(agg);
+  // The chart opens grouped, and the reader may then remove the grouping.
+  useEffect(() => {
+    if (metric.default_by && !param("by") && !param("agg")) amend({ by: metric.default_by });
+  }, [metric.default_by]);
+  // SDKs report once a minute, so in a shorter step most buckets would have nothing to add up.
+  const needsEveryReport = ["increase", "sum"].includes(agg);
   const isShort = period().to - period().from < HOUR;
   const step = param("step") ?? (needsEveryReport && isShort ? "1m" : undefined);
   const asked = {
@@ -84,7 +93,9 @@ function Found({ metric }: { metric: Metric }): VNode {
   };
   const answer = useQuery("metrics/query", asked);
   const format = useMemo(() => formatFor(metric, agg), [metric, agg]);
-  const found = answer.data?.series.length ?? 0;
+  const { unit } = metric;
+  const lines = useCallback((chart: Schema<"MetricChart">) => linesOf(inUnit(chart, unit)), [unit]);
+  const found = inUnit(answer.data, unit).length;
   return (
     <div class="page">
       <p class="facts">
@@ -99,6 +110,11 @@ function Found({ metric }: { metric: Metric }): VNode {
         <AttributeFilter metric={metric.name} />
       </div>
       <Chips of={{ by: "by ", attr: "" }} />
+      {answer.data?.warnings.map((warning) => (
+        <div key={warning} class="notice warn" role="status">
+          <p>{sentence(warning)}</p>
+        </div>
+      ))}
       <Chart
         title={titles[agg] ?? agg}
         answer={answer}

@@ -11,6 +11,7 @@ import { type Column, Table } from "../../parts/Table";
 import { DAY, SECOND, range } from "../../state/range";
 import { Clocks } from "./Clocks";
 import { Refusals } from "./Refusals";
+import { Series } from "./Series";
 
 type Status = Schema<"Status">;
 
@@ -63,6 +64,7 @@ export function System(): VNode {
             format={perSecond}
           />
           <Stored status={status} />
+          <Series series={status.series} />
           <Load status={status} />
           <Refusals refusals={status.refusals} />
         </div>
@@ -99,7 +101,7 @@ function Stored({ status: { rows, history, ingest } }: { status: Status }): VNod
       cell: (signal) => count(history[signal].partitions),
     },
     {
-      title: "Invalid rows",
+      title: "Rejected rows",
       class: "minor number",
       cell: (signal) => count(ingest.rejected[signal]),
     },
@@ -111,7 +113,7 @@ function Stored({ status: { rows, history, ingest } }: { status: Status }): VNod
   );
 }
 
-function Load({ status: { gate, queries } }: { status: Status }): VNode {
+function Load({ status: { gate, queries, series } }: { status: Status }): VNode {
   const gauge = (title: string, value: number, max: number, format = count) => (
     <label class="gauge">
       <span>{title}</span>
@@ -130,6 +132,7 @@ function Load({ status: { gate, queries } }: { status: Status }): VNode {
         <h2>The ingest gate</h2>
         {gauge("Requests", gate.running, gate.concurrency)}
         {gauge("Memory", gate.bytes, gate.max_bytes, bytes)}
+        {gauge("Series", series.active, series.limit)}
         <p class="muted">
           {count(gate.waiting)} waiting. Since the start: {count(gate.admitted)} admitted,{" "}
           {count(gate.refused)} refused.
