@@ -1,10 +1,9 @@
 //! One series' points as columns of numbers.
 
 use std::ops::{BitOr, Range};
-use std::sync::Arc;
 
 use super::details::{self, Buckets, Double, PointDetails};
-use super::{Batch, Column, Columns, Descriptor, MetricKind, Nanos, Texts};
+use super::{Batch, Column, Columns, Descriptor, Layout, MetricKind, Nanos, Place, Shape, Texts};
 
 /// Stands for a sum, minimum or maximum that was not sent. It is a NaN that no language makes.
 pub const ABSENT: f64 = f64::from_bits(0x7ffa_b5e7_0000_0001);
@@ -79,54 +78,12 @@ pub struct Samples {
     pub shapes: Vec<Shape>,
     /// The layouts that `shapes` name.
     pub layouts: Vec<Layout>,
-    /// Every point's bucket counts, one point after another.
+    /// The bucket counts, in tables that `shapes` point into.
     pub counts: Vec<u64>,
     /// The details that have no column, which are exemplars and quantiles, in their stored form.
     pub rest: Texts,
     /// The times of the points that mark the end of the series. They are in no other column.
     pub ends: Vec<Nanos>,
-}
-
-/// Where a histogram's buckets lie.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Layout {
-    Explicit(Arc<[Double]>),
-    Exponential { scale: i32, zero_threshold: Double },
-}
-
-/// Which buckets one point has. Explicit buckets count as positive ones.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Shape {
-    pub layout: u32,
-    /// Where the point's counts start: the positive ones, and then the negative ones.
-    pub first_count: u32,
-    /// The index of the first positive bucket, and of the first negative one.
-    pub offsets: [i32; 2],
-    /// One more than the number of buckets on each side, or 0 if the side was not sent.
-    pub sizes: [u32; 2],
-    pub zero_count: u64,
-}
-
-impl Layout {
-    /// The scale and the zero threshold, which are 0 for explicit buckets.
-    pub fn exponential(&self) -> (i32, Double) {
-        match self {
-            Self::Explicit(_) => Default::default(),
-            Self::Exponential { scale, zero_threshold } => (*scale, *zero_threshold),
-        }
-    }
-}
-
-impl Shape {
-    pub fn lengths(&self) -> [usize; 2] {
-        self.sizes.map(|size| size.saturating_sub(1) as usize)
-    }
-
-    /// Whether each count of the two points is for the same bucket.
-    #[inline]
-    pub fn is_like(&self, other: &Self) -> bool {
-        (self.layout, self.offsets, self.sizes) == (other.layout, other.offsets, other.sizes)
-    }
 }
 
 impl Samples {
@@ -166,13 +123,6 @@ impl Samples {
         self.layouts.clear();
         self.counts.clear();
         self.rest.clear();
-    }
-
-    /// A point's bucket counts: the positive ones, and then the negative ones.
-    #[inline]
-    pub fn counts_of(&self, row: usize) -> &[u64] {
-        let shape = &self.shapes[row];
-        &self.counts[shape.first_count as usize..][..shape.lengths().iter().sum()]
     }
 
     /// The index of the layout of a metric's next point. Only an exponential one has the last two.
@@ -256,7 +206,7 @@ impl Samples {
         let layout = self.layout_for(descriptor, point.scale, point.zero_threshold);
         self.shapes.push(Shape {
             layout,
-            first_count: self.counts.len() as u32,
+            place: Place::alone(self.counts.len()),
             offsets: sides.map(|side| side.map_or(0, |(offset, _)| offset)),
             sizes: sides.map(|side| side.map_or(0, |(_, counts)| counts.len() as u32 + 1)),
             zero_count: point.zero_count,
@@ -277,7 +227,8 @@ impl Samples {
             _ => point.exact_int = Some(exact as i64),
         }
         let Some(shape) = self.shapes.get(row) else { return point };
-        let (positive, negative) = self.counts_of(row).split_at(shape.lengths()[0]);
+        let counts = Vec::from_iter(self.counts_of(row));
+        let (positive, negative) = counts.split_at(shape.lengths()[0]);
         let Layout::Exponential { scale, zero_threshold } = self.layouts[shape.layout as usize]
         else {
             return PointDetails { counts: positive.into(), ..point };
@@ -304,7 +255,7 @@ impl Samples {
         }
         let (mut shapes, mut counts) = (take(&self.shapes, rows), Vec::new());
         for (shape, row) in shapes.iter_mut().zip(rows) {
-            shape.first_count = counts.len() as u32;
+            shape.place = Place::alone(counts.len());
             counts.extend(self.counts_of(*row as usize));
         }
         let [time, start, excess] =
@@ -316,20 +267,88 @@ impl Samples {
     }
 
     /// Sorts the points by time, and keeps their order within a time.
+    ///
+    /// They mostly come in sorted runs that overlap a little, so only the overlaps are moved.
     pub fn sort(&mut self) {
         self.ends.sort_unstable();
-        if !self.time.is_sorted() {
-            let mut rows = Vec::from_iter(0..self.len() as u32);
-            rows.sort_by_key(|row| self.time[*row as usize]);
-            *self = self.take(&rows);
+        let (mut sorted, mut moved) = (0, 0);
+        while let Some(fall) = first_pair(&self.time[sorted..], |a, b| b.wrapping_sub(a) & i64::MIN)
+        {
+            let (before, after) = self.time.split_at(sorted + fall);
+            let early = after.iter().take_while(|time| **time < before[before.len() - 1]);
+            let (early, least) = (early.clone().count(), early.min());
+            let start = before.partition_point(|time| Some(time) <= least);
+            let is_local = moved < self.len() && self.rest.is_empty();
+            let rows = if is_local { start..before.len() + early } else { 0..self.len() };
+            (sorted, moved) = (rows.end - 1, moved + rows.len());
+            self.sort_rows(rows);
         }
     }
 
+    fn sort_rows(&mut self, rows: Range<usize>) {
+        fn arrange<T: Copy>(column: &mut [T], start: usize, order: &[u32]) {
+            if !column.is_empty() {
+                let arranged = Vec::from_iter(order.iter().map(|row| column[*row as usize]));
+                column[start..][..order.len()].copy_from_slice(&arranged);
+            }
+        }
+        let mut order = Vec::from_iter(rows.start as u32..rows.end as u32);
+        order.sort_by_key(|row| self.time[*row as usize]);
+        for column in [&mut self.time, &mut self.start, &mut self.excess] {
+            arrange(column, rows.start, &order);
+        }
+        for column in [&mut self.value, &mut self.sum, &mut self.min, &mut self.max] {
+            arrange(column, rows.start, &order);
+        }
+        arrange(&mut self.shapes, rows.start, &order);
+        self.rest = self.rest.take(&order);
+    }
+
     /// The rows, in runs that share their start time.
-    pub fn runs_by_start(&self) -> impl Iterator<Item = Range<usize>> {
-        self.start.chunk_by(Nanos::eq).scan(0, |end, run| {
-            *end += run.len();
-            Some(*end - run.len()..*end)
-        })
+    pub fn runs_by_start(&self) -> Vec<Range<usize>> {
+        let (mut runs, mut first) = (Vec::new(), 0);
+        while let Some(rest) = self.start.get(first..).filter(|rest| !rest.is_empty()) {
+            let end = first + first_pair(rest, |a, b| a ^ b).unwrap_or(rest.len());
+            runs.push(std::mem::replace(&mut first, end)..end);
+        }
+        runs
+    }
+}
+
+/// The first index at which `test` of the value before it and its own is not zero. Blocks are tested
+/// without a branch, so that the processor takes several pairs at once.
+#[inline]
+fn first_pair(values: &[i64], test: impl Fn(i64, i64) -> i64) -> Option<usize> {
+    const BLOCK: usize = 32;
+    let blocks = values.chunks(BLOCK).zip(values.get(1..)?.chunks(BLOCK));
+    blocks.enumerate().find_map(|(block, (earlier, later))| {
+        let tests = || earlier.iter().zip(later).map(|(a, b)| test(*a, *b));
+        let any = tests().fold(0, |any, it| any | it) != 0;
+        Some(block * BLOCK + 1 + any.then(tests)?.position(|it| it != 0)?)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn sorting_the_overlaps_is_a_stable_sort() {
+        let mut random = SmallRng::seed_from_u64(1);
+        for length in 0..300 {
+            let lateness = random.random_range(1..200);
+            let late = |time: i64| {
+                200 + time / 2
+                    - if random.random_bool(0.05) { random.random_range(0..lateness) } else { 0 }
+            };
+            let (time, excess) = (Vec::from_iter((0..length).map(late)), Vec::from_iter(0..length));
+            let mut expected = Vec::from_iter(time.iter().copied().zip(excess.clone()));
+            expected.sort_unstable();
+            let mut samples = Samples { time, excess, ..Samples::default() };
+            samples.sort();
+            assert_eq!(Vec::from_iter(samples.time.into_iter().zip(samples.excess)), expected);
+        }
     }
 }

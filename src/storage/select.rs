@@ -27,19 +27,19 @@ pub struct SelectFromRows<'a> {
 /// Selects streams by what identifies their series.
 #[derive(Debug)]
 enum Streams {
-    OfWantedMetrics(Arc<dyn SeriesFilter>),
-    OfSeries(HashSet<u64>),
-    OfSender(i64),
+    WantedMetrics(Arc<dyn SeriesFilter>),
+    Series(HashSet<u64>),
+    Sender(i64),
 }
 
 impl Predicate for Streams {
     fn on_stream(&self, stream: &Stream) -> Option<bool> {
         Some(match self {
-            Self::OfWantedMetrics(filter) => {
+            Self::WantedMetrics(filter) => {
                 filter.parts(&Metric::from(&*stream.descriptor)).is_some()
             }
-            Self::OfSeries(ids) => ids.contains(&stream.series),
-            Self::OfSender(sender) => stream.source.sender == *sender,
+            Self::Series(ids) => ids.contains(&stream.series),
+            Self::Sender(sender) => stream.source.sender == *sender,
         })
     }
 }
@@ -73,7 +73,7 @@ fn points(range: TimeRange, filter: Filter) -> Selection {
 fn among<'a>(series: impl Iterator<Item = Series<'a>> + Clone) -> Filter {
     let names = HashSet::from_iter(series.clone().map(|it| &it.descriptor().name));
     Filter::metrics(names.into_iter().cloned())
-        .and(Filter::opaque(Streams::OfSeries(series.map(Series::id).collect())))
+        .and(Filter::opaque(Streams::Series(series.map(Series::id).collect())))
 }
 
 impl SelectFromRows<'_> {
@@ -86,7 +86,7 @@ impl SelectFromRows<'_> {
     ) -> Result<()> {
         let SeriesSelection { range, filter, depth } = self.selection;
         let memory = self.engine.reserve_memory(self.deadline);
-        let of_metrics = points(*range, Filter::opaque(Streams::OfWantedMetrics(filter.clone())));
+        let of_metrics = points(*range, Filter::opaque(Streams::WantedMetrics(filter.clone())));
         let mut streams = match self.engine.series(&of_metrics, self.deadline) {
             Err(ReadError::TooLarge { .. }) if *depth == Depth::Presence => {
                 return self.list_rows(&of_metrics, &memory);
@@ -202,7 +202,7 @@ impl SelectFromRows<'_> {
         let since = match collector.senders.get(&source.sender) {
             Some(known) => *known,
             None => {
-                let sender = Filter::opaque(Streams::OfSender(source.sender));
+                let sender = Filter::opaque(Streams::Sender(source.sender));
                 earliest(range.to, Filter::service(source.service.to_string()).and(sender))?
             }
         };

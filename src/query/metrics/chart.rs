@@ -90,7 +90,9 @@ impl Queries<'_> {
             Ok(true)
         })?;
 
-        // Rollups have plain values by name, and know no units.
+        // Rollups have plain values by service and name, and know no units.
+        let is_by_service = request.by.iter().all(|key| key == BY_SERVICE)
+            && subject.filter.is_decided_by(&[Field::Service]);
         let (mut plain, mut others) = (BTreeMap::new(), HashSet::default());
         for (name, all) in metrics {
             let mut wanted = Vec::from_iter(
@@ -103,7 +105,7 @@ impl Queries<'_> {
                 wanted.first().ok_or(QueryError::NotAHistogram(name.clone()))?;
             }
             let is_plain = |it: &Metric, unit: &str| {
-                it.unit == unit && request.agg.source(it) == Source::Values
+                is_by_service && it.unit == unit && request.agg.source(it) == Source::Values
             };
             match wanted.first().filter(|first| all.iter().all(|it| is_plain(it, &first.unit))) {
                 Some(first) => drop(plain.insert(name, first.unit.clone())),
@@ -171,14 +173,10 @@ impl Queries<'_> {
         let selection =
             subject.clone().and(Filter::metrics(units.keys().cloned())).of(Signal::Metrics);
         let by = Vec::from_iter([Field::Name].into_iter().chain(fields(&request.by)));
-        for (Group { key, labels, .. }, cells) in self
+        for (Group { key, .. }, cells) in self
             .aggregate(&Aggregation::new(selection, Measure::Values).by(by).every(request.step))?
         {
-            let mut attributes = labels.into_iter();
-            let values = request.by.iter().filter_map(|name| match name.as_str() {
-                BY_SERVICE => Some(key.service.to_string()),
-                _ => attributes.next(),
-            });
+            let values = request.by.iter().map(|_| key.service.to_string());
             let unit = units.get(&*key.name).cloned().unwrap_or_default();
             let line = lines.entry((key.name.to_string(), unit, values.collect())).or_default();
             for (bucket, total) in cells {

@@ -30,17 +30,19 @@ pub enum Base {
 }
 
 /// Calls `take` for all of a writer's points in the range, in order. Cumulative ones come together
-/// where they can, but for the first two and the last of a life.
+/// where they can. If each will be spread over its time, the first of a bucket stands alone, as it also
+/// covers time before the bucket, and so do the first two and the last of a life, which give its pace.
 pub fn growths(
     writer: &Writer,
     accumulation: Accumulation,
-    steps: Steps,
+    (steps, is_spread): (Steps, bool),
     mut take: impl FnMut(Growth),
 ) {
     let (samples, time) = (&*writer.samples, &writer.samples.time);
     let first_in_range = time.partition_point(|time| *time < steps.range.from);
     let is_near = |row: usize| row > 0 && time[row] - time[row - 1] <= LOOKBACK;
-    let is_reset = |row: usize| accumulation == Accumulation::Monotonic && has_fallen(samples, row);
+    let falls = (accumulation == Accumulation::Monotonic).then(|| samples.bucket_falls());
+    let is_reset = |row: usize| falls.as_ref().is_some_and(|falls| has_fallen(samples, falls, row));
     for Life { rows, origin } in &writer.lives {
         let mut row = rows.start.max(first_in_range);
         while row < rows.end {
@@ -60,12 +62,9 @@ pub fn growths(
                 _ => (if is_reset(row) { Base::Zero } else { Base::Previous }, time[row - 1]),
             };
             let mut end = row + 1;
-            // The bucket's first point also covers time before the bucket, so it stands alone.
             let bucket = steps.bucket_of(time[row]);
-            if base == Base::Previous
-                && since > bucket.from.max(steps.range.from)
-                && row > rows.start + 1
-                && is_like_previous(samples, row)
+            let is_inner = since > bucket.from.max(steps.range.from) && row > rows.start + 1;
+            if base == Base::Previous && (is_inner || !is_spread) && is_like_previous(samples, row)
             {
                 let joins = |row: &usize| {
                     time[*row] < bucket.to
@@ -73,10 +72,36 @@ pub fn growths(
                         && is_like_previous(samples, *row)
                         && !is_reset(*row)
                 };
-                end += (end..rows.end - 1).take_while(joins).count();
+                end += (end..rows.end - usize::from(is_spread)).take_while(joins).count();
             }
             take(Growth { rows: std::mem::replace(&mut row, end)..end, base, since });
         }
+    }
+}
+
+/// Like [`growths`] for deltas, where the time that they cover does not matter. Those of one bucket come
+/// together as long as they are alike in their layout, and in having observations and extremes.
+pub fn deltas(samples: &Samples, steps: Steps, mut take: impl FnMut(Growth)) {
+    let time = &samples.time;
+    let kind = |row: usize| {
+        let is_sent = |column: &[f64]| column.get(row).map(|it| !it.is_nan());
+        let layout = samples.shapes.get(row).map(|shape| shape.layout);
+        layout
+            .map(|it| (it, samples.value[row] > 0.0, is_sent(&samples.min), is_sent(&samples.max)))
+    };
+    let mut row = time.partition_point(|time| *time < steps.range.from);
+    while let Some(bucket) = time.get(row).map(|time| steps.bucket_of(*time)) {
+        let first = kind(row);
+        let end = row
+            + (row..time.len())
+                .take_while(|it| time[*it] < bucket.to && kind(*it) == first)
+                .count()
+                .max(1);
+        take(Growth {
+            rows: std::mem::replace(&mut row, end)..end,
+            base: Base::Zero,
+            since: bucket.from,
+        });
     }
 }
 
@@ -87,12 +112,12 @@ fn is_like_previous(samples: &Samples, row: usize) -> bool {
 
 /// Whether a monotonic point cannot have grown from the one before it.
 #[inline]
-fn has_fallen(samples: &Samples, row: usize) -> bool {
+fn has_fallen(samples: &Samples, falls: &[bool], row: usize) -> bool {
     if samples.shapes.is_empty() {
         return samples.value[row] <= samples.value[row - 1]
             && difference(samples, row - 1, row) < 0.0;
     }
-    Native::has_fallen(samples, row).unwrap_or_else(|| {
+    Native::has_fallen(samples, falls, row).unwrap_or_else(|| {
         let [before, now] =
             [row - 1, row].map(|row| Native::of_row(samples, row).refined_if_empty());
         let has_new_bounds = now.is_custom() && now.layout != before.layout;
@@ -134,10 +159,9 @@ impl Growth {
 
     /// The new observations of a histogram.
     pub fn observations(&self, samples: &Samples) -> Option<Native> {
-        let of_row = |row| Native::of_row(samples, row).refined_if_empty();
         match self.base {
-            Base::Zero => Some(of_row(self.last())),
-            Base::Previous => of_row(self.last()).plus(-1.0, &of_row(self.rows.start - 1)),
+            Base::Zero => Native::of_rows(samples, self.rows.clone()).map(Native::refined_if_empty),
+            Base::Previous => Native::between(samples, self.rows.start - 1, self.last()),
             Base::Unknown => None,
         }
     }
@@ -150,7 +174,12 @@ impl Growth {
         observations: &Native,
     ) -> (f64, f64) {
         let (least, most) = (min[self.last()], max[self.last()]);
-        if self.base == Base::Zero || least.is_nan() && most.is_nan() {
+        if self.base == Base::Zero {
+            let of = |column: &[f64], choose| {
+                column[self.rows.clone()].iter().copied().fold(f64::NAN, choose)
+            };
+            return (of(min, f64::min as fn(_, _) -> _), of(max, f64::max));
+        } else if least.is_nan() && most.is_nan() {
             return (least, most);
         }
         let (buckets, before) = (observations.buckets(), self.rows.start - 1);

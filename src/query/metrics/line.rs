@@ -8,7 +8,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::cell::{Cell, Cells, Steps};
-use super::growth::growths;
+use super::growth::{Growth, deltas, growths};
 use super::level::Turnover;
 use super::rate::Coverage;
 use crate::model::{Accumulation, Descriptor, Metric, MetricKind, Nanos, Parts, Samples, Selected};
@@ -154,7 +154,7 @@ impl Line {
         let samples = &*writer.samples;
         // A summary's sum is not optional, so one that is left out is zero.
         let absent_sum = if descriptor.metric.kind == MetricKind::Summary { 0.0 } else { f64::NAN };
-        growths(writer, descriptor.accumulation(), steps, |growth| {
+        let add = |growth: Growth| {
             let cell =
                 self.cells.entry(steps.bucket_of(samples.time[growth.last()]).from).or_default();
             let amount = growth.amount(samples);
@@ -170,7 +170,11 @@ impl Line {
                 cell.is_unbounded |= min.is_nan() || max.is_nan();
                 self.histogram_bytes += agg.quantile().map_or(0, |_| cell.observe(observations));
             }
-        });
+        };
+        match descriptor.accumulation() {
+            Accumulation::Delta => deltas(samples, steps, add),
+            accumulation => growths(writer, accumulation, (steps, false), add),
+        }
     }
 
     pub fn merge(&mut self, other: Self) {

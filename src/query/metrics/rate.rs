@@ -51,7 +51,7 @@ impl Coverage {
         cells: &mut Cells,
     ) {
         let (samples, mut tail) = (&*writer.samples, None::<Pace>);
-        growths(writer, accumulation, steps, |growth| {
+        growths(writer, accumulation, (steps, true), |growth| {
             let (times, amount) = (
                 TimeRange { from: growth.since, to: samples.time[growth.last()] },
                 growth.amount(samples),

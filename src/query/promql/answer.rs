@@ -94,7 +94,11 @@ impl std::fmt::Display for Number {
 
 impl Serialize for Number {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        // In this range the two spell a number alike, and `ryu` is several times faster.
+        if !(1e-5..1e15).contains(&self.0.abs()) {
+            return serializer.collect_str(self);
+        }
+        serializer.serialize_str(ryu::Buffer::new().format_finite(self.0).trim_end_matches(".0"))
     }
 }
 

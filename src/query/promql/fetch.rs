@@ -2,22 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::column::{Column, Timeline, bounds_of, quantiles_of};
 use super::evaluator::Evaluator;
-use super::mapping::{Component, Families, Member, Reading, Selectors};
+use super::mapping::{Families, Member, Reading, Selectors};
 use super::series::{History, Millis, grouped, nanos_within};
-use super::track::{Natives, Track, ZERO, has_schema};
-use crate::model::details::{self, PointDetails};
+use super::track::Track;
 use crate::model::time::MILLISECOND;
-use crate::model::{
-    ABSENT, Accumulation, Depth, Descriptor, Layout, Metric, Nanos, Samples, Selected,
-    SeriesSelection, is_absent,
-};
+use crate::model::{Accumulation, Depth, Descriptor, Metric, Selected, SeriesSelection};
 use crate::query::Result;
 use crate::query::languages::{Labels, Matcher};
 use crate::query::series::read::Pool;
-use crate::query::series::writers::{Origin, Writer, writers};
+use crate::query::series::writers::writers;
 
 /// `target_info` has a sample at the first and the last point of each period of this length.
 const TARGET_PERIOD: Millis = 150_000;
@@ -60,31 +56,6 @@ struct KnownMembers {
     numbers: Vec<f64>,
     families: Families,
     members: Arc<[Member]>,
-}
-
-/// A writer's times in milliseconds, with those of its zeros among them.
-#[derive(Default)]
-struct Timeline {
-    id: u64,
-    source: Vec<Nanos>,
-    /// The row that each zero comes before.
-    zero_rows: Vec<usize>,
-    zeros: Vec<Millis>,
-    times: Vec<Millis>,
-    rows: Vec<u32>,
-    /// Whether no two samples share a millisecond.
-    is_distinct: bool,
-}
-
-/// The values of one component.
-#[derive(Default)]
-struct Column {
-    /// A value for each row.
-    own: Vec<f64>,
-    /// How many of each layout's buckets have been added up in `totals`.
-    counted: Vec<usize>,
-    totals: Vec<f64>,
-    with_zeros: Vec<f64>,
 }
 
 impl Evaluator<'_> {
@@ -138,13 +109,13 @@ impl Evaluator<'_> {
             let accepted =
                 Vec::from_iter(families.iter().map(|named| wanted.accepts(series, named)));
             let ends = Vec::from_iter(selected.samples.ends.iter().map(|time| time / MILLISECOND));
-            let writers = writers(*selected);
+            let (writers, kept) = (writers(*selected), wanted.shared_labels(series, fetch.keeps));
             for writer in &writers {
                 let has_zeros =
                     fetch.writers == Writers::FromZero && accumulation == Accumulation::Monotonic;
                 let Buffers { timeline, column, .. } = buffers;
                 timeline.set(writer, has_zeros.then_some(fetch.times.0));
-                column.counted.clear();
+                column.start_writer();
                 for member in members.iter().filter(|member| accepted[member.family]) {
                     let (track, is_whole) =
                         column.track(member.component, &writer.samples, timeline);
@@ -153,14 +124,14 @@ impl Evaluator<'_> {
                         is_delta: accumulation == Accumulation::Delta,
                         ..track
                     };
-                    let labels = |keeps: &dyn Fn(&str) -> bool| {
-                        wanted.labels(series, (&families[member.family], member), keeps)
-                    };
+                    let named = &families[member.family];
                     if is_whole && timeline.is_distinct && group.len() == 1 && writers.len() == 1 {
-                        take(labels(fetch.keeps), &[track])?;
+                        take(member.labels(named, &kept, fetch.keeps), &[track])?;
                         continue;
                     }
-                    let history = History { labels: labels(&|_| true), ..track.to_history() };
+                    let labels =
+                        member.labels(named, &wanted.shared_labels(series, |_| true), |_| true);
+                    let history = History { labels, ..track.to_history() };
                     bytes += history.bytes();
                     self.check_room(bytes)?;
                     let is_summed =
@@ -213,18 +184,6 @@ fn target_history(group: &[Selected]) -> History {
     history
 }
 
-fn quantiles_of(stored: &str) -> impl Iterator<Item = (f64, f64)> + use<> {
-    details::parse::<PointDetails>(stored)
-        .quantiles
-        .into_iter()
-        .map(|(quantile, value)| (quantile.0, value.0))
-}
-
-fn bounds_of(layout: &Layout) -> impl Iterator<Item = f64> {
-    let bounds = if let Layout::Explicit(bounds) = layout { &bounds[..] } else { &[] };
-    bounds.iter().map(|bound| bound.0)
-}
-
 impl Buffers {
     /// The PromQL series that a stored one may have. Most are like the previous one's.
     fn members(
@@ -247,151 +206,5 @@ impl Buffers {
             KnownMembers { descriptor: descriptor.clone(), numbers, families, members }
         });
         (known.families.clone(), known.members.clone())
-    }
-}
-
-impl Timeline {
-    /// Takes a writer's times, with the zeros that lie after `zeros_after`, if that is given.
-    fn set(&mut self, Writer { samples, lives }: &Writer, zeros_after: Option<Millis>) {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let millis = |row: usize| samples.time[row] / MILLISECOND;
-        let zeros = lives.iter().filter_map(|life| {
-            let (Origin::Zero(zero), row) = (life.origin, life.rows.start) else { return None };
-            let zero =
-                row.checked_sub(1).map_or(0, |before| millis(before) + 1).max(zero / MILLISECOND);
-            (zeros_after? < zero && zero < millis(row)).then_some((row, zero))
-        });
-        let (zero_rows, zeros): (Vec<_>, Vec<_>) = zeros.unzip();
-        if self.id != 0
-            && (&self.source, &self.zero_rows, &self.zeros) == (&samples.time, &zero_rows, &zeros)
-        {
-            return;
-        }
-        (self.id, self.zero_rows, self.zeros) = (NEXT_ID.fetch_add(1, Relaxed), zero_rows, zeros);
-        self.source.clone_from(&samples.time);
-        interleave(
-            0..samples.len(),
-            &self.zero_rows,
-            millis,
-            |index| self.zeros[index],
-            &mut self.times,
-        );
-        interleave(0..samples.len(), &self.zero_rows, |row| row as u32, |_| ZERO, &mut self.rows);
-        self.is_distinct = self.times.is_sorted_by(|a, b| a < b);
-    }
-}
-
-/// Fills `into` with an item for each of `rows`, and for each zero before the row that it is given.
-fn interleave<T>(
-    mut rows: std::ops::Range<usize>,
-    zero_rows: &[usize],
-    of_row: impl Fn(usize) -> T,
-    of_zero: impl Fn(usize) -> T,
-    into: &mut Vec<T>,
-) {
-    into.clear();
-    for (index, row) in zero_rows.iter().enumerate() {
-        into.extend((std::mem::replace(&mut rows.start, *row)..*row).map(&of_row));
-        into.push(of_zero(index));
-    }
-    into.extend(rows.map(of_row));
-}
-
-impl Column {
-    /// A component's track, and whether it has a sample for every row. Buckets must come in order.
-    fn track<'a>(
-        &'a mut self,
-        component: Component,
-        samples: &'a Samples,
-        timeline: &'a Timeline,
-    ) -> (Track<'a>, bool) {
-        let Timeline { id, times, zeros, zero_rows, rows, .. } = timeline;
-        let empty = Track {
-            float_times: &[],
-            floats: &[],
-            histogram_times: &[],
-            histograms: Natives::Built(&[]),
-            zeros,
-            ends: &[],
-            is_delta: false,
-            timeline: *id,
-        };
-        let (values, is_whole) = match component {
-            Component::Native => {
-                let histograms = Natives::Stored(samples, rows);
-                let track = Track { histogram_times: times, histograms, timeline: 0, ..empty };
-                return (track, samples.layouts.iter().all(has_schema));
-            }
-            Component::Value | Component::Target => (&samples.value, true),
-            Component::Sum => (&samples.sum, !samples.sum.iter().copied().any(is_absent)),
-            Component::Buckets(bound) if self.add_buckets(samples, bound) => (&self.totals, true),
-            Component::Buckets(_) => (&self.own, false),
-            Component::Quantile(wanted) => {
-                let of_row =
-                    |stored| quantiles_of(stored).find(|it| it.0.to_bits() == wanted.to_bits());
-                self.own = samples
-                    .rest
-                    .iter()
-                    .map(|stored| of_row(stored).map_or(ABSENT, |it| it.1))
-                    .collect();
-                (&self.own, false)
-            }
-        };
-        let mut floats = &values[..];
-        if !zeros.is_empty() {
-            let zero =
-                |index: usize| if is_absent(values[zero_rows[index]]) { ABSENT } else { 0.0 };
-            interleave(0..values.len(), zero_rows, |row| values[row], zero, &mut self.with_zeros);
-            floats = &self.with_zeros;
-        }
-        (Track { float_times: times, floats, ..empty }, is_whole)
-    }
-
-    /// Brings `totals` up to `bound`, and gives whether every row has that bound. If not, `own` gets
-    /// the totals of those that do.
-    fn add_buckets(&mut self, samples: &Samples, bound: f64) -> bool {
-        if self.counted.is_empty() {
-            self.counted.resize(samples.layouts.len(), 0);
-            self.totals.clear();
-            self.totals.resize(samples.len(), 0.0);
-        }
-        let ends = Vec::from_iter(
-            samples
-                .layouts
-                .iter()
-                .map(|it| bounds_of(it).position(|it| it == bound).map(|at| at + 1)),
-        );
-        let total = |counts: &[u64]| counts.iter().map(|count| *count as f64).sum::<f64>();
-        if let ([Some(end)], [counted]) = (&ends[..], &self.counted[..]) {
-            let rows = samples
-                .counts
-                .chunks_exact((samples.counts.len() / samples.len().max(1)).max(*end));
-            match end.saturating_sub(*counted) {
-                1 => self
-                    .totals
-                    .iter_mut()
-                    .zip(rows)
-                    .for_each(|(all, row)| *all += row[end - 1] as f64),
-                more => self
-                    .totals
-                    .iter_mut()
-                    .zip(rows)
-                    .for_each(|(all, row)| *all += total(&row[end - more..*end])),
-            }
-        } else {
-            self.own.clear();
-            for (row, (all, shape)) in self.totals.iter_mut().zip(&samples.shapes).enumerate() {
-                let (counted, end) =
-                    (self.counted[shape.layout as usize], ends[shape.layout as usize]);
-                *all +=
-                    end.and_then(|end| samples.counts_of(row).get(counted..end)).map_or(0.0, total);
-                self.own.push(end.map_or(ABSENT, |_| *all));
-            }
-        }
-        self.counted
-            .iter_mut()
-            .zip(&ends)
-            .for_each(|(counted, end)| *counted = end.unwrap_or(*counted));
-        ends.iter().all(Option::is_some)
     }
 }

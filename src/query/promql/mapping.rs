@@ -183,24 +183,10 @@ impl Selectors {
         }
     }
 
-    /// A member's labels, of which it `keeps` some.
-    pub fn labels(
-        &self,
-        series: Series,
-        (named, member): (&Named, &Member),
-        keeps: impl Fn(&str) -> bool,
-    ) -> Labels {
+    /// The labels that all of a series' members have, of which it `keeps` some.
+    pub fn shared_labels(&self, series: Series, keeps: impl Fn(&str) -> bool) -> Labels {
         let mut labels = Labels::default();
-        let mut add = |label: &Label| {
-            if keeps(&label.0) {
-                labels.share(label);
-            }
-        };
-        match (member.component, &series.source().labels().target) {
-            (Component::Target, Some(target)) => target.as_slice().iter().for_each(&mut add),
-            _ => series.labels(&self.asked).for_each(&mut add),
-        }
-        member.own.iter().chain([&named.name]).for_each(add);
+        series.labels(&self.asked).filter(|it| keeps(&it.0)).for_each(|it| labels.share(it));
         labels
     }
 
@@ -219,12 +205,32 @@ impl Selectors {
             .iter()
             .map(|it| (&families[it.family], it))
             .filter(|(named, _)| self.accepts(series, named));
-        members.map(|pair| (pair.1.component, self.labels(series, pair, &keeps))).collect()
+        let shared = self.shared_labels(series, &keeps);
+        let labelled = |(named, member): (&Named, &Member)| {
+            let target =
+                series.source().labels().target.as_ref().filter(|_| named.family == Family::Target);
+            let of_target = target.map(|it| it.only(&keeps));
+            (member.component, member.labels(named, of_target.as_ref().unwrap_or(&shared), &keeps))
+        };
+        members.map(labelled).collect()
     }
 }
 
 fn accepts_name(matchers: &[Matcher], name: &str) -> bool {
     matchers.iter().all(|it| it.name != METRIC_NAME || it.accepts(name))
+}
+
+impl Member {
+    /// Adds its name and its `le` or `quantile` to its series' labels, if it `keeps` them.
+    pub fn labels(&self, named: &Named, shared: &Labels, keeps: impl Fn(&str) -> bool) -> Labels {
+        let mut labels = shared.clone();
+        self.own
+            .iter()
+            .chain([&named.name])
+            .filter(|it| keeps(&it.0))
+            .for_each(|it| labels.share(it));
+        labels
+    }
 }
 
 impl Family {

@@ -8,6 +8,7 @@ mod aggregation;
 mod answer;
 mod binary;
 mod catalog;
+mod column;
 mod evaluator;
 pub(super) mod expression;
 mod fetch;

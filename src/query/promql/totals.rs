@@ -1,5 +1,7 @@
 //! `sum`, `avg`, `min`, `max`, `count` and `group`, which fold each series into its group as it comes.
 
+use std::collections::hash_map::Entry;
+
 use foldhash::HashMap;
 
 use super::evaluator::Evaluator;
@@ -15,59 +17,116 @@ use crate::query::series::statistics::{Fold, Sum};
 /// A factor that keeps any sum of doubles from overflowing.
 const SHRINK: f64 = 1.0 / (1_u64 << 40) as f64;
 
-/// One group's samples at one step.
-#[derive(Clone, Default)]
-struct Total {
-    floats: u32,
-    natives: u32,
+/// One group's samples so far, with an item for each step. A list stays empty while it is not needed,
+/// as a query may have thousands of groups.
+struct Totals {
     /// The sum of the floats, or of the histograms' sums.
-    sum: Sum,
+    sums: Vec<Sum>,
+    floats: Vec<u32>,
     /// The least or the greatest float, or for a mean their sum times [`SHRINK`].
-    other: f64,
-    /// The sum of the histograms, until two turn out not to be of one kind.
-    native: Option<Box<Native>>,
+    others: Vec<f64>,
+    natives: Vec<NativeTotal>,
 }
 
-impl Total {
-    #[inline]
-    fn add_floats(&mut self, fold: Fold, count: u32, other: f64) {
-        self.other = match fold {
-            _ if self.floats == 0 => other,
-            Fold::Min => self.other.min(other),
-            Fold::Max => self.other.max(other),
-            _ => self.other + other,
-        };
-        self.floats += count;
-    }
+#[derive(Clone, Default)]
+struct NativeTotal {
+    count: u32,
+    /// The sum of the histograms, until two turn out not to be of one kind.
+    sum: Option<Box<Native>>,
+}
 
+fn join_others(fold: Fold, own: &mut f64, other: f64) {
+    *own = match fold {
+        Fold::Min => own.min(other),
+        Fold::Max => own.max(other),
+        _ => *own + other,
+    };
+}
+
+impl NativeTotal {
     /// Adds the sum of `count` histograms, and gives the growth in bytes.
-    fn add_natives(&mut self, count: u32, native: Option<&Native>) -> usize {
-        let before = self.native.as_ref().map_or(0, |own| own.bytes());
-        self.native = match self.natives {
+    fn add(&mut self, count: u32, native: Option<&Native>) -> usize {
+        let before = self.sum.as_ref().map_or(0, |own| own.bytes());
+        self.sum = match self.count {
             0 => native.cloned().map(Box::new),
-            _ => self.native.take().and_then(|mut own| own.add(native?).map(|()| own)),
+            _ => self.sum.take().and_then(|mut own| own.add(native?).map(|()| own)),
         };
-        self.natives += count;
-        self.native.as_ref().map_or(0, |own| own.bytes()).saturating_sub(before)
+        self.count += count;
+        self.sum.as_ref().map_or(0, |own| own.bytes()).saturating_sub(before)
+    }
+}
+
+impl Totals {
+    const STEP_BYTES: usize = size_of::<Sum>() + size_of::<u32>() + size_of::<f64>();
+
+    fn new(fold: Fold, steps: usize) -> Self {
+        let others = match fold {
+            Fold::Min | Fold::Max => vec![f64::NAN; steps],
+            Fold::Mean => vec![0.0; steps],
+            _ => Vec::new(),
+        };
+        Self {
+            sums: vec![Sum::default(); steps],
+            floats: vec![0; steps],
+            others,
+            natives: Vec::new(),
+        }
     }
 
-    fn merge(&mut self, fold: Fold, other: &Self) {
-        self.sum.merge(other.sum);
-        if other.floats > 0 {
-            self.add_floats(fold, other.floats, other.other);
+    /// Adds a series, and gives the growth in bytes.
+    fn add(&mut self, fold: Fold, samples: &[Option<Sample>]) -> usize {
+        let (mut bytes, mut has_natives) = (0, false);
+        for ((sum, floats), sample) in self.sums.iter_mut().zip(&mut self.floats).zip(samples) {
+            if let Some(Sample::Float(value)) = sample {
+                sum.add(*value);
+                *floats += 1;
+            } else {
+                has_natives |= sample.is_some();
+            }
         }
-        if other.natives > 0 {
-            self.add_natives(other.natives, other.native.as_deref());
+        let factor = if fold == Fold::Mean { SHRINK } else { 1.0 };
+        for (other, sample) in self.others.iter_mut().zip(samples) {
+            if let Some(Sample::Float(value)) = sample {
+                join_others(fold, other, value * factor);
+            }
+        }
+        if has_natives && self.natives.is_empty() {
+            self.natives.resize(samples.len(), NativeTotal::default());
+            bytes += size_of_val(&self.natives[..]);
+        }
+        for ((total, sum), sample) in self.natives.iter_mut().zip(&mut self.sums).zip(samples) {
+            if let Some(Sample::Histogram(native)) = sample {
+                sum.add(native.sum);
+                bytes += total
+                    .add(1, Some(&**native).filter(|_| matches!(fold, Fold::Sum | Fold::Mean)));
+            }
+        }
+        bytes
+    }
+
+    fn merge(&mut self, fold: Fold, other: Self) {
+        self.sums.iter_mut().zip(other.sums).for_each(|(own, other)| own.merge(other));
+        self.floats.iter_mut().zip(other.floats).for_each(|(own, other)| *own += other);
+        self.others
+            .iter_mut()
+            .zip(other.others)
+            .for_each(|(own, other)| join_others(fold, own, other));
+        self.natives.resize(self.natives.len().max(other.natives.len()), NativeTotal::default());
+        for (own, other) in
+            self.natives.iter_mut().zip(other.natives).filter(|(_, it)| it.count > 0)
+        {
+            own.add(other.count, other.sum.as_deref());
         }
     }
 
-    fn of_floats(&self, fold: Fold) -> f64 {
-        let (sum, count) = (self.sum.value(), f64::from(self.floats));
+    #[inline]
+    fn of_floats(&self, fold: Fold, step: usize) -> f64 {
+        let (sum, count) = (self.sums[step].value(), f64::from(self.floats[step]));
         match fold {
             Fold::Sum => sum,
             Fold::Mean if sum.is_finite() => sum / count,
-            Fold::Mean => self.other / count / SHRINK,
-            _ => self.other,
+            Fold::Mean => self.others[step] / count / SHRINK,
+            _ => self.others[step],
         }
     }
 }
@@ -80,17 +139,21 @@ impl Evaluator<'_> {
         operand: &Expr,
         grid: Grid,
     ) -> Result<Vec<Series>> {
-        let by_thread = Pool::<HashMap<Labels, Vec<Total>>>::default();
+        let by_thread = Pool::<HashMap<Labels, Totals>>::default();
         let is_streamed = operand.is_streamed();
         let take = |Series { labels, samples }| {
             let key = if is_streamed { labels } else { grouping.key(&labels) };
             by_thread.with(|groups| {
-                if !groups.contains_key(&key) {
-                    self.spend(key.bytes() + grid.count.saturating_mul(size_of::<Total>()))?;
-                }
-                let totals =
-                    groups.entry(key).or_insert_with(|| vec![Total::default(); grid.count]);
-                match add(fold, totals, &samples) {
+                let totals = match groups.entry(key) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        self.spend(
+                            new.key().bytes() + grid.count.saturating_mul(Totals::STEP_BYTES),
+                        )?;
+                        new.insert(Totals::new(fold, grid.count))
+                    }
+                };
+                match totals.add(fold, &samples) {
                     0 => Ok(()),
                     bytes => self.spend(bytes),
                 }
@@ -102,53 +165,27 @@ impl Evaluator<'_> {
         let mut groups = states.next().unwrap_or_default();
         for (key, theirs) in states.flatten() {
             match groups.get_mut(&key) {
-                Some(own) => {
-                    own.iter_mut().zip(&theirs).for_each(|(own, theirs)| own.merge(fold, theirs))
-                }
+                Some(own) => own.merge(fold, theirs),
                 None => drop(groups.insert(key, theirs)),
             }
         }
         let mut groups = Vec::from_iter(groups);
         groups.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let series_of = |(labels, totals): (Labels, Vec<Total>)| Series {
-            labels,
-            samples: totals.into_iter().map(|total| self.of_total(fold, total)).collect(),
-        };
+        let series_of = |(labels, totals)| Series { labels, samples: self.of_totals(fold, totals) };
         Ok(groups.into_iter().map(series_of).collect())
     }
 
-    fn of_total(&self, fold: Fold, mut total: Total) -> Option<Sample> {
-        if total.natives > 0 && matches!(fold, Fold::Min | Fold::Max) {
+    fn of_totals(&self, fold: Fold, mut totals: Totals) -> Vec<Option<Sample>> {
+        if !totals.natives.is_empty() && matches!(fold, Fold::Min | Fold::Max) {
             self.inform_of_ignored_histograms();
         }
-        let mut native = total.native.take();
-        native.iter_mut().for_each(|native| native.sum = total.sum.value());
-        self.finish_fold(
-            fold,
-            (total.floats as usize, || total.of_floats(fold)),
-            (total.natives as usize, || native.map(|it| *it)),
-        )
+        let mut natives = std::mem::take(&mut totals.natives).into_iter();
+        let at = |step: usize| {
+            let NativeTotal { count, sum: mut native } = natives.next().unwrap_or_default();
+            native.iter_mut().for_each(|native| native.sum = totals.sums[step].value());
+            let floats = (totals.floats[step] as usize, || totals.of_floats(fold, step));
+            self.finish_fold(fold, floats, (count as usize, || native.map(|it| *it)))
+        };
+        (0..totals.floats.len()).map(at).collect()
     }
-}
-
-/// Adds a series to its group's totals, and gives their growth in bytes.
-fn add(fold: Fold, totals: &mut [Total], samples: &[Option<Sample>]) -> usize {
-    let (mut bytes, factor) = (0, if fold == Fold::Mean { SHRINK } else { 1.0 });
-    for (total, sample) in totals.iter_mut().zip(samples) {
-        match sample {
-            None => {}
-            Some(Sample::Float(value)) => {
-                total.sum.add(*value);
-                total.add_floats(fold, 1, value * factor);
-            }
-            Some(Sample::Histogram(native)) => {
-                total.sum.add(native.sum);
-                bytes += total.add_natives(
-                    1,
-                    Some(&**native).filter(|_| matches!(fold, Fold::Sum | Fold::Mean)),
-                );
-            }
-        }
-    }
-    bytes
 }

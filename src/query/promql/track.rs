@@ -2,6 +2,7 @@
 //!
 //! Most come straight from stored columns. A histogram is then built only where a function needs it.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,8 +32,8 @@ pub struct Track<'a> {
 #[derive(Clone, Copy)]
 pub enum Natives<'a> {
     Built(&'a [Arc<Native>]),
-    /// Stored points, and the row of each histogram or else [`ZERO`].
-    Stored(&'a Samples, &'a [u32]),
+    /// Stored points, the row of each histogram or else [`ZERO`], and the rows' [`Samples::bucket_falls`].
+    Stored(&'a Samples, &'a [u32], &'a OnceCell<Vec<bool>>),
 }
 
 impl<'a> From<&'a History> for Track<'a> {
@@ -80,7 +81,7 @@ pub fn has_schema(layout: &Layout) -> bool {
 
 impl Natives<'_> {
     fn is_supported(self, index: usize) -> bool {
-        let Self::Stored(samples, rows) = self else { return true };
+        let Self::Stored(samples, rows, _) = self else { return true };
         let row = if rows[index] == ZERO { rows[index + 1] } else { rows[index] };
         has_schema(&samples.layouts[samples.shapes[row as usize].layout as usize])
     }
@@ -88,10 +89,12 @@ impl Natives<'_> {
     pub fn get(self, index: usize) -> Arc<Native> {
         match self {
             Self::Built(all) => all[index].clone(),
-            Self::Stored(_, rows) if rows[index] == ZERO => {
+            Self::Stored(_, rows, _) if rows[index] == ZERO => {
                 Arc::new(Arc::unwrap_or_clone(self.get(index + 1)).map(|_| 0.0))
             }
-            Self::Stored(samples, rows) => Arc::new(Native::of_row(samples, rows[index] as usize)),
+            Self::Stored(samples, rows, _) => {
+                Arc::new(Native::of_row(samples, rows[index] as usize))
+            }
         }
     }
 
@@ -99,7 +102,7 @@ impl Natives<'_> {
     pub fn total(self, indexes: Range<usize>) -> Option<Native> {
         match self {
             Self::Built(all) => Native::total(all[indexes].iter().map(|it| &**it)),
-            Self::Stored(samples, rows) => {
+            Self::Stored(samples, rows, _) => {
                 let first = *rows.get(indexes.start)? as usize;
                 Native::of_rows(samples, first..first + indexes.len())
             }
@@ -110,8 +113,14 @@ impl Natives<'_> {
     #[inline]
     pub fn is_reset(self, index: usize) -> bool {
         let quickly = match self {
-            Self::Stored(samples, rows) if rows[index - 1] != ZERO && rows[index] != ZERO => {
-                Native::has_fallen(samples, rows[index] as usize)
+            Self::Stored(samples, rows, falls)
+                if rows[index - 1] != ZERO && rows[index] != ZERO =>
+            {
+                Native::has_fallen(
+                    samples,
+                    falls.get_or_init(|| samples.bucket_falls()),
+                    rows[index] as usize,
+                )
             }
             _ => None,
         };

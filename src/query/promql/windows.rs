@@ -35,6 +35,15 @@ struct Stretch {
     sampled: f64,
     lead: f64,
     trail: f64,
+    /// What a change is multiplied by for `increase`, and for `rate`.
+    factors: [f64; 2],
+}
+
+/// A window's two edges among some times, and how far each moved last.
+#[derive(Clone, Copy, Default)]
+struct Slider {
+    edges: [usize; 2],
+    strides: [usize; 2],
 }
 
 /// A track's samples after one time, and up to another.
@@ -47,34 +56,18 @@ pub struct Window<'a> {
 impl Windows {
     /// Finds a track's windows of `length` that end at `ends`, none of which is before the previous.
     pub fn find(&mut self, track: &Track, ends: impl Iterator<Item = Millis>, length: Millis) {
-        fn slide(
-            times: &[Millis],
-            at: &mut Range<usize>,
-            edges: [Millis; 2],
-            zeros: &[Millis],
-        ) -> Range<usize> {
-            for (index, edge) in [&mut at.start, &mut at.end].into_iter().zip(edges) {
-                // Most steps pass a few samples, but the first may pass thousands.
-                let (rest, is_past) = (&times[*index..], |time: &Millis| *time <= edge);
-                let near = rest.iter().take(32).take_while(|it| is_past(it)).count();
-                *index += if near < 32 { near } else { rest.partition_point(is_past) };
-            }
-            // A zero is not known until the sample after it has come.
-            let ends_in_zero = at.start < at.end && zeros.binary_search(&times[at.end - 1]).is_ok();
-            at.start..at.end - usize::from(ends_in_zero)
-        }
         if std::mem::replace(&mut self.timeline, track.timeline) == track.timeline
             && track.timeline != 0
         {
             return;
         }
-        let (mut at_floats, mut at_histograms) = (0..0, 0..0);
+        let [mut at_floats, mut at_histograms] = [Slider::default(); 2];
         self.steps.clear();
         self.steps.extend(ends.map(|until| {
             let after = until - length;
-            let floats = slide(track.float_times, &mut at_floats, [after, until], track.zeros);
+            let floats = at_floats.slide(track.float_times, [after, until], track.zeros);
             let histograms =
-                slide(track.histogram_times, &mut at_histograms, [after, until], track.zeros);
+                at_histograms.slide(track.histogram_times, [after, until], track.zeros);
             let times = if floats.is_empty() {
                 &track.histogram_times[histograms.clone()]
             } else {
@@ -89,6 +82,31 @@ impl Windows {
     }
 }
 
+impl Slider {
+    /// Moves on to the window after one time and up to another, and gives its samples.
+    #[inline]
+    fn slide(&mut self, times: &[Millis], window: [Millis; 2], zeros: &[Millis]) -> Range<usize> {
+        if times.is_empty() {
+            return 0..0;
+        }
+        for ((index, stride), edge) in self.edges.iter_mut().zip(&mut self.strides).zip(window) {
+            // Steps and samples are both regular, so an edge moves about as far as it did before.
+            let (rest, is_past) = (&times[*index..], |time: &Millis| *time <= edge);
+            let least = stride.saturating_sub(1);
+            *stride = match rest.get(least.saturating_sub(1)..).and_then(<[_]>::first_chunk::<4>) {
+                Some(near) if (least <= 1 || is_past(&near[0])) && !is_past(&near[3]) => {
+                    least.saturating_sub(1) + near.iter().filter(|it| is_past(it)).count()
+                }
+                _ => rest.partition_point(is_past),
+            };
+            *index += *stride;
+        }
+        // A zero is not known until the sample after it has come.
+        let [start, end] = self.edges;
+        start..end - usize::from(start < end && zeros.binary_search(&times[end - 1]).is_ok())
+    }
+}
+
 impl Stretch {
     /// A change is stretched to the window's edges, unless the series starts or ends within it.
     fn of(times: &[Millis], after: Millis, until: Millis) -> Self {
@@ -97,7 +115,13 @@ impl Stretch {
         let interval = sampled / (times.len() - 1) as f64;
         let [lead, trail] = [first - after, until - last]
             .map(|gap| if gap as f64 >= 1.1 * interval { interval / 2.0 } else { gap as f64 });
-        Self { sampled, lead, trail }
+        Self::new(sampled, [lead, trail], until - after)
+    }
+
+    #[inline]
+    fn new(sampled: f64, [lead, trail]: [f64; 2], length: Millis) -> Self {
+        let factor = (lead + sampled + trail) / sampled;
+        Self { sampled, lead, trail, factors: [factor, factor / (length as f64 / 1e3)] }
     }
 }
 
@@ -105,20 +129,17 @@ impl Bounds {
     /// What `function` multiplies a change by. A counter is not stretched to below zero.
     #[inline]
     fn factor(&self, function: WindowFunction, start: f64, growth: f64) -> f64 {
-        let Stretch { sampled, mut lead, trail } = self.stretch;
-        if function != WindowFunction::Delta
+        let Stretch { sampled, lead, trail, mut factors } = self.stretch;
+        if sampled * start < lead * growth
             && growth > 0.0
             && start >= 0.0
-            && sampled * start < lead * growth
+            && function != WindowFunction::Delta
         {
-            lead = sampled * (start / growth);
+            factors =
+                Stretch::new(sampled, [sampled * (start / growth), trail], self.until - self.after)
+                    .factors;
         }
-        let factor = (lead + sampled + trail) / sampled;
-        if function == WindowFunction::Rate {
-            factor / ((self.until - self.after) as f64 / 1e3)
-        } else {
-            factor
-        }
+        factors[usize::from(function == WindowFunction::Rate)]
     }
 
     /// Applies `rate`, `increase` or `delta` to floats. `falls` are the indexes of those that are less

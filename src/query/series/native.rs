@@ -12,6 +12,8 @@ use crate::model::{self, Samples, Shape, is_absent};
 const SCHEMA_MAX: i32 = 8;
 /// The coarsest schema. Its one bucket holds every double, so any coarser scale means the same.
 const SCHEMA_MIN: i32 = -12;
+/// How far the buckets of one point may be from those of the next, to be added up in one array.
+const DRIFT_MAX: u32 = 160;
 
 #[derive(Clone, Copy)]
 pub struct Bucket {
@@ -58,11 +60,15 @@ struct Counts(Vec<(i64, f64)>);
 impl Native {
     /// The sum of consecutive points of a histogram, unless they are none or cannot be added.
     pub fn of_rows(samples: &Samples, rows: Range<usize>) -> Option<Self> {
-        let is_aligned = |a: &Shape, b: &Shape| (a.layout, a.offsets) == (b.layout, b.offsets);
+        let is_near = |a: &Shape, b: &Shape| {
+            a.layout == b.layout
+                && (0..2).all(|side| a.offsets[side].abs_diff(b.offsets[side]) <= DRIFT_MAX)
+        };
         let (mut total, mut end) = (None::<Self>, rows.start);
-        for run in samples.shapes[rows].chunk_by(is_aligned) {
+        for run in samples.shapes[rows].chunk_by(is_near) {
             end += run.len();
-            let part = Self::of_aligned_rows(samples, end - run.len()..end);
+            let near = end - run.len()..end;
+            let part = Self::of_sides(samples, near.clone(), bucket_totals(samples, near));
             match &mut total {
                 Some(total) => total.add(&part)?,
                 None => total = Some(part),
@@ -72,62 +78,75 @@ impl Native {
     }
 
     pub fn of_row(samples: &Samples, row: usize) -> Self {
-        Self::of_aligned_rows(samples, row..row + 1)
+        let counts = samples.counts_of(row).map(|count| count as f64);
+        Self::of_counts(samples, row, counts)
     }
 
-    /// The sum of some points whose buckets start alike.
-    fn of_aligned_rows(samples: &Samples, rows: Range<usize>) -> Self {
+    /// The difference of two points, unless only one of them has custom buckets.
+    pub fn between(samples: &Samples, earlier: usize, later: usize) -> Option<Self> {
+        let [before, after] = [earlier, later].map(|row| &samples.shapes[row]);
+        if !after.is_like(before) {
+            let [earlier, later] =
+                [earlier, later].map(|row| Self::of_row(samples, row).refined_if_empty());
+            return later.plus(-1.0, &earlier);
+        }
+        let pairs = samples.counts_of(later).zip(samples.counts_of(earlier));
+        let own = Self::of_counts(samples, later, pairs.map(|(a, b)| a as f64 - b as f64));
+        let (count, sum) =
+            (own.count - samples.value[earlier], own.sum - sum_of(samples, earlier..earlier + 1));
+        Some(Self { count, sum, zero_count: own.zero_count - before.zero_count as f64, ..own })
+    }
+
+    /// A point, with `counts` in place of its own.
+    #[inline]
+    fn of_counts(samples: &Samples, row: usize, mut counts: impl Iterator<Item = f64>) -> Self {
+        let shape = &samples.shapes[row];
+        let mut side = |side: usize| {
+            let indexes = (i64::from(shape.offsets[side])..).take(shape.lengths()[side]);
+            Vec::from_iter(indexes.zip(&mut counts))
+        };
+        Self::of_sides(samples, row..row + 1, [side(0), side(1)])
+    }
+
+    /// Some points that have one layout, given their total in each bucket by its index in OTLP.
+    #[inline]
+    fn of_sides(
+        samples: &Samples,
+        rows: Range<usize>,
+        [mut positive, mut negative]: [Vec<(i64, f64)>; 2],
+    ) -> Self {
         let shapes = &samples.shapes[rows.clone()];
-        let (layout, shift) = match &samples.layouts[shapes[0].layout as usize] {
-            model::Layout::Explicit(bounds) => (Layout::Custom(bounds.clone()), None),
+        let layout = match &samples.layouts[shapes[0].layout as usize] {
+            model::Layout::Explicit(bounds) => Layout::Custom(bounds.clone()),
             model::Layout::Exponential { scale, zero_threshold } => {
-                let (schema, zero_threshold) =
-                    ((*scale).clamp(SCHEMA_MIN, SCHEMA_MAX), zero_threshold.0.max(0.0));
-                (
-                    Layout::Exponential { schema, zero_threshold },
-                    Some(scale.saturating_sub(schema).clamp(0, 63)),
-                )
-            }
-        };
-        let side = |side: usize| {
-            let width = shapes.iter().map(|shape| shape.lengths()[side]).max().unwrap_or(0);
-            // OTLP's exponential buckets start at their index, and these end there.
-            let index = |at: i64| {
-                shift.map_or(at, |shift| ((i64::from(shapes[0].offsets[side]) + at) >> shift) + 1)
-            };
-            let mut totals = Vec::from_iter((0..width as i64).map(|at| (index(at), 0.0)));
-            for shape in shapes.iter().filter(|_| width > 0) {
-                let lengths = shape.lengths();
-                let counts = &samples.counts[shape.first_count as usize + side * lengths[0]..]
-                    [..lengths[side]];
-                totals
+                let schema = (*scale).clamp(SCHEMA_MIN, SCHEMA_MAX);
+                // OTLP's exponential buckets start at their index, and these end there.
+                let shift = scale.saturating_sub(schema).clamp(0, 63);
+                positive
                     .iter_mut()
-                    .zip(counts)
-                    .for_each(|((_, total), count)| *total += *count as f64);
+                    .chain(&mut negative)
+                    .for_each(|(at, _)| *at = (*at >> shift) + 1);
+                Layout::Exponential { schema, zero_threshold: zero_threshold.0.max(0.0) }
             }
-            Counts::of_sorted(totals)
         };
-        let sums = samples.sum.get(rows.clone()).unwrap_or_default().iter().copied();
         Self {
             layout,
-            count: samples.value[rows].iter().sum(),
-            sum: statistics::sum(sums.filter(|sum| !is_absent(*sum))),
+            count: samples.value[rows.clone()].iter().sum(),
+            sum: sum_of(samples, rows),
             zero_count: shapes.iter().map(|shape| shape.zero_count as f64).sum(),
-            positive: side(0),
-            negative: side(1),
+            positive: Counts::of_sorted(positive),
+            negative: Counts::of_sorted(negative),
         }
     }
 
-    /// Whether a count has fallen since the row before, if the two have the same buckets.
+    /// Whether a count has fallen since the row before, if the two have the same buckets. `falls` are
+    /// the samples' [`Samples::bucket_falls`].
     #[inline]
-    pub fn has_fallen(samples: &Samples, row: usize) -> Option<bool> {
+    pub fn has_fallen(samples: &Samples, falls: &[bool], row: usize) -> Option<bool> {
         let (before, now) = (&samples.shapes[row - 1], &samples.shapes[row]);
-        now.is_like(before).then(|| {
-            let pairs = samples.counts_of(row).iter().zip(samples.counts_of(row - 1));
-            let fell =
-                samples.value[row] < samples.value[row - 1] || now.zero_count < before.zero_count;
-            pairs.fold(fell, |fell, (now, before)| fell | (now < before))
-        })
+        let is_less =
+            samples.value[row] < samples.value[row - 1] || now.zero_count < before.zero_count;
+        now.is_like(before).then_some(falls[row] || is_less)
     }
 
     /// Whether a count is below zero, as in the difference across a reset.
@@ -317,6 +336,37 @@ impl Native {
         }
         buckets
     }
+}
+
+fn sum_of(samples: &Samples, rows: Range<usize>) -> f64 {
+    let sums = samples.sum.get(rows).unwrap_or_default().iter().copied();
+    statistics::sum(sums.filter(|sum| !is_absent(*sum)))
+}
+
+/// Each side's buckets, with their totals over some points whose buckets lie near each other.
+fn bucket_totals(samples: &Samples, rows: Range<usize>) -> [Vec<(i64, f64)>; 2] {
+    let (shapes, mut sides) = (&samples.shapes[rows.clone()], [Vec::new(), Vec::new()]);
+    let least = shapes
+        .iter()
+        .fold([i32::MAX; 2], |all, it| [all[0].min(it.offsets[0]), all[1].min(it.offsets[1])]);
+    for run in samples.bucket_runs(rows) {
+        let mut buckets = 0..;
+        for (side, totals) in sides.iter_mut().enumerate() {
+            let (start, length) =
+                (run.shape.offsets[side].abs_diff(least[side]) as usize, run.shape.lengths()[side]);
+            totals.extend(
+                (totals.len()..start + length).map(|at| (i64::from(least[side]) + at as i64, 0.0)),
+            );
+            for ((_, total), bucket) in totals[start..][..length].iter_mut().zip(&mut buckets) {
+                // The halves of the counts are added apart, so that no sum overflows.
+                let halves =
+                    samples.bucket(&run, bucket).iter().map(|it| (it >> 32, it & 0xffff_ffff));
+                let (high, low) = halves.fold((0, 0), |all, it| (all.0 + it.0, all.1 + it.1));
+                *total += high as i64 as f64 * (1_u64 << 32) as f64 + low as i64 as f64;
+            }
+        }
+    }
+    sides
 }
 
 impl Layout {

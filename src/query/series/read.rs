@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
@@ -9,8 +10,9 @@ use crate::model::{Depth, Selected, Series, SeriesFilter, SeriesSelection, TimeR
 use crate::query::{Queries, QueryError, Result};
 use crate::storage::ReadError;
 
-/// States that threads borrow one at a time, so that there are no more than threads.
-pub struct Pool<T>(Mutex<Vec<Box<T>>>);
+/// States that threads borrow one at a time, so that there are no more than threads. A thread gets the
+/// one that it had last if it can, as that is in its core's cache and knows its previous series.
+pub struct Pool<T>(Mutex<Vec<(ThreadId, Box<T>)>>);
 
 impl<T: Default> Default for Pool<T> {
     fn default() -> Self {
@@ -20,15 +22,17 @@ impl<T: Default> Default for Pool<T> {
 
 impl<T: Default> Pool<T> {
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        let idle = self.0.lock().pop();
-        let mut state = idle.unwrap_or_default();
+        let (thread, mut idle) = (thread::current().id(), self.0.lock());
+        let own = idle.iter().position(|(user, _)| *user == thread).or(idle.len().checked_sub(1));
+        let mut state = own.map(|index| idle.swap_remove(index).1).unwrap_or_default();
+        drop(idle);
         let outcome = work(&mut state);
-        self.0.lock().push(state);
+        self.0.lock().push((thread, state));
         outcome
     }
 
     pub fn into_states(self) -> impl Iterator<Item = T> {
-        self.0.into_inner().into_iter().map(|state| *state)
+        self.0.into_inner().into_iter().map(|(_, state)| *state)
     }
 }
 

@@ -57,12 +57,13 @@ pub fn writers<'a>(selected: Selected<'a>) -> Vec<Writer<'a>> {
     {
         return whole();
     }
-    let writer = |own: Cow<'a, Samples>| {
+    let writer = |own: Cow<'a, Samples>, runs| {
         let sender_since = selected.sender_since.filter(|_| own.time[0] == samples.time[0]);
-        Writer { lives: lives(&own, accumulation, sender_since), samples: own }
+        Writer { lives: lives(&own, runs, accumulation, sender_since), samples: own }
     };
-    if is_one_after_another(samples) {
-        return vec![writer(Cow::Borrowed(samples))];
+    let runs = samples.runs_by_start();
+    if is_one_after_another(samples, &runs) {
+        return vec![writer(Cow::Borrowed(samples), runs)];
     }
     let lives = lives_by_start(samples);
     let lanes = lanes(samples, lives.clone());
@@ -80,7 +81,8 @@ pub fn writers<'a>(selected: Selected<'a>) -> Vec<Writer<'a>> {
         start: rows.iter().map(|row| starts[*row as usize]).collect(),
         ..samples.take(rows)
     };
-    lanes.iter().map(|rows| writer(Cow::Owned(own(rows)))).collect()
+    let with_runs = lanes.iter().map(own).map(|own| (own.runs_by_start(), own));
+    with_runs.map(|(runs, own)| writer(Cow::Owned(own), runs)).collect()
 }
 
 /// The rows of each life. Start times that are close are one, if their points come at one cadence:
@@ -122,12 +124,11 @@ pub fn beginning(samples: &Samples, row: usize) -> Nanos {
 }
 
 /// Whether each life begins once the one before it has ended.
-fn is_one_after_another(samples: &Samples) -> bool {
-    let firsts = Vec::from_iter(samples.runs_by_start().map(|rows| rows.start));
-    let mut starts = Vec::from_iter(firsts.iter().map(|row| samples.start[*row]));
+fn is_one_after_another(samples: &Samples, runs: &[Range<usize>]) -> bool {
+    let mut starts = Vec::from_iter(runs.iter().map(|rows| samples.start[rows.start]));
     starts.sort_unstable();
     starts.is_sorted_by(|a, b| a < b)
-        && firsts[1..].iter().all(|row| beginning(samples, *row) >= samples.time[row - 1])
+        && runs[1..].iter().all(|it| beginning(samples, it.start) >= samples.time[it.start - 1])
 }
 
 /// Gives each life to the writer that ended last before it began, or else to a new one.
@@ -146,7 +147,12 @@ fn lanes(samples: &Samples, mut lives: Vec<Vec<u32>>) -> Vec<Vec<u32>> {
     lanes
 }
 
-fn lives(samples: &Samples, accumulation: Accumulation, sender_since: Option<Nanos>) -> Vec<Life> {
+fn lives(
+    samples: &Samples,
+    runs: Vec<Range<usize>>,
+    accumulation: Accumulation,
+    sender_since: Option<Nanos>,
+) -> Vec<Life> {
     let mut previous = 0..0;
     let life = |rows: Range<usize>| {
         let (first, before) = (rows.start, std::mem::replace(&mut previous, rows.clone()));
@@ -168,7 +174,7 @@ fn lives(samples: &Samples, accumulation: Accumulation, sender_since: Option<Nan
         };
         Life { rows, origin }
     };
-    samples.runs_by_start().map(life).collect()
+    runs.into_iter().map(life).collect()
 }
 
 /// The origin of a counter that is older than its process, such as the bytes sent since boot. Its

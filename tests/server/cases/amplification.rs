@@ -94,11 +94,13 @@ fn a_flood_of_names_gets_right_answers(engine: Engine) {
 }
 
 fn a_flood_of_series_counts_what_each_line_takes(engine: Engine) {
-    let server = Server::with_flags(engine, SMALL);
+    let server = Server::with_flags(engine, &format!("{SMALL} --query-max-series 100000"));
     let point = |id: i64| NumberDataPoint { attributes: vec![attr("id", id)], ..number(0, 2.0) };
-    server.store(&records((0..10_000).map(|id| gauge("load", point(id)))));
+    for first in (0..30_000).step_by(10_000) {
+        server.store(&records((first..first + 10_000).map(|id| gauge("load", point(id)))));
+    }
     let sum = || Query::first_day("metrics/query").with("name", "load").with("agg", "sum");
-    assert_eq!(server.get(sum())["series"][0]["points"][0][1], 20_000.0);
+    assert_eq!(server.get(sum())["series"][0]["points"][0][1], 60_000.0);
     let (status, answer) = server.try_get(sum().with("by", "id"));
     assert_eq!((status, &answer["error"]["code"]), (422, &"query_too_large".into()));
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use self::packing::{Unpacker, pack_doubles, pack_integers};
 use super::disk::varint::write_varint;
 use crate::model::details::Double;
-use crate::model::{Descriptor, MetricKind, Nanos, Parts, Samples, Shape, TimeRange};
+use crate::model::{Descriptor, MetricKind, Nanos, Parts, Place, Samples, Shape, TimeRange};
 
 /// The most points in a chunk. A query unpacks a chunk from its start, whatever part it wants.
 const ROWS_MAX: usize = 1024;
@@ -59,10 +59,10 @@ impl Times {
         let mut columns = Unpacker::new(bytes, rows, 0..rows);
         self.time.clear();
         self.start.clear();
-        self.time.extend_from_slice(columns.integers()?);
+        columns.extend(&mut self.time, |it| it)?;
         if parts.has(Parts::START) {
             let is_relative = columns.byte()? == 1;
-            self.start.extend_from_slice(columns.integers()?);
+            columns.extend(&mut self.start, |it| it)?;
             let pairs =
                 self.start.iter_mut().zip(previous_times(&self.time)).filter(|_| is_relative);
             pairs.for_each(|(start, before)| *start = start.wrapping_add(before));
@@ -110,10 +110,10 @@ fn pack_buckets(chunk: &Samples, kind: MetricKind, packed: &mut Vec<u8>) {
         column(&|shape| layout(shape).0.into());
         column(&|shape| layout(shape).1.0.to_bits() as i64);
     }
-    let width = (0..chunk.len()).map(|row| chunk.counts_of(row).len()).max().unwrap_or(0);
+    let width = chunk.shapes.iter().map(Shape::width).max().unwrap_or(0);
     write_varint(width as u64, packed);
     for bucket in 0..width {
-        let count = |row| chunk.counts_of(row).get(bucket).map_or(0, |count| *count as i64);
+        let count = |row| chunk.count_at(row, bucket) as i64;
         pack_integers(&Vec::from_iter((0..chunk.len()).map(count)), packed);
     }
 }
@@ -143,7 +143,7 @@ pub fn unpack(
         columns.skips = !parts.has(part);
         match part {
             Parts::VALUE => columns.doubles(&mut into.value)?,
-            Parts::EXCESS => into.excess.extend_from_slice(columns.integers()?),
+            Parts::EXCESS => columns.extend(&mut into.excess, |it| it)?,
             Parts::SUM => columns.doubles(&mut into.sum)?,
             Parts::EXTREMES => {
                 columns.doubles(&mut into.min).and(columns.doubles(&mut into.max))?
@@ -167,52 +167,48 @@ fn unpack_buckets(
     descriptor: &Descriptor,
     into: &mut Samples,
 ) -> Option<()> {
-    let first = into.shapes.len();
-    let shape = |size: &i64| Shape { sizes: [*size as u32, 0], ..Shape::default() };
-    let mut shapes = Vec::from_iter(columns.integers()?.iter().map(shape));
-    let mut column = |set: &mut dyn FnMut(usize, &mut Shape, i64)| {
-        let rows = shapes.iter_mut().zip(columns.integers()?).enumerate();
-        rows.for_each(|(row, (shape, value))| set(row, shape, *value));
-        Some(())
-    };
+    let (sizes, first) = (columns.integers()?, into.shapes.len());
+    let (table, rows) = (u32::try_from(into.counts.len()).ok()?, sizes.len() as u32);
+    let is_explicit = descriptor.metric.kind == MetricKind::Histogram && rows > 0;
+    let layout = if is_explicit { into.layout_for(descriptor, 0, Double(0.0)) } else { 0 };
+    into.shapes.extend((0..rows).zip(sizes).map(|(row, size)| Shape {
+        layout,
+        place: Place { table, rows, row },
+        sizes: [size as u32, 0],
+        ..Shape::default()
+    }));
     if descriptor.metric.kind == MetricKind::ExponentialHistogram {
-        let mut scales = Vec::new();
-        column(&mut |_, shape, value| shape.sizes[1] = value as u32)?;
-        column(&mut |_, shape, value| shape.offsets[0] = value as i32)?;
-        column(&mut |_, shape, value| shape.offsets[1] = value as i32)?;
-        column(&mut |_, shape, value| shape.zero_count = value as u64)?;
-        column(&mut |_, _, value| scales.push(value as i32))?;
-        column(&mut |row, shape, bits| {
-            shape.layout =
-                into.layout_for(descriptor, scales[row], Double(f64::from_bits(bits as u64)));
-        })?;
-    } else if !shapes.is_empty() {
-        let layout = into.layout_for(descriptor, 0, Double(0.0));
-        shapes.iter_mut().for_each(|shape| shape.layout = layout);
+        unpack_exponential(columns, descriptor, first, into)?;
     }
-    let (width, mut end) = (usize::try_from(columns.varint()?).ok()?, into.counts.len());
-    for shape in &mut shapes {
-        let length =
-            Some(shape.lengths().iter().sum::<usize>()).filter(|length| *length <= width)?;
-        (shape.first_count, end) = (u32::try_from(end).ok()?, end + length);
-    }
+    let width = usize::try_from(columns.varint()?).ok()?;
     // Each column takes at least a byte, which bounds what a damaged width can allocate.
-    (width <= columns.rest().len()).then(|| into.counts.resize(end, 0))?;
-    into.shapes.append(&mut shapes);
-    let shapes = &into.shapes[first..];
-    let start = shapes.first().map_or(end, |shape| shape.first_count as usize);
-    let is_even = end - start == width * shapes.len();
-    for bucket in 0..width {
-        let counts = columns.integers()?;
-        if is_even {
-            let rows = into.counts[start..].chunks_exact_mut(width);
-            rows.zip(counts).for_each(|(row, count)| row[bucket] = *count as u64);
-            continue;
-        }
-        for (shape, count) in shapes.iter().zip(counts) {
-            if bucket < shape.lengths().iter().sum() {
-                into.counts[shape.first_count as usize + bucket] = *count as u64;
-            }
+    if width > columns.rest().len() || into.shapes[first..].iter().any(|it| it.width() > width) {
+        return None;
+    }
+    // A table without a column would start where the next one does.
+    into.counts.extend((width == 0).then_some(0));
+    (0..width).try_for_each(|_| columns.extend(&mut into.counts, |count| count as u64))
+}
+
+/// Completes the shapes from the `first` on.
+fn unpack_exponential(
+    columns: &mut Unpacker,
+    descriptor: &Descriptor,
+    first: usize,
+    into: &mut Samples,
+) -> Option<()> {
+    let mut column = || columns.integers();
+    let (sizes, offsets, zeros) = (column()?, [column()?, column()?], column()?);
+    let (scales, thresholds) = (column()?, column()?);
+    let mut row = 0;
+    for alike in Vec::from_iter(scales.into_iter().zip(thresholds)).chunk_by(|a, b| a == b) {
+        let (scale, bits) = alike[0];
+        let layout = into.layout_for(descriptor, scale as i32, Double(f64::from_bits(bits as u64)));
+        for shape in &mut into.shapes[first + row..][..alike.len()] {
+            (shape.layout, shape.sizes[1], shape.zero_count) =
+                (layout, sizes[row] as u32, zeros[row] as u64);
+            shape.offsets = [offsets[0][row] as i32, offsets[1][row] as i32];
+            row += 1;
         }
     }
     Some(())

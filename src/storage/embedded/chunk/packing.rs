@@ -163,12 +163,12 @@ pub struct Unpacker<'a> {
     wanted: Range<usize>,
     /// Whether to pass over the columns, and give none of their values.
     pub skips: bool,
-    values: Vec<i64>,
+    steps: Vec<i64>,
 }
 
 impl<'a> Unpacker<'a> {
     pub fn new(bytes: &'a [u8], length: usize, wanted: Range<usize>) -> Self {
-        Self { bytes, length, wanted, skips: false, values: Vec::new() }
+        Self { bytes, length, wanted, skips: false, steps: Vec::new() }
     }
 
     /// The bytes that follow the columns read so far.
@@ -180,6 +180,7 @@ impl<'a> Unpacker<'a> {
         self.bytes.split_off_first().copied()
     }
 
+    #[inline]
     pub fn varint(&mut self) -> Option<u64> {
         read_varint(&mut self.bytes)
     }
@@ -189,57 +190,70 @@ impl<'a> Unpacker<'a> {
     }
 
     /// The wanted values of the next column.
-    pub fn integers(&mut self) -> Option<&[i64]> {
+    pub fn integers(&mut self) -> Option<Vec<i64>> {
+        let mut all = Vec::new();
+        self.extend(&mut all, |it| it).map(|()| all)
+    }
+
+    /// Appends the wanted values of the next column of integers to `into`, each converted.
+    #[inline]
+    pub fn extend<T>(&mut self, into: &mut Vec<T>, convert: impl Fn(i64) -> T) -> Option<()> {
         let wanted = if self.skips { 0..0 } else { self.wanted.clone() };
-        self.values.resize(wanted.end, 0);
         let first_byte = self.byte()?;
         if first_byte == ZEROS {
-            self.values.fill(0);
-            return self.values.get(wanted);
+            into.extend(wanted.map(|_| convert(0)));
+            return Some(());
         }
         let first = if first_byte & DIFFERENCES == 0 { None } else { Some(self.signed()?) };
-        let (width, base, flags) =
-            (usize::from(first_byte & !DIFFERENCES), self.signed()?, self.varint()?);
-        let factor = if flags & 1 == 1 { self.varint()? as i64 } else { 1 };
-        let (unpacked, packed) = (usize::from(first.is_some()), self.bytes);
-        self.bytes = packed.get((self.length.checked_sub(unpacked)? * width).div_ceil(8)..)?;
+        let base = self.signed()?;
+        let factor =
+            self.read_steps((first_byte & !DIFFERENCES).into(), first.is_some(), wanted.end)?;
+        let (before, steps) = self.steps.split_at_checked(wanted.start)?;
+        let value = move |step: &i64| step.wrapping_mul(factor).wrapping_add(base);
+        match first {
+            None => into.extend(steps.iter().map(|step| convert(value(step)))),
+            Some(first) => {
+                let mut total =
+                    before.iter().map(value).fold(first.wrapping_sub(base), i64::wrapping_add);
+                into.extend(steps.iter().map(move |step| {
+                    total = total.wrapping_add(value(step));
+                    convert(total)
+                }));
+            }
+        }
+        Some(())
+    }
 
-        let mut values = std::mem::take(&mut self.values);
-        let steps = values.get_mut(unpacked..).unwrap_or_default();
-        unpack_bits(packed, width, steps)?;
-        let mut index = 0_usize;
+    /// Unpacks the first `count` of a column's steps, and gives their factor. A first value that is
+    /// stored apart has the step 0.
+    fn read_steps(&mut self, width: usize, has_first: bool, count: usize) -> Option<i64> {
+        let flags = self.varint()?;
+        let factor = if flags & 1 == 1 { self.varint()? as i64 } else { 1 };
+        let (apart, packed) = (usize::from(has_first), self.bytes);
+        self.bytes = packed.get((self.length.checked_sub(apart)? * width).div_ceil(8)..)?;
+        self.steps.resize(count, 0);
+        self.steps.first_mut().into_iter().for_each(|first| *first = 0);
+        unpack_bits(packed, width, self.steps.get_mut(apart..).unwrap_or_default())?;
+        let mut index = apart;
         for _ in 0..flags >> 1 {
             index = index.checked_add(self.varint()? as usize)?;
             let step = self.signed()?;
-            steps.get_mut(index).into_iter().for_each(|slot| *slot = step);
+            self.steps.get_mut(index).into_iter().for_each(|slot| *slot = step);
         }
-        if factor != 1 {
-            steps.iter_mut().for_each(|step| *step = step.wrapping_mul(factor));
-        }
-        match first {
-            None => steps.iter_mut().for_each(|step| *step = step.wrapping_add(base)),
-            Some(first) => {
-                steps.iter_mut().fold(first, |before, step| {
-                    *step = before.wrapping_add(step.wrapping_add(base));
-                    *step
-                });
-                values.first_mut().into_iter().for_each(|slot| *slot = first);
-            }
-        }
-        self.values = values;
-        self.values.get(wanted)
+        Some(factor)
     }
 
-    /// Appends the wanted values of the next column to `into`.
+    /// Appends the wanted values of the next column of doubles to `into`.
     pub fn doubles(&mut self, into: &mut Vec<f64>) -> Option<()> {
         match self.byte()? {
             ALL_ABSENT if self.skips => {}
             ALL_ABSENT => into.extend(self.wanted.clone().map(|_| ABSENT)),
-            BITS => into.extend(self.integers()?.iter().map(|bits| f64::from_bits(*bits as u64))),
-            0 => into.extend(self.integers()?.iter().map(|integer| *integer as f64)),
+            BITS => self.extend(into, |bits| f64::from_bits(bits as u64))?,
+            0 => self.extend(into, |integer| integer as f64)?,
             places => {
-                let power = POWERS_OF_TEN.get(usize::from(places))?;
-                into.extend(self.integers()?.iter().map(|integer| *integer as f64 / power));
+                let (power, start) = (POWERS_OF_TEN.get(usize::from(places))?, into.len());
+                self.extend(into, |integer| integer as f64)?;
+                into[start..].iter_mut().for_each(|value| *value /= power);
             }
         }
         Some(())
@@ -318,7 +332,7 @@ mod tests {
             let end = random.random_range(0..=values.len());
             for wanted in [0..values.len(), random.random_range(0..=end)..end] {
                 let mut unpacker = Unpacker::new(&packed, values.len(), wanted.clone());
-                assert_eq!(unpacker.integers(), Some(&values[wanted]));
+                assert_eq!(unpacker.integers().as_deref(), Some(&values[wanted]));
                 assert!(unpacker.rest().is_empty());
             }
         }

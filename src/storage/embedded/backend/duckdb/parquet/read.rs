@@ -220,8 +220,7 @@ impl DecodedField {
                 }
             }
             (DecodedValues::Bytes(all), Values::Blobs(into)) => {
-                let blob =
-                    |at: usize| all[at].clone().map_or_else(Bytes::new, |it| Bytes::from_owner(it));
+                let blob = |at: usize| all[at].clone().map_or_else(Bytes::new, Bytes::from_owner);
                 into.extend(rows.map(blob));
             }
             _ => return Err(StorageError::new("a sealed column has the wrong type")),
