@@ -17,7 +17,7 @@ conformance!(
 );
 
 fn nanos(seconds: i64) -> u64 {
-    T0.strict_add_signed(seconds * SECOND as i64)
+    T0.checked_add_signed(seconds * SECOND as i64).unwrap()
 }
 
 /// A point with its start and its time in seconds after [`T0`].
