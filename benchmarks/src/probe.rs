@@ -48,14 +48,17 @@ impl Question {
     }
 
     /// Parses an answer. Of a trace in protobuf, the checked fields are put where OTLP/JSON has
-    /// them.
+    /// them. A peer's JSON lines become the list `lines`.
     pub fn read(&self, body: &[u8]) -> Result<Value> {
         #[derive(Message)]
         struct Wrapped {
             #[prost(message, required, tag = "1")]
             trace: TracesData,
         }
-        if !self.route.starts_with("/tempo/") || body == b"null" {
+        if self.route.starts_with("/select/") {
+            let lines = serde_json::Deserializer::from_slice(body).into_iter();
+            return Ok(json!({"lines": lines.collect::<Result<Vec<Value>, _>>()?}));
+        } else if !self.route.contains("/traces/") || !self.is_grafanas() || body == b"null" {
             return Ok(serde_json::from_slice(body)?);
         }
         let resources = Wrapped::decode(body)?.trace.resource_spans.into_iter();

@@ -134,11 +134,23 @@ fn read_message(stream: &TcpStream) -> (String, Vec<u8>) {
 fn explore_checks_every_question_on_each_engine() {
     let (output, mut runs) = measure("explore --rows 300k --seed 2 --repeat 1");
     assert!(stdout(&output).contains("Geometric mean"));
-    runs.extend(measure("explore --rows 300k --churn --repeat 1 --engine sqlite").1);
+    runs.extend(measure("explore --rows 300k --varied --repeat 1 --engine sqlite").1);
     assert_eq!(runs.len(), 3);
     for questions in runs.iter().map(|run| list(&run["questions"])) {
         assert_eq!(questions.len(), 57);
         assert!(questions.iter().all(|question| question["error"].is_null()), "{questions:?}");
+    }
+}
+
+#[test]
+fn explore_checks_every_question_of_spans_and_logs() {
+    for data in ["spans", "logs --engine duckdb", "logs --varied --engine duckdb"] {
+        let (_, runs) = measure(&format!("explore --rows 60k --repeat 1 --signal {data}"));
+        assert!(!runs.is_empty());
+        for questions in runs.iter().map(|run| list(&run["questions"])) {
+            assert!(questions.len() > 50);
+            assert!(questions.iter().all(|question| question["error"].is_null()), "{questions:?}");
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod exposition;
 mod extract;
 mod forwarded;
 mod grafana;
+mod groups;
 mod openapi;
 mod pages;
 mod params;
@@ -43,6 +44,7 @@ impl Api {
     pub fn http_router(self: &Arc<Self>, base: &BasePath) -> Router {
         let only = |role| middleware::from_fn_with_state((self.clone(), role), guard);
         let queries = pages::routes()
+            .merge(groups::routes())
             .routes(routes!(tail::log_tail))
             .routes(routes!(export::export))
             .routes(routes!(status::status))

@@ -4,20 +4,16 @@ use std::sync::Arc;
 
 use axum::response::Response;
 use axum::routing::get;
-use serde::Deserialize;
-use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::error::{ApiError, Result};
 use super::extract::{Choice, Plain, Query, Segment, malformed, optional, parameters, repeated};
 use super::params::DefaultRange::LastHour;
-use super::params::{Filters, LogFilters, NoParams, Page, Step, search};
+use super::params::{Filters, LogFilters, NoParams, Page, SpanFilters, Step, search};
 use super::state::{Api, ApiState, JSON};
 use super::syntax;
 use crate::model::text::Needle;
-use crate::model::{
-    Batch, Direction, Field, Filter, Fingerprint, Nanos, Selection, Signal, TimeRange, TraceId,
-};
+use crate::model::{Batch, Direction, Filter, Fingerprint, Selection, Signal, TimeRange, TraceId};
 use crate::otlp;
 use crate::query::{
     Agg, AttributeKeys, AttributeValues, ChartRequest, EndpointChart, EndpointMetric,
@@ -131,25 +127,9 @@ async fn exceptions(api: ApiState, Query(params): Query<ExceptionsParams>) -> Re
     api.json(move |queries| queries.exceptions(&subject, &search, step, &paging)).await
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum SpanStatus {
-    Error,
-    Ok,
-}
-
 parameters! {
     struct TracesParams {
-        /// `error`: the span failed. `ok`: no span of the trace did
-        status: Option<SpanStatus> = optional(Choice),
-        /// The span's least duration, such as `250ms`
-        min_duration: Option<Nanos> = optional(syntax::duration),
-        /// The span's greatest duration, such as `2s`
-        max_duration: Option<Nanos> = optional(syntax::duration),
-        /// A span's or endpoint's whole name
-        name: Option<String> = optional(Plain),
-        /// An endpoint's whole name
-        endpoint: Option<String> = optional(Plain),
+        spans: SpanFilters,
         filters: Filters,
         page: Page,
     }
@@ -159,19 +139,8 @@ parameters! {
 #[utoipa::path(get, path = "/api/v1/traces", params(TracesParams),
     responses((status = OK, body = Traces)))]
 async fn traces(api: ApiState, Query(params): Query<TracesParams>) -> Result<Response> {
-    let status = params.status.map(|status| match status {
-        SpanStatus::Error => Filter::is(Field::IsError),
-        SpanStatus::Ok => Filter::is(Field::IsError).negated(),
-    });
-    let (min, max) = (params.min_duration, params.max_duration);
-    let duration = min.or(max).map(|_| {
-        Filter::at_least(Field::Duration, min.unwrap_or(0))
-            .and(max.map(|max| Filter::at_most(Field::Duration, max)))
-    });
-    let name = params.name.map(Filter::span_name);
-    let endpoint = params.endpoint.map(Filter::endpoint);
-    let subject = params.filters.subject(LastHour)?.and(name).and(endpoint);
-    let (subject, paging) = params.page.of(subject.and(status).and(duration));
+    let subject = params.spans.narrow(params.filters.subject(LastHour)?);
+    let (subject, paging) = params.page.of(subject);
     api.json(move |queries| queries.traces(&subject, &paging)).await
 }
 

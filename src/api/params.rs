@@ -1,11 +1,14 @@
 //! The groups of parameters that several routes share.
 
+use serde::Deserialize;
+use utoipa::ToSchema;
+
 use super::error::{ApiError, Result};
-use super::extract::{Plain, Rule, optional, parameters, repeated};
+use super::extract::{Choice, Plain, Rule, optional, parameters, repeated};
 use super::syntax::{self, Time};
 use crate::model::text::Needle;
 use crate::model::time::{self, HOUR, MILLISECOND};
-use crate::model::{Filter, Nanos, TimeRange, TraceId};
+use crate::model::{Field, Filter, Nanos, TimeRange, TraceId};
 use crate::query::{self, Cursor, Paging, Subject};
 
 pub const LIMIT_MAX: usize = 10_000;
@@ -76,6 +79,61 @@ impl Filters {
     }
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SpanStatus {
+    Error,
+    Ok,
+}
+
+parameters! {
+    pub struct SpanFilters {
+        /// `error`: the span failed. `ok`: it did not, and in `traces` no span of its trace did
+        status: Option<SpanStatus> = optional(Choice),
+        /// The span's least duration, such as `250ms`
+        min_duration: Option<Nanos> = optional(syntax::duration),
+        /// The span's greatest duration, such as `2s`
+        max_duration: Option<Nanos> = optional(syntax::duration),
+        /// A span's or endpoint's whole name
+        name: Option<String> = optional(Plain),
+        /// An endpoint's whole name
+        endpoint: Option<String> = optional(Plain),
+    }
+}
+
+impl SpanFilters {
+    /// The name of one of these parameters that is given, if any is.
+    pub fn any_given(&self) -> Option<&'static str> {
+        let Self { status, min_duration, max_duration, name, endpoint } = self;
+        first_given([
+            ("status", status.is_some()),
+            ("min_duration", min_duration.is_some()),
+            ("max_duration", max_duration.is_some()),
+            ("name", name.is_some()),
+            ("endpoint", endpoint.is_some()),
+        ])
+    }
+
+    pub fn narrow(self, subject: Subject) -> Subject {
+        let status = self.status.map(|status| match status {
+            SpanStatus::Error => Filter::is(Field::IsError),
+            SpanStatus::Ok => Filter::is(Field::IsError).negated(),
+        });
+        let (min, max) = (self.min_duration, self.max_duration);
+        let duration = min.or(max).map(|_| {
+            Filter::at_least(Field::Duration, min.unwrap_or(0))
+                .and(max.map(|max| Filter::at_most(Field::Duration, max)))
+        });
+        let (name, endpoint) =
+            (self.name.map(Filter::span_name), self.endpoint.map(Filter::endpoint));
+        subject.and(name).and(endpoint).and(status).and(duration)
+    }
+}
+
+fn first_given<const N: usize>(all: [(&'static str, bool); N]) -> Option<&'static str> {
+    all.into_iter().find(|(_, is_given)| *is_given).map(|(name, _)| name)
+}
+
 parameters! {
     pub struct LogFilters {
         /// Only this trace's logs. With it, the default range is all time
@@ -92,6 +150,16 @@ parameters! {
 }
 
 impl LogFilters {
+    /// The name of one of the parameters that only logs have, if any is given.
+    pub fn any_given(&self) -> Option<&'static str> {
+        let Self { min_severity, search, q, .. } = self;
+        first_given([
+            ("min_severity", min_severity.is_some()),
+            ("search", search.is_some()),
+            ("q", q.is_some()),
+        ])
+    }
+
     pub fn subject(self, default: DefaultRange) -> Result<Subject> {
         let default = if self.trace_id.is_some() { DefaultRange::AllTime } else { default };
         Ok((self.filters.subject(default)?)

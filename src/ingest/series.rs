@@ -84,7 +84,7 @@ impl ActiveSeries {
         drop(state);
         if !rejected.is_empty() {
             let mut admitted = Batch { request: batch.request, ..batch.take(&kept) };
-            admitted.set_streams(|index| &batch.streams[index]);
+            admitted.set_streams(|index| batch.streams[index].clone());
             *batch = admitted;
         }
         rejected

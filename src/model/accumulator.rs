@@ -1,6 +1,6 @@
 //! Accumulators: the totals of one group in one time bucket. They merge in any order.
 
-use super::{Exception, Nanos, Position, RowId, Sketch, Throws, TraceId};
+use super::{Exception, Nanos, Numbers, Position, RowId, Sketch, Throws, TraceId};
 
 /// A count with the times that it spans, and the state of one measure.
 #[derive(Clone, Debug)]
@@ -18,6 +18,7 @@ pub enum MeasureState {
     Durations(Durations),
     Exceptions(Box<Exceptions>),
     Values(Values),
+    Numbers(Box<Numbers>),
 }
 
 /// Spans' durations. The sum and the sketch are weighted for sampling.
@@ -81,6 +82,7 @@ accessors! { exceptions, exceptions_mut, Exceptions(Exceptions) =
 Exceptions { throws: Throws::EMPTY, newest: Position { time: 0, id: 0 }, traced: None, example: None } }
 accessors! { values, values_mut, Values(Values) =
 Values { sum: 0.0, min: f64::NAN, max: f64::NAN } }
+accessors! { numbers, numbers_mut, Numbers(Numbers) = Numbers::EMPTY }
 
 impl Default for Accumulator {
     fn default() -> Self {
@@ -94,7 +96,12 @@ impl Accumulator {
 
     #[inline]
     pub fn count_at(&mut self, time: Nanos) {
-        self.count += 1;
+        self.count_many_at(1, time);
+    }
+
+    #[inline]
+    pub fn count_many_at(&mut self, count: u64, time: Nanos) {
+        self.count += count;
         self.first_time = self.first_time.min(time);
         self.last_time = self.last_time.max(time);
     }
@@ -109,13 +116,21 @@ impl Accumulator {
     /// Adds a span that stands for `weight` spans. Call it beside [`Self::count_at`].
     #[inline]
     pub fn add_duration(&mut self, elapsed: Nanos, is_error: bool, weight: f64) {
+        self.add_outcomes(1, is_error, weight);
         let own = self.durations_mut();
-        own.errors += u64::from(is_error);
         own.sum += weight * elapsed as f64;
         own.sketch.add(Sketch::bucket_of(elapsed), (weight + 0.5) as u32);
+    }
+
+    /// Adds all of some spans but their count and their durations.
+    #[inline]
+    pub fn add_outcomes(&mut self, spans: u64, is_error: bool, weight: f64) {
+        let own = self.durations_mut();
+        own.errors += spans * u64::from(is_error);
         if weight != 1.0 {
-            own.dropped += weight - 1.0;
-            own.dropped_errors += if is_error { weight - 1.0 } else { 0.0 };
+            let dropped = spans as f64 * (weight - 1.0);
+            own.dropped += dropped;
+            own.dropped_errors += if is_error { dropped } else { 0.0 };
         }
     }
 
@@ -148,6 +163,7 @@ impl Accumulator {
         let is_newer = |row: RowId, own: RowId| (times.0, row) > (times.1, own);
         match &other.state {
             MeasureState::Count => {}
+            MeasureState::Numbers(other) => self.numbers_mut().merge(other),
             MeasureState::Durations(other) => {
                 let own = self.durations_mut();
                 (own.errors, own.sum) = (own.errors + other.errors, own.sum + other.sum);
@@ -189,6 +205,7 @@ impl Accumulator {
         Self::BYTES
             + match &self.state {
                 MeasureState::Durations(own) => own.sketch.bytes(),
+                MeasureState::Numbers(own) => own.bytes(),
                 MeasureState::Exceptions(own) => {
                     let example = own.example.as_ref().map_or(0, Exception::text_bytes);
                     size_of::<Exceptions>() + size_of_val(&own.throws.keys[..]) + example

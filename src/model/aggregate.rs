@@ -15,6 +15,9 @@ pub struct Aggregation {
     pub selection: Selection,
     pub measure: Measure,
     pub by: Vec<Field>,
+    /// The field whose numbers [`Measure::Numbers`] measures.
+    pub of: Option<Field>,
+    pub outputs: Outputs,
     /// The width of a time bucket. Without one, every row falls in the bucket 0.
     pub step: Option<Nanos>,
     /// How long after each multiple of the step a bucket starts.
@@ -33,6 +36,21 @@ pub struct Aggregation {
     pub examples: bool,
     /// If given, the engine fails with `TooLarge` at once rather than read over about this many rows.
     pub rows_max: Option<usize>,
+    /// If given, the engine fails with `TooLarge` rather than hold over about this many cells.
+    pub cells_max: Option<usize>,
+}
+
+/// The parts of each cell that the caller will read, beside its counts. Others may be left wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outputs {
+    pub times: bool,
+    pub sum: bool,
+    pub percentiles: bool,
+}
+
+impl Outputs {
+    pub const ALL: Self = Self { times: true, sum: true, percentiles: true };
+    pub const COUNTS: Self = Self { times: false, sum: false, percentiles: false };
 }
 
 /// Orders groups: the greater comes first, and ties go by name.
@@ -51,13 +69,15 @@ pub enum Measure {
     Exceptions,
     /// The values of the points that have one. Of distributions, only the count means anything.
     Values,
+    /// The numbers that a field's first values are, or spell. Rows with none do not count.
+    Numbers,
 }
 
 impl Measure {
     /// The columns that the measure reads.
     pub fn columns(self) -> Columns {
         Columns::of(match self {
-            Self::Count => &[],
+            Self::Count | Self::Numbers => &[],
             Self::Durations => &[Column::Duration],
             Self::Exceptions => return Exception::columns(),
             Self::Values => &[Column::Value],
@@ -75,6 +95,14 @@ pub struct Group {
     pub id: u64,
 }
 
+impl Field {
+    /// Whether grouping by the field gives a group one of its [labels](Group::labels).
+    pub fn is_label(&self) -> bool {
+        use Field::*;
+        !matches!(self, Service | Name | IsEndpoint | Severity | Fingerprint)
+    }
+}
+
 impl Group {
     /// The group for rows that a search leaves out. It never appears in an aggregate.
     pub fn unwanted() -> Self {
@@ -88,7 +116,31 @@ pub type Aggregate = BTreeMap<Group, BTreeMap<Nanos, Accumulator>>;
 impl Aggregation {
     pub fn new(selection: Selection, measure: Measure) -> Self {
         let (by, step, phase, apart, top, search, examples, rows_max) = Default::default();
-        Self { selection, measure, by, step, phase, apart, top, search, examples, rows_max }
+        let (of, outputs, cells_max) = (None, Outputs::ALL, None);
+        Self {
+            selection,
+            measure,
+            by,
+            of,
+            outputs,
+            step,
+            phase,
+            apart,
+            top,
+            search,
+            examples,
+            rows_max,
+            cells_max,
+        }
+    }
+
+    pub fn for_outputs(self, outputs: Outputs) -> Self {
+        Self { outputs, ..self }
+    }
+
+    /// The fields that are grouped by, and then the one that is measured.
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.by.iter().chain(&self.of)
     }
 
     pub fn by(self, fields: impl Into<Vec<Field>>) -> Self {
@@ -107,7 +159,7 @@ impl Aggregation {
     /// The selection, narrowed to the rows that the measure applies to.
     pub fn measured_rows(&self) -> Selection {
         let measurable = match self.measure {
-            Measure::Count | Measure::Durations => None,
+            Measure::Count | Measure::Durations | Measure::Numbers => None,
             Measure::Exceptions => return self.selection.of_exceptions(self.exceptions()),
             Measure::Values => Some(Filter::is(Field::IsRecorded)),
         };
@@ -122,7 +174,7 @@ impl Aggregation {
 
     /// The columns that the measure and the group fields are read from.
     pub fn columns(&self) -> Columns {
-        self.by.iter().fold(self.measure.columns(), |all, field| all | field.columns())
+        self.fields().fold(self.measure.columns(), |all, field| all | field.columns())
     }
 
     /// The group of all of `stream`'s rows, where no field that is grouped by needs the row.
@@ -132,6 +184,21 @@ impl Aggregation {
 
     /// The group of a record, or of its exception with `fingerprint`.
     pub fn group_of_record(&self, record: Record, fingerprint: u64) -> Group {
+        self.pooled(self.own_group_of(record, fingerprint))
+    }
+
+    /// `group` itself if it is kept apart, and otherwise the default group.
+    pub fn pooled(&self, group: Group) -> Group {
+        match &self.apart {
+            Some(apart) if group.id != Group::unwanted().id && !apart.contains(&group) => {
+                Group::default()
+            }
+            _ => group,
+        }
+    }
+
+    /// A record's group before any pooling. Labels that need more of the record may be wrong.
+    pub fn own_group_of(&self, record: Record, fingerprint: u64) -> Group {
         let (mut group, key) = (Group::default(), record.key);
         for field in &self.by {
             match field {
@@ -153,9 +220,6 @@ impl Aggregation {
                 }
             }
         }
-        match &self.apart {
-            Some(apart) if !apart.contains(&group) => Group::default(),
-            _ => group,
-        }
+        group
     }
 }

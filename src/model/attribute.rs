@@ -55,6 +55,38 @@ impl AttributeKey {
     pub fn is_gap_in(&self, shared: &str) -> bool {
         is_gap(shared, &self.name)
     }
+
+    /// Whether an attribute with the key `own` may hold a value of this key.
+    pub fn may_be_under(&self, own: &str) -> bool {
+        self.names().any(|name| leads_to(own, name))
+    }
+
+    /// Which of a row's own attributes hold the key's values, given its stream's.
+    pub fn gaps_in(&self, shared: &str) -> Gaps<'_> {
+        for name in self.names() {
+            let on_path = Vec::from_iter(json::members(shared).filter(|it| leads_to(&it.0, name)));
+            let is_present = on_path.iter().any(|(key, _)| key == name);
+            match on_path.iter().any(|(_, value)| *value == GAP) {
+                true if is_present && on_path.len() == 1 => return Gaps::Sole(name),
+                true => return Gaps::Several,
+                false if is_present => break,
+                false => {}
+            }
+        }
+        Gaps::None
+    }
+}
+
+/// The attributes of a row that hold the values of some key.
+pub enum Gaps<'a> {
+    None,
+    /// The one with this key, and nothing else.
+    Sole(&'a str),
+    Several,
+}
+
+fn leads_to(key: &str, path: &str) -> bool {
+    path.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 pub fn is_gap(shared: &str, key: &str) -> bool {
@@ -148,6 +180,12 @@ impl<'a> List<'a> {
         });
         found
     }
+}
+
+/// Visits an attribute's value, and its elements.
+#[inline]
+pub fn any_in_value(value: &str, visit: Visitor) -> bool {
+    any_within(value, None, 1, visit)
 }
 
 /// Visits what lies at `path` within `value`, or without a path the value and its elements.

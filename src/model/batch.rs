@@ -214,11 +214,11 @@ impl Batch {
 
     /// Replaces the streams with those that `stream_at` gives for the rows' indexes. Any that no row
     /// uses is dropped.
-    pub fn set_streams<'a>(&mut self, stream_at: impl Fn(usize) -> &'a Arc<Stream>) {
+    pub fn set_streams(&mut self, stream_at: impl Fn(usize) -> Arc<Stream>) {
         let (mut streams, mut indexes) = (Vec::new(), HashMap::default());
         for index in &mut self.stream {
             *index = *indexes.entry(*index).or_insert_with(|| {
-                streams.push(stream_at(*index as usize).clone());
+                streams.push(stream_at(*index as usize));
                 streams.len() as u32 - 1
             });
         }

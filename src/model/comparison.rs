@@ -3,6 +3,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -49,6 +50,17 @@ pub enum TextTest {
     Pattern(Regex),
     Contains(String),
     ContainsInAnyCase(Needle),
+    Quantity(Quantity),
+}
+
+/// Accepts a text that spells a quantity in some relation to the operand, or that is not empty and
+/// spells none.
+#[derive(Clone, Copy, Debug)]
+pub struct Quantity {
+    pub relation: Relation,
+    pub operand: f64,
+    /// Reads a quantity with a unit. Without it, the text is read as a plain number.
+    pub read: Option<fn(&str) -> Option<f64>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,7 +77,8 @@ impl Comparison {
             .then(|| Self::Untyped(relation, operand.into(), number))
     }
 
-    pub(super) fn accepts(&self, value: FieldValue) -> bool {
+    #[inline]
+    pub fn accepts(&self, value: FieldValue) -> bool {
         use FieldValue::{Other, Text};
         match (self, value) {
             (Self::Exists, _) => true,
@@ -100,7 +113,10 @@ impl Comparison {
     /// Every string that the comparison accepts, if they can be listed.
     pub fn strings(&self) -> Option<Vec<&str>> {
         match self {
-            Self::Text(TextTest::OneOf(texts)) => Some(texts.iter().map(String::as_str).collect()),
+            Self::Text(TextTest::OneOf(texts))
+            | Self::String { test: TextTest::OneOf(texts), negated: false } => {
+                Some(texts.iter().map(String::as_str).collect())
+            }
             _ => self.sole_string().map(|text| vec![text]),
         }
     }
@@ -124,12 +140,22 @@ impl Comparison {
         }
     }
 
-    /// A substring of every accepted text, ignoring case.
-    pub fn substring(&self) -> Option<Needle> {
-        match self {
-            Self::Text(TextTest::Contains(text)) => Some(Needle::new(text)),
-            Self::Text(TextTest::ContainsInAnyCase(needle)) => Some(needle.clone()),
-            _ => None,
+    /// The least and the greatest number that the comparison may accept, if it orders numbers.
+    pub fn bounds(&self) -> Option<RangeInclusive<f64>> {
+        let (relation, operand) = match self {
+            Self::Typed(relation, Value::Int(int))
+            | Self::Untyped(relation, _, Some(Number::Int(int))) => (relation, *int as f64),
+            Self::Typed(relation, Value::Double(double))
+            | Self::Untyped(relation, _, Some(Number::Double(double)))
+            | Self::Text(TextTest::Quantity(Quantity { relation, operand: double, read: None })) => {
+                (relation, *double)
+            }
+            _ => return None,
+        };
+        match relation {
+            Relation::Less | Relation::LessOrEqual => Some(f64::NEG_INFINITY..=operand),
+            Relation::Greater | Relation::GreaterOrEqual => Some(operand..=f64::INFINITY),
+            Relation::Equal | Relation::NotEqual => None,
         }
     }
 }
@@ -159,6 +185,10 @@ impl TextTest {
             Self::Pattern(regex) => regex.is_match(text),
             Self::Contains(part) => text.contains(part),
             Self::ContainsInAnyCase(needle) => needle.is_in(text),
+            Self::Quantity(Quantity { relation, operand, read }) => {
+                let quantity = read.map_or_else(|| text.parse().ok(), |read| read(text));
+                !text.is_empty() && quantity.is_none_or(|own| relation.holds(&own, operand))
+            }
         }
     }
 

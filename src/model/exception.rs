@@ -143,6 +143,10 @@ impl Predicate for ExceptionFilter {
         Exception::in_row(self.signal, batch, row).any(|exception| self.accepts(&exception))
     }
 
+    fn reads_sources(&self) -> bool {
+        false
+    }
+
     fn index_hint(&self) -> Option<IndexHint<'_>> {
         Some(IndexHint::Exception(self))
     }

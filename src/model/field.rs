@@ -6,8 +6,10 @@ use super::attribute::{self, AttributeKey, List};
 use super::details::{self, Event, Hex, SpanDetails};
 use super::rules::synonyms::SCOPE_KEYS;
 use super::text::without_colours;
-use super::{Attributes, Batch, GroupKey, Nanos, SERVICE_KEY, SpanId, Stream, Value};
-use super::{json, logfmt, searched};
+use super::{
+    Attributes, Batch, Computed, GroupKey, Locus, Nanos, SERVICE_KEY, SpanId, Stream, Value,
+};
+use super::{json, logfmt, searched, template};
 
 /// The values of [`Field::SpanStatus`] and [`Field::SpanKind`], by their numbers in OTLP.
 pub const SPAN_STATUSES: [&str; 3] = ["unset", "ok", "error"];
@@ -40,6 +42,10 @@ pub enum Field {
     SpanId,
     ParentId,
     Body,
+    /// The bytes of the body.
+    BodyLength,
+    /// The body's [pattern](template::pattern).
+    Pattern,
     /// Each of the texts that a search of logs [looks in](searched).
     Searched,
     /// The values that follow a key and `=` in a body.
@@ -56,6 +62,7 @@ pub enum Field {
     RootService,
     TraceDuration,
     Attribute(Owner, AttributeKey),
+    Computed(Computed),
 }
 
 /// Whose attributes a [`Field::Attribute`] looks in.
@@ -67,6 +74,8 @@ pub enum Owner {
     RecordAndResource,
     /// The record, a log's JSON body, the resource, and for its name the scope, in that order.
     Anyone,
+    /// All that [`Self::Anyone`] looks in but the body.
+    AnyoneButBody,
     /// The record if it has the key, and otherwise its resource, which always names a service.
     RecordElseResource,
     Event,
@@ -98,7 +107,7 @@ pub struct TraceOutline<'a> {
     pub duration: Nanos,
 }
 
-type Visitor<'a> = &'a mut dyn FnMut(FieldValue) -> bool;
+pub type Visitor<'a> = &'a mut dyn FnMut(FieldValue) -> bool;
 
 impl<'a> Record<'a> {
     pub fn of_key(key: &'a GroupKey) -> Self {
@@ -129,7 +138,7 @@ impl<'a> Record<'a> {
         match owner {
             Owner::Record => own().into_iter().for_each(add),
             Owner::Resource => add(resource),
-            Owner::RecordAndResource | Owner::RecordElseResource => {
+            Owner::RecordAndResource | Owner::RecordElseResource | Owner::AnyoneButBody => {
                 own().into_iter().chain([resource]).for_each(add);
             }
             Owner::Anyone => own().into_iter().chain(self.fields()).chain([resource]).for_each(add),
@@ -166,9 +175,10 @@ impl Field {
     pub(super) fn row_attribute(&self) -> Option<&AttributeKey> {
         use Owner::*;
         match self {
-            Self::Attribute(Record | RecordAndResource | RecordElseResource | Anyone, key) => {
-                Some(key)
-            }
+            Self::Attribute(
+                Record | RecordAndResource | RecordElseResource | Anyone | AnyoneButBody,
+                key,
+            ) => Some(key),
             _ => None,
         }
     }
@@ -218,6 +228,8 @@ impl Field {
                 logfmt::values_anywhere(&without_colours(&body), key).any(|it| visit(Text(&it)))
             }
             Self::Body => visit(Text(&row?.0.body_text(row?.1))),
+            Self::BodyLength => visit(Other(&Value::Int(row?.0.body_text(row?.1).len() as i64))),
+            Self::Pattern => visit(Text(&template::pattern(row?.0.body.get(row?.1)))),
             Self::TraceId => visit_id(row?.0.trace_id[row?.1].to_hex()),
             Self::SpanId => visit_id(SpanId(row?.0.span_id[row?.1]).to_hex()),
             Self::ParentId => visit_id(SpanId(row?.0.parent_id[row?.1]).to_hex()),
@@ -235,6 +247,10 @@ impl Field {
             Self::RootService => trace?.root.is_some_and(|root| visit(Text(&root.key.service))),
             Self::TraceDuration => visit(Other(&Value::Int(trace?.duration))),
             Self::Attribute(owner, key) => return owner.any(key, record, visit),
+            Self::Computed(Computed(own)) => visit(Text(&match row {
+                Some((batch, row)) => own.of_row(batch, row),
+                None => own.of_stream(stream.filter(|it| own.locate(it) == Locus::Stream)?),
+            })),
         })
     }
 }
@@ -261,8 +277,9 @@ impl Owner {
             Self::Record => any_of(&[own]),
             Self::Resource => any_of(&[resource]),
             Self::RecordAndResource => any_of(&[own, resource]),
-            Self::Anyone => {
-                let answer = any_of(&[own, record.fields().map(List::Whole), resource]);
+            Self::Anyone | Self::AnyoneButBody => {
+                let fields = if self == Self::Anyone { record.fields() } else { Some("") };
+                let answer = any_of(&[own, fields.map(List::Whole), resource]);
                 let is_scope = SCOPE_KEYS.contains(&key.name()) && !source.scope.name.is_empty();
                 let accepts =
                     answer != Some(true) && is_scope && visit(FieldValue::Text(&source.scope.name));
@@ -286,13 +303,29 @@ impl Owner {
 
 /// Whether `visit` accepts one of `key`'s values in `list`, or `None` if the row is needed.
 pub(super) fn any_in(list: List, key: &AttributeKey, visit: Visitor) -> Option<bool> {
-    key.any(list, &mut |json| match json.starts_with('"') {
+    key.any(list, &mut |json| visit_json(json, visit))
+}
+
+pub(super) fn visit_json(json: &str, visit: Visitor) -> bool {
+    match json.starts_with('"') {
         true => visit(FieldValue::Text(&json::unquoted(json))),
         false => visit(FieldValue::Other(&Value::parse(json))),
-    })
+    }
 }
 
 impl<'a> FieldValue<'a> {
+    /// The finite number that the value is, or spells.
+    #[inline]
+    pub fn to_number(self) -> Option<f64> {
+        let number = match self {
+            Self::Text(text) => text.parse().ok()?,
+            Self::Other(Value::Int(int)) => *int as f64,
+            Self::Other(Value::Double(double)) => *double,
+            Self::Other(_) => return None,
+        };
+        Some(number).filter(|number: &f64| number.is_finite())
+    }
+
     pub fn to_text(self) -> Cow<'a, str> {
         match self {
             Self::Text(text) => text.into(),

@@ -6,15 +6,10 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
-use super::attribute::{AttributeKey, List};
-use super::comparison::Number;
-use super::field::any_in;
 use super::text::Needle;
-use super::{Batch, Columns, Comparison, Field, Nanos, Record, Relation, Signal, Stream};
 use super::{
-    Column, ExceptionFilter, IndexHint, Owner, TextTest, TimeRange, TraceId, Value, searched,
+    Batch, Columns, Comparison, ExceptionFilter, Field, IndexHint, Record, Relation, RowCheck,
+    RowFilter, Signal, Stream, TextTest, TimeRange, TraceId, Value,
 };
 
 #[derive(Clone, Debug)]
@@ -48,6 +43,11 @@ pub trait Predicate: Debug + Send + Sync {
     /// The answer for a row whose stream did not decide it.
     fn on_row(&self, _batch: &Batch, _row: usize) -> bool {
         false
+    }
+
+    /// Whether the answer may depend on more of a source than its service.
+    fn reads_sources(&self) -> bool {
+        true
     }
 
     /// What an index can look up to rule rows out.
@@ -211,108 +211,6 @@ impl Filter {
             },
         };
         Some(RowFilter(vec![check]))
-    }
-}
-
-/// The part of a filter that a stream left undecided: checks that must all pass.
-#[derive(Debug, Default)]
-pub struct RowFilter<'a>(Vec<RowCheck<'a>>);
-
-/// One check on a row. Common comparisons have their own variants, which read a column directly.
-#[derive(Debug)]
-enum RowCheck<'a> {
-    Or(Vec<RowFilter<'a>>),
-    Not(RowFilter<'a>),
-    Duration(Relation, Nanos),
-    Body(&'a TextTest),
-    Searched(&'a TextTest),
-    TraceIds(&'a HashSet<TraceId>),
-    /// Compares one of the row's own attributes. A row that lacks the text fails without parsing.
-    Attribute(&'a AttributeKey, &'a Comparison, &'a str),
-    BodyField(&'a AttributeKey, &'a Comparison),
-    Compare(&'a Field, &'a Comparison),
-    Opaque(&'a dyn Predicate),
-}
-
-impl<'a> RowCheck<'a> {
-    /// The check for a comparison that `stream` has left undecided.
-    fn of(field: &'a Field, comparison: &'a Comparison, stream: &Stream) -> Self {
-        if let Some(key) = field.row_attribute() {
-            let is_in_body = matches!(field, Field::Attribute(Owner::Anyone, _))
-                && stream.descriptor.inferred.fields;
-            if !is_in_body && key.is_gap_in(&stream.attributes.0) {
-                // Numbers, lists and maps have several spellings, and escapes change a text's.
-                let is_literal =
-                    |text: &&str| Number::parse(text).is_none() && !text.starts_with(['[', '{']);
-                let text = comparison.sole_string().filter(is_literal).unwrap_or_default();
-                let end = text.find(|letter| matches!(letter, ..' ' | '"' | '\\'));
-                return Self::Attribute(key, comparison, &text[..end.unwrap_or(text.len())]);
-            } else if is_in_body && key.any(stream.list(None), &mut |_| false).is_some() {
-                return Self::BodyField(key, comparison);
-            }
-        }
-        match (field, comparison) {
-            (Field::Duration, Comparison::Typed(relation, Value::Int(nanos))) => {
-                Self::Duration(*relation, *nanos)
-            }
-            (Field::Body, Comparison::Text(test)) => Self::Body(test),
-            (Field::Searched, Comparison::Text(test)) => Self::Searched(test),
-            (Field::TraceId, Comparison::AmongTraceIds(ids)) => Self::TraceIds(ids),
-            _ => Self::Compare(field, comparison),
-        }
-    }
-
-    fn columns(&self) -> Columns {
-        match self {
-            Self::Or(filters) => filters.iter().fold(Columns::NONE, |all, it| all | it.columns()),
-            Self::Not(filter) => filter.columns(),
-            Self::Duration(..) => Columns::of(&[Column::Duration]),
-            Self::Body(_) | Self::BodyField(..) => Columns::of(&[Column::Body]),
-            Self::Searched(_) => Field::Searched.columns(),
-            Self::TraceIds(_) => Columns::of(&[Column::TraceId]),
-            Self::Attribute(..) => Columns::of(&[Column::Attributes]),
-            Self::Compare(field, _) => field.columns(),
-            Self::Opaque(predicate) => predicate.columns(),
-        }
-    }
-}
-
-impl RowFilter<'_> {
-    /// Whether every row passes.
-    pub fn is_trivial(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// The columns that the checks read. They may be fewer than the whole filter's.
-    pub fn columns(&self) -> Columns {
-        self.0.iter().fold(Columns::NONE, |all, check| all | check.columns())
-    }
-
-    /// Whether the row passes. `batch` must have [`Self::columns`].
-    #[inline]
-    pub fn matches(&self, batch: &Batch, row: usize) -> bool {
-        self.0.iter().all(|check| match check {
-            RowCheck::Or(filters) => filters.iter().any(|filter| filter.matches(batch, row)),
-            RowCheck::Not(filter) => !filter.matches(batch, row),
-            RowCheck::Duration(relation, nanos) => relation.holds(&batch.elapsed(row), nanos),
-            RowCheck::Body(test) => test.passes(&batch.body_text(row)),
-            RowCheck::TraceIds(ids) => ids.contains(&batch.trace_id[row]),
-            RowCheck::Attribute(key, comparison, required) => {
-                let own = batch.own_attributes(row);
-                own.contains(required)
-                    && any_in(List::Whole(own), key, &mut |it| comparison.accepts(it)) == Some(true)
-            }
-            RowCheck::BodyField(key, comparison) => {
-                let body = List::Whole(batch.body.get(row));
-                any_in(body, key, &mut |it| comparison.accepts(it)) == Some(true)
-            }
-            RowCheck::Searched(test) => searched::any_in_row(batch, row, &mut |it| test.passes(it)),
-            RowCheck::Compare(field, comparison) => {
-                field.any(Record::of_row(batch, row), &mut |it| comparison.accepts(it))
-                    == Some(true)
-            }
-            RowCheck::Opaque(predicate) => predicate.on_row(batch, row),
-        })
     }
 }
 

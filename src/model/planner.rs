@@ -1,17 +1,23 @@
 //! The planner. It works out what a filter needs: how much of a record and which columns, whether a
 //! rollup knows enough, and what an index can look up. Every engine and query language uses it.
 
+use std::ops::RangeInclusive;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::HashSet;
 
-use super::attribute::{AttributeKey, WALKED_PATH_BYTES_MAX, key_term};
+use super::attribute::{WALKED_PATH_BYTES_MAX, key_term};
 use super::comparison::Number;
 use super::rules::synonyms::SCOPE_KEYS;
 use super::text::Needle;
 use super::{
     Aggregation, Column, Columns, Comparison, Field, Filter, Owner, Relation, SERVICE_KEY,
 };
+use super::{Computed, FieldValue, Locus, Phrase, Probe, RowCheck, RowFilter, TextTest};
 use super::{ExceptionFilter, Measure, Nanos, Signal, TraceId, Value, value};
+
+/// The most alternatives in a hint. Looking up more takes longer than it is likely to save.
+const ALTERNATIVES_MAX: usize = 64;
 
 /// How much of a record is needed to read a field. Each level knows the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,12 +42,18 @@ pub enum IndexHint<'a> {
     /// The span ended at this time or later.
     MinEnd(Nanos),
     /// The log's body contains this.
-    Contains(Needle),
+    Contains(Phrase),
     /// One of the log's [searched](super::searched) texts contains this.
-    Mentions(Needle),
+    Mentions(Phrase),
     /// The record, its fields or its resource have one of these terms: a `"key":value` in the stored
     /// form, or a `"key":` alone.
     Attribute(Vec<String>),
+    /// One of these keys has a number within the bounds, or with `or_text` a value that is no number.
+    Numbers {
+        keys: Vec<String>,
+        bounds: RangeInclusive<f64>,
+        or_text: bool,
+    },
     Exception(&'a ExceptionFilter),
     /// The row meets all the hints of one of these lists.
     AnyOf(Vec<Vec<IndexHint<'a>>>),
@@ -71,11 +83,12 @@ impl Field {
     pub fn columns(&self) -> Columns {
         use Field::*;
         Columns::of(match self {
+            Field::Computed(self::Computed(own)) => return own.columns(),
             Duration | End => &[Column::Duration],
             TraceId => &[Column::TraceId],
             SpanId => &[Column::SpanId],
             ParentId => &[Column::ParentId],
-            Body | PairInBody(_) => &[Column::Body],
+            Body | BodyLength | Pattern | PairInBody(_) => &[Column::Body],
             Searched | Attribute(Owner::Anyone, _) => &[Column::Body, Column::Attributes],
             Fingerprint => &[Column::Attributes, Column::Details],
             StatusMessage | EventName | EventTime | LinkTraceId | LinkSpanId => &[Column::Details],
@@ -83,6 +96,16 @@ impl Field {
             _ if self.row_attribute().is_some() => &[Column::Attributes],
             _ => &[],
         })
+    }
+
+    /// The same field, for logs whose bodies are known to lack it.
+    pub fn ignoring_bodies(&self) -> Self {
+        match self {
+            Self::Attribute(Owner::Anyone, key) => {
+                Self::Attribute(Owner::AnyoneButBody, key.clone())
+            }
+            other => other.clone(),
+        }
     }
 }
 
@@ -121,6 +144,17 @@ impl Filter {
     /// A filter that needs no field above `level`, and lets through all that this one may match.
     pub fn relaxed_to(&self, level: Level, signal: Signal) -> Self {
         self.replacing(&|field| field.level(signal) > level, true)
+    }
+
+    /// The same filter, for logs whose bodies are known to lack its attributes.
+    pub fn ignoring_bodies(&self) -> Self {
+        match self {
+            Self::And(filters) => Self::And(filters.iter().map(Self::ignoring_bodies).collect()),
+            Self::Or(filters) => Self::Or(filters.iter().map(Self::ignoring_bodies).collect()),
+            Self::Not(filter) => filter.ignoring_bodies().negated(),
+            Self::Compare(field, it) => Self::Compare(field.ignoring_bodies(), it.clone()),
+            Self::Opaque(_) => self.clone(),
+        }
     }
 
     /// Replaces the comparisons of unknown fields with `assumed`, or under a negation its opposite.
@@ -167,7 +201,29 @@ impl Filter {
 
     /// What an index can look up to rule rows out. The filter must still be applied to the others.
     pub fn index_hints(&self, signal: Signal) -> Vec<IndexHint<'_>> {
-        self.conjuncts().into_iter().filter_map(|filter| filter.index_hint(signal)).collect()
+        self.conjuncts().into_iter().flat_map(|filter| filter.own_hints(signal)).collect()
+    }
+
+    fn own_hints(&self, signal: Signal) -> Vec<IndexHint<'_>> {
+        match (self, signal) {
+            (Self::Compare(Field::Body, Comparison::Text(test)), Signal::Logs) => {
+                phrase_hints(test, IndexHint::Contains)
+            }
+            (Self::Compare(Field::Searched, Comparison::Text(test)), Signal::Logs) => {
+                phrase_hints(test, IndexHint::Mentions)
+            }
+            (Self::Compare(Field::Attribute(owner, key), it), Signal::Traces | Signal::Logs) => {
+                match owner {
+                    Owner::Event | Owner::Link | Owner::Scope => Vec::new(),
+                    Owner::RecordElseResource if key.name() == SERVICE_KEY => Vec::new(),
+                    Owner::Anyone | Owner::AnyoneButBody if SCOPE_KEYS.contains(&key.name()) => {
+                        Vec::new()
+                    }
+                    _ => attribute_hints(&Vec::from_iter(key.names()), it),
+                }
+            }
+            _ => Vec::from_iter(self.index_hint(signal)),
+        }
     }
 
     fn index_hint(&self, signal: Signal) -> Option<IndexHint<'_>> {
@@ -175,7 +231,9 @@ impl Filter {
         let (field, comparison) = match (self, name) {
             (_, Some(name)) => return Some(IndexHint::SpanName(name)),
             (Self::Compare(field, comparison), _) => (field, comparison),
-            (Self::Or(filters), _) => return Self::hint_for_any(filters, signal),
+            (Self::Or(filters), _) => {
+                return IndexHint::any_of(filters.iter().map(|it| it.index_hints(signal)));
+            }
             (Self::Opaque(predicate), _) => return predicate.index_hint(),
             (Self::And(_) | Self::Not(_), _) => return None,
         };
@@ -193,31 +251,13 @@ impl Filter {
             (Field::Duration, Signal::Traces) => IndexHint::MinDuration(comparison.lower_bound()?),
             (Field::TraceId, _) => IndexHint::TraceIds(self.named_traces()?),
             (Field::End, Signal::Traces) => IndexHint::MinEnd(comparison.lower_bound()?),
-            (Field::Body, Signal::Logs) => IndexHint::Contains(comparison.substring()?),
-            (Field::Searched, Signal::Logs) => IndexHint::Mentions(comparison.substring()?),
             (Field::PairInBody(key), Signal::Logs) => {
                 let value = comparison.sole_string().filter(|it| !it.contains('"'));
                 let longer = value.filter(|value| value.len() > key.len()).unwrap_or(key);
-                IndexHint::Contains(Needle::new(longer))
+                IndexHint::Contains(Phrase::in_any_case(&Needle::new(longer)))
             }
-            (Field::Attribute(owner, key), Signal::Traces | Signal::Logs) => match owner {
-                Owner::Event | Owner::Link | Owner::Scope => return None,
-                Owner::RecordElseResource if key.name() == SERVICE_KEY => return None,
-                Owner::Anyone if SCOPE_KEYS.contains(&key.name()) => return None,
-                _ if key.name().len() > WALKED_PATH_BYTES_MAX => return None,
-                _ => IndexHint::Attribute(attribute_terms(key, comparison)),
-            },
             _ => return None,
         })
-    }
-
-    /// The hint for alternatives, which needs one for each of them.
-    fn hint_for_any(filters: &[Self], signal: Signal) -> Option<IndexHint<'_>> {
-        /// Beyond this many, looking each up takes longer than it is likely to save.
-        const ALTERNATIVES_MAX: usize = 16;
-        let hints = |filter| Some(Self::index_hints(filter, signal)).filter(|all| !all.is_empty());
-        let alternatives = (1..=ALTERNATIVES_MAX).contains(&filters.len()).then_some(filters)?;
-        Some(IndexHint::AnyOf(alternatives.iter().map(hints).collect::<Option<_>>()?))
     }
 
     /// The name that every matching span has, either as its own or as its endpoint's.
@@ -238,25 +278,69 @@ impl Filter {
     }
 }
 
+impl RowFilter<'_> {
+    /// The hints for computed fields, which can be given only once a stream has told where they lie.
+    pub fn index_hints(&self) -> Vec<IndexHint<'static>> {
+        let hints = |check: &RowCheck| match check {
+            RowCheck::Or(filters) => {
+                Vec::from_iter(IndexHint::any_of(filters.iter().map(RowFilter::index_hints)))
+            }
+            RowCheck::At(Probe {
+                field: Field::Computed(Computed(own)),
+                locus: Locus::Attribute(key),
+                comparison,
+                ..
+            }) if own.shows_attributes() && !comparison.accepts(FieldValue::Text("")) => {
+                attribute_hints(&[key], comparison)
+            }
+            _ => Vec::new(),
+        };
+        self.0.iter().flat_map(hints).collect()
+    }
+}
+
+impl IndexHint<'_> {
+    /// The hint for alternatives, which needs some for each of them.
+    pub fn any_of(each: impl ExactSizeIterator<Item = Vec<Self>>) -> Option<Self> {
+        let each = Some(each).filter(|each| (1..=ALTERNATIVES_MAX).contains(&each.len()))?;
+        each.map(|all| (!all.is_empty()).then_some(all)).collect::<Option<_>>().map(Self::AnyOf)
+    }
+}
+
 impl Aggregation {
     /// Whether a rollup of the same measure, keyed by `fields`, can answer the aggregation.
     pub fn is_answerable_by(&self, fields: &[Field]) -> bool {
         self.by.iter().all(|field| field.is_among(fields))
+            && self.of.is_none()
             && (self.measure != Measure::Exceptions || self.search.is_none())
             && self.selection.filter.is_decided_by(fields)
     }
 
-    /// The most that must be known of a record to tell its group.
-    pub fn group_level(&self) -> Level {
-        let levels = self.by.iter().map(|field| field.level(self.selection.signal));
-        levels.max().unwrap_or(Level::Source)
+    /// Whether any stream decides the group of its rows, and no field is measured.
+    pub fn is_by_stream(&self) -> bool {
+        self.of.is_none() && self.by.iter().all(|it| it.level(self.selection.signal) < Level::Row)
     }
 }
 
-/// Terms of which a record has one, if `comparison` accepts a value of `key`.
-fn attribute_terms(key: &AttributeKey, comparison: &Comparison) -> Vec<String> {
-    let terms = |prefix: String| stored_pairs(&prefix, comparison).unwrap_or_else(|| vec![prefix]);
-    key.names().map(key_term).flat_map(terms).collect()
+fn phrase_hints<'a>(test: &TextTest, hint: fn(Phrase) -> IndexHint<'a>) -> Vec<IndexHint<'a>> {
+    let of_clause = |mut clause: Vec<Phrase>| match clause.len() {
+        1 => clause.pop().map(hint),
+        _ => IndexHint::any_of(clause.into_iter().map(|phrase| vec![hint(phrase)])),
+    };
+    test.phrases().clauses.into_iter().filter_map(of_clause).collect()
+}
+
+/// The hints for a record of which `comparison` accepts a value under one of `names`.
+fn attribute_hints(names: &[&str], comparison: &Comparison) -> Vec<IndexHint<'static>> {
+    if names.iter().any(|name| name.len() > WALKED_PATH_BYTES_MAX) {
+        return Vec::new();
+    }
+    let keys = Vec::from_iter(names.iter().copied().map(key_term));
+    let terms = |key: &String| stored_pairs(key, comparison).unwrap_or_else(|| vec![key.clone()]);
+    let present = IndexHint::Attribute(keys.iter().flat_map(terms).collect());
+    let or_text = matches!(comparison, Comparison::Text(_));
+    let numbers = comparison.bounds().map(|bounds| IndexHint::Numbers { keys, bounds, or_text });
+    numbers.into_iter().chain([present]).collect()
 }
 
 /// Every stored pair that starts with `prefix` and that `comparison` may accept, if they can be
@@ -264,12 +348,19 @@ fn attribute_terms(key: &AttributeKey, comparison: &Comparison) -> Vec<String> {
 fn stored_pairs(prefix: &str, comparison: &Comparison) -> Option<Vec<String>> {
     /// From this magnitude on, several integers round to the same double.
     const EXACT_MAX: u64 = 1 << f64::MANTISSA_DIGITS;
-    let operand = match comparison {
+    let operands = match comparison {
         Comparison::Typed(_, Value::Double(double)) if double.abs() >= EXACT_MAX as f64 => None,
-        Comparison::Typed(Relation::Equal, value) => Some(value.to_text()),
-        _ => comparison.sole_string().map(Into::into),
+        Comparison::Typed(Relation::Equal, value) => Some(vec![value.to_text()]),
+        _ => comparison.strings().map(|all| all.into_iter().map(Into::into).collect()),
     };
-    let operand = &*operand.filter(|operand| !operand.starts_with(['[', '{']))?;
+    let operands = operands.filter(|all| {
+        all.len() <= ALTERNATIVES_MAX && !all.iter().any(|it| it.starts_with(['[', '{']))
+    });
+    Some(operands?.iter().flat_map(|operand| spellings(prefix, operand)).collect())
+}
+
+/// Every stored pair that starts with `prefix`, and whose value shows as `operand` or equals it.
+fn spellings(prefix: &str, operand: &str) -> Vec<String> {
     let mut pairs = Vec::new();
     let mut add = |write: &dyn Fn(&mut String)| {
         pairs.push(prefix.to_owned());
@@ -297,5 +388,5 @@ fn stored_pairs(prefix: &str, comparison: &Comparison) -> Option<Vec<String>> {
             add(&|pair| value::write_double(-0.0, pair));
         }
     }
-    Some(pairs)
+    pairs
 }

@@ -26,6 +26,11 @@ pub fn any_value(json: &str, visit: Visitor) -> bool {
     any_within::<false>(json, 0, visit)
 }
 
+/// Visits each scalar within one attribute's value.
+pub fn any_in_value(json: &str, visit: Visitor) -> bool {
+    any_within::<false>(json, 1, visit)
+}
+
 /// Visits exactly the texts that count, of a row and its stream, but for the body itself.
 pub fn for_each_beside_body(batch: &Batch, row: usize, mut visit: impl FnMut(&str)) {
     let mut of_json = |json: &str| any_within::<true>(json, 0, &mut |text| (visit(text), false).1);

@@ -101,7 +101,7 @@ impl Sketch {
     }
 
     /// The buckets that are not empty, in order, with their counts.
-    fn buckets(&self) -> impl DoubleEndedIterator<Item = (u16, u64)> {
+    pub(super) fn buckets(&self) -> impl DoubleEndedIterator<Item = (u16, u64)> + Clone {
         let whole = self.counts.iter().enumerate().map(|(index, count)| {
             let bucket = self.first + index as u16;
             let carries = self.carries.iter().filter(|carry| **carry == bucket).count();
@@ -110,20 +110,27 @@ impl Sketch {
         whole.filter(|(_, count)| *count > 0)
     }
 
+    pub fn write(&self, into: &mut Vec<u8>) {
+        Self::write_buckets(self.buckets(), into);
+    }
+
     /// Appends the first and last buckets that are not empty. Each that has a large count follows,
     /// after two zeros and with its count. Then come pairs of bytes for the others: how many buckets
     /// to go on, and how much to add there. Larger steps and counts take several pairs.
     ///
     /// Varints would be smaller, but slower to add up, and a long range has millions of these.
-    pub fn write(&self, into: &mut Vec<u8>) {
-        let mut filled = self.buckets().map(|(bucket, _)| bucket);
+    pub fn write_buckets(
+        buckets: impl DoubleEndedIterator<Item = (u16, u64)> + Clone,
+        into: &mut Vec<u8>,
+    ) {
+        let mut filled = buckets.clone().map(|(bucket, _)| bucket);
         let Some(mut at) = filled.next() else { return };
         let last = filled.next_back().unwrap_or(at);
         into.extend([at, last].map(u16::to_le_bytes).as_flattened());
-        for (bucket, count) in self.buckets().filter(|(_, count)| *count > SMALL_COUNT_MAX) {
+        for (bucket, count) in buckets.clone().filter(|(_, count)| *count > SMALL_COUNT_MAX) {
             into.extend([&[0, 0][..], &bucket.to_le_bytes(), &count.to_le_bytes()].concat());
         }
-        for (bucket, mut count) in self.buckets().filter(|(_, count)| *count <= SMALL_COUNT_MAX) {
+        for (bucket, mut count) in buckets.filter(|(_, count)| *count <= SMALL_COUNT_MAX) {
             while count > 0 {
                 let step = (bucket - at).min(u8::MAX.into());
                 at += step;
@@ -165,9 +172,19 @@ impl Sketch {
 
     /// The nearest-rank percentile in nanoseconds, or NaN if the sketch is empty.
     pub fn percentile(&self, percent: u8) -> f64 {
+        self.at_rank(|total| (total * u64::from(percent)).div_ceil(100))
+    }
+
+    /// Like [`Self::percentile`], for any share from 0 to 1.
+    pub fn quantile(&self, share: f64) -> f64 {
+        // The product may be a rounding error above the whole number that it stands for.
+        self.at_rank(|total| (total as f64 * share * (1.0 - f64::EPSILON)).ceil() as u64)
+    }
+
+    fn at_rank(&self, rank_among: impl Fn(u64) -> u64) -> f64 {
         let counts = self.counts.iter().map(|count| u64::from(*count));
         let total = counts.clone().sum::<u64>() + ((self.carries.len() as u64) << 32);
-        let rank = (total * u64::from(percent)).div_ceil(100).max(1);
+        let rank = rank_among(total).max(1);
         let mut seen = 0;
         for (bucket, count) in (self.first..).zip(counts) {
             let carries = self.carries.iter().filter(|carry| **carry == bucket).count();

@@ -284,12 +284,15 @@ pub struct Template {
 
 impl From<Descriptor> for Template {
     fn from(descriptor: Descriptor) -> Self {
-        let (name, stored) = (descriptor.name.as_str().into(), details::to_stored(&descriptor));
-        Self { descriptor: Arc::new(descriptor), name, stored }
+        Self::sharing(&Arc::new(descriptor))
     }
 }
 
 impl Template {
+    pub(super) fn sharing(descriptor: &Arc<Descriptor>) -> Self {
+        Self { stored: details::to_stored(&**descriptor), ..Self::unstored(descriptor) }
+    }
+
     /// A template for a stream that is only looked at, and whose identity therefore means nothing.
     pub(super) fn unstored(descriptor: &Arc<Descriptor>) -> Self {
         let name = descriptor.name.as_str().into();
@@ -324,6 +327,8 @@ pub struct Stream {
     pub series: u64,
     /// A hash that tells streams apart as they were sent.
     pub identity: u128,
+    /// A hash of all of the stream but its source. Points have none.
+    pub shape: u128,
     /// The stream's approximate size in memory, if it shares nothing but its source.
     pub bytes: usize,
 }
@@ -339,6 +344,10 @@ impl Stream {
     ) -> Self {
         let mut stream = Self {
             identity: Self::identity_of(&source, stored, &attributes.0),
+            shape: match signal {
+                Signal::Metrics => 0,
+                _ => hash(&[stored.as_bytes(), attributes.0.as_bytes()]),
+            },
             bytes: Self::FIXED_BYTES + stored.len() + attributes.0.len(),
             key: GroupKey { service: source.service.clone(), ..GroupKey::default() },
             error: false,

@@ -14,6 +14,14 @@ pub struct Texts {
 }
 
 impl Texts {
+    /// The strings that end at `ends` in `joined`, unless those do not cut it into strings.
+    pub fn from_parts(joined: String, ends: Vec<usize>) -> Option<Self> {
+        let is_sound = ends.is_sorted()
+            && ends.last().unwrap_or(&0) == &joined.len()
+            && (joined.is_ascii() || ends.iter().all(|end| joined.is_char_boundary(*end)));
+        is_sound.then_some(Self { joined, ends })
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }
@@ -36,8 +44,9 @@ impl Texts {
         &self.joined[self.start_of(row)..self.ends[row]]
     }
 
+    /// Where a row starts among all the strings.
     #[inline]
-    fn start_of(&self, row: usize) -> usize {
+    pub fn start_of(&self, row: usize) -> usize {
         row.checked_sub(1).map_or(0, |previous| self.ends[previous])
     }
 
@@ -48,6 +57,13 @@ impl Texts {
     #[inline]
     pub fn push(&mut self, text: &str) {
         self.joined.push_str(text);
+        self.ends.push(self.joined.len());
+    }
+
+    /// Adds the string that `write` appends.
+    #[inline]
+    pub fn push_with(&mut self, write: impl FnOnce(&mut String)) {
+        write(&mut self.joined);
         self.ends.push(self.joined.len());
     }
 
@@ -110,8 +126,18 @@ pub fn push_folded(text: &str, folded: &mut String) {
         folded[start..].make_ascii_lowercase();
     } else {
         let lower = text.chars().flat_map(char::to_lowercase);
-        folded.extend(lower.map(|letter| if letter == 'ς' { 'σ' } else { letter }));
+        folded.extend(lower.map(|letter| match letter {
+            'ς' => 'σ',
+            'ſ' => 's',
+            _ => letter,
+        }));
     }
+}
+
+/// Whether `text` has a letter beyond ASCII that folds to one within it, and so can join two words.
+#[inline]
+pub fn folds_into_ascii(text: &str) -> bool {
+    !text.is_ascii() && text.contains(['İ', 'ſ', '\u{212a}'])
 }
 
 /// Removes a terminal's control sequences, such as the `ESC[31m` that turns text red.
@@ -160,7 +186,7 @@ mod tests {
     #[test]
     fn folding_is_pinned() {
         let mut folded = String::new();
-        push_folded("AÉЖ ΟΔΟΣ οδος \u{212a}ß%", &mut folded);
-        assert_eq!(folded, "aéж οδοσ οδοσ kß%");
+        push_folded("AÉЖ ΟΔΟΣ οδος \u{212a}ſß%", &mut folded);
+        assert_eq!(folded, "aéж οδοσ οδοσ ksß%");
     }
 }

@@ -13,7 +13,7 @@ use super::{Queries, Result, Subject};
 use crate::model::text::Needle;
 use crate::model::time::{MILLISECOND, Rfc3339};
 use crate::model::{
-    Accumulator, Aggregation, Field, Filter, Group, Measure, Nanos, Points, Rank, Signal,
+    Accumulator, Aggregation, Field, Filter, Group, Measure, Nanos, Outputs, Points, Rank, Signal,
 };
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, ToSchema)]
@@ -194,7 +194,11 @@ impl Queries<'_> {
         let top: Vec<_> = groups.take_while(fits).collect();
 
         let apart = Some(top.iter().cloned().collect());
-        let groups = self.aggregate(&Aggregation { apart, ..by_endpoint(subject).every(step) })?;
+        let percentiles = !matches!(metric, EndpointMetric::Count | EndpointMetric::Errors);
+        let charted = by_endpoint(subject)
+            .every(step)
+            .for_outputs(Outputs { percentiles, ..Outputs::COUNTS });
+        let groups = self.aggregate(&Aggregation { apart, ..charted })?;
         let rest = search.is_none().then(Group::default);
         let series = top.into_iter().chain(rest).filter_map(|group| {
             let points = chart::points(groups.get(&group)?, |cell| metric.of(cell));

@@ -7,13 +7,14 @@ use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
 use super::chart::{self, Buckets};
+use super::groups;
 use super::paging::{Cursor, Paging};
 use super::{Queries, QueryError, Result, Subject, TailCursor};
 use crate::model::rules::severity;
 use crate::model::time::{MILLISECOND, Rfc3339};
 use crate::model::value::Pairs;
 use crate::model::{
-    Aggregation, Batch, Columns, Direction, Field, Measure, Nanos, Owner, Points, Scan, Signal,
+    Aggregation, Batch, Columns, Direction, Field, Measure, Nanos, Outputs, Points, Scan, Signal,
     SpanId, Stopped, TraceId, Value,
 };
 use crate::storage::ReadError;
@@ -108,9 +109,11 @@ impl Queries<'_> {
         }
         let passed =
             page.time.iter().filter(|time| !selection.range.contains(**time)).count() as u64;
-        match self
-            .aggregate(&Aggregation { rows_max, ..Aggregation::new(selection, Measure::Count) })
-        {
+        match self.aggregate(&Aggregation {
+            rows_max,
+            outputs: Outputs::COUNTS,
+            ..Aggregation::new(selection, Measure::Count)
+        }) {
             Ok(all) => {
                 Ok(Some(all.values().flatten().fold(passed, |sum, (_, cell)| sum + cell.count)))
             }
@@ -127,25 +130,14 @@ impl Queries<'_> {
     /// Charts the count of logs by `severity`, `service` or attributes. The default is the first.
     pub fn log_volume(&self, subject: &Subject, by: &[String], step: Nanos) -> Result<LogVolume> {
         let by = if by.is_empty() { &["severity".into()] } else { by };
-        let fields = Vec::from_iter(by.iter().map(|key| match key.as_str() {
-            "severity" => Field::Severity,
-            "service" => Field::Service,
-            _ => Field::attribute(Owner::Anyone, key),
-        }));
-        let aggregation = Aggregation::new(subject.of(Signal::Logs), Measure::Count);
+        let fields = Vec::from_iter(by.iter().map(|key| groups::field_named(key, Signal::Logs)));
+        let aggregation =
+            Aggregation::new(subject.of(Signal::Logs), Measure::Count).for_outputs(Outputs::COUNTS);
         // A series is for a range of four severities.
         let mut lines = BTreeMap::<(u8, Vec<String>), Buckets>::new();
         for (group, buckets) in self.aggregate(&aggregation.by(fields.clone()).every(step))? {
-            let mut attributes = group.labels.into_iter();
-            let labels = fields.iter().map(|field| match field {
-                Field::Severity => severity::range_name(group.key.severity).into(),
-                Field::Service => group.key.service.to_string(),
-                _ => attributes.next().unwrap_or_default(),
-            });
-            let line = lines
-                .entry((group.key.severity.next_multiple_of(4), labels.collect()))
-                .or_default();
-            chart::absorb(line, buckets);
+            let key = (group.key.severity.next_multiple_of(4), groups::labels_of(&group, &fields));
+            chart::absorb(lines.entry(key).or_default(), buckets);
         }
         let series = lines.into_iter().map(|((highest, labels), buckets)| VolumeSeries {
             severity: fields.contains(&Field::Severity).then(|| severity::range_name(highest)),

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod backup_source;
+mod blocks;
 pub mod checksummed;
 #[cfg(feature = "clickhouse")]
 pub mod clickhouse;

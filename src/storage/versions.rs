@@ -16,13 +16,18 @@ use crate::model::Signal;
 use crate::model::Signal::{Logs, Metrics, Traces};
 
 pub const INDEX: &str = "index";
+/// The way in which an embedded engine makes and stores the index's terms.
+pub const POSTINGS: &str = "postings";
+pub const BY_STREAM: &str = "streams";
 pub const INFERENCE: &str = "inference";
 
 /// Each kind of section with its version, the signals that have it, and any sections that go with
 /// it.
-const SECTIONS: [(&str, u32, &[Signal], &[&str]); 8] = [
+const SECTIONS: [(&str, u32, &[Signal], &[&str]); 10] = [
     (INFERENCE, 2, &[Traces, Logs], &[]),
     (INDEX, 1, &Signal::ALL, &[]),
+    (POSTINGS, 2, &Signal::ALL, &[]),
+    (BY_STREAM, 2, &[Traces, Logs], &[]),
     ("zones", 1, &Signal::ALL, &["reaches"]),
     ("widths", 1, &Signal::ALL, &[]),
     ("durations", 1, &[Traces], &["tracks"]),
@@ -54,10 +59,12 @@ impl Versions {
         )
     }
 
-    /// How often these versions have been raised, all together.
+    /// How often these versions have been raised, all together, but for those that ClickHouse lacks.
     #[cfg(feature = "clickhouse")]
     pub fn revision(&self) -> u64 {
-        self.0.values().map(|version| u64::from(version.saturating_sub(1))).sum()
+        let shared =
+            self.0.iter().filter(|(kind, _)| ![POSTINGS, BY_STREAM].contains(&kind.as_str()));
+        shared.map(|(_, version)| u64::from(version.saturating_sub(1))).sum()
     }
 
     /// These versions, for rows whose inference is as in `rows`.

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::table::table;
-use self::victoria::VictoriaMetrics;
+use self::victoria::Victoria;
 use crate::client::Client;
 use crate::probe::Probe;
 use crate::profile::{Generator, Plan, Profile, Signal};
@@ -26,7 +26,11 @@ const ENOUGH_MS: f64 = 8000.0;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many points to store
+    /// What to store and ask about
+    #[arg(long, default_value = "points")]
+    signal: Signal,
+
+    /// How many rows to store
     #[arg(long, default_value = "10M", value_parser = show::parse_count)]
     rows: u64,
 
@@ -34,17 +38,19 @@ pub struct Args {
     #[arg(long, default_value_t = 1)]
     seed: u64,
 
-    /// Replace each pod every hour or two, so that series come and go
+    /// Use harder data: points whose pods are replaced every hour or two, or logs with thousands of
+    /// templates, long lines and JSON bodies
     #[arg(long)]
-    churn: bool,
+    varied: bool,
 
     /// How many times to ask each question
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=20))]
     repeat: u8,
 
-    /// Also run this binary of VictoriaMetrics, with the same points and questions
+    /// Also run this binary, with the same rows and questions: VictoriaMetrics for points,
+    /// VictoriaLogs for logs, or VictoriaTraces for spans
     #[arg(long, value_name = "PATH")]
-    victoria_metrics: Option<PathBuf>,
+    peer: Option<PathBuf>,
 
     /// Write the results here as JSON, after each system
     #[arg(long, value_name = "FILE")]
@@ -56,7 +62,7 @@ pub struct Args {
 
 impl Args {
     fn profile(&self) -> Profile {
-        if self.churn { Profile::Churn } else { Profile::Explore }
+        if self.varied { Profile::Varied } else { Profile::Explore }
     }
 }
 
@@ -65,6 +71,7 @@ impl Args {
 pub struct Exploration {
     name: String,
     is_peer: bool,
+    signal: Signal,
     rows: u64,
     bytes_per_row: f64,
     cpu_ns_per_row: Option<f64>,
@@ -80,15 +87,15 @@ impl Measurement for Exploration {
 pub fn run(args: &Args) -> Result<()> {
     let mut recorder = Recorder::new(args.out.as_deref())?;
     let plan = Plan {
-        signal: Signal::Points,
+        signal: args.signal,
         seed: args.seed,
         clock: args.profile().history(args.rows),
         levels: vec![args.rows],
         repeats: args.repeat.into(),
     };
     // The peer starts first, so that a wrong path fails before the work and not after.
-    let start = |binary| VictoriaMetrics::start(binary, &args.target.work_dir);
-    let peer = args.victoria_metrics.as_deref().map(start).transpose()?;
+    let start = |binary| Victoria::start(args.signal, binary, &args.target.work_dir);
+    let peer = args.peer.as_deref().map(start).transpose()?;
     for engine in args.target.engines() {
         recorder.add(of_engine(args, engine, &plan)?)?;
     }
@@ -115,6 +122,7 @@ fn of_engine(args: &Args, engine: &str, plan: &Plan) -> Result<Exploration> {
     Ok(Exploration {
         name,
         is_peer: false,
+        signal: plan.signal,
         rows: args.rows,
         bytes_per_row: target.size_of(plan.signal)?.1 as f64 / args.rows as f64,
         cpu_ns_per_row: fill.server_cpu_ns_per_row,
@@ -123,8 +131,8 @@ fn of_engine(args: &Args, engine: &str, plan: &Plan) -> Result<Exploration> {
     })
 }
 
-fn of_peer(args: &Args, mut peer: VictoriaMetrics, plan: &Plan) -> Result<Exploration> {
-    let (name, mut generator) = ("VictoriaMetrics", args.profile().generator(plan));
+fn of_peer(args: &Args, mut peer: Victoria, plan: &Plan) -> Result<Exploration> {
+    let (name, mut generator) = (peer.name(), args.profile().generator(plan));
     let bar = show::progress(name, args.rows);
     fill::store(&peer.sender(), &mut *generator, args.rows, &bar, &mut |_| Ok(()), &|_| Ok(()))?;
     drop(bar);
@@ -134,6 +142,7 @@ fn of_peer(args: &Args, mut peer: VictoriaMetrics, plan: &Plan) -> Result<Explor
     Ok(Exploration {
         name: name.into(),
         is_peer: true,
+        signal: plan.signal,
         rows: args.rows,
         bytes_per_row: peer.bytes_on_disk() as f64 / args.rows as f64,
         cpu_ns_per_row: cpu_seconds.map(|seconds| seconds * 1e9 / args.rows as f64),

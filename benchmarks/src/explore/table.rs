@@ -30,10 +30,11 @@ pub fn table(runs: &[&Exploration]) -> String {
     let row = |title: &str, cell: &dyn Fn(&Exploration) -> String| {
         Vec::from_iter([title.to_owned()].into_iter().chain(runs.iter().map(|run| cell(run))))
     };
+    let noun = first.signal.name().trim_end_matches('s');
     let mut rows = vec![
         row("Geometric mean", &|run| show::milliseconds(geometric_mean(run))),
-        row("Bytes a point", &|run| show::figure(run.bytes_per_row)),
-        row("Ingest CPU a point", &|run| {
+        row(&format!("Bytes a {noun}"), &|run| show::figure(run.bytes_per_row)),
+        row(&format!("Ingest CPU a {noun}"), &|run| {
             show::or_dash(run.cpu_ns_per_row, |it| show::figure(it) + " ns")
         }),
         row("Peak memory in answering", &|run| {
@@ -68,7 +69,7 @@ pub fn table(runs: &[&Exploration]) -> String {
         run.questions.iter().filter_map(line)
     });
     let names = Vec::from_iter(runs.iter().map(|run| &*run.name));
-    let title = format!("{} points", show::count(first.rows as f64));
+    let title = format!("{} {noun}s", show::count(first.rows as f64));
     let blocks = [
         show::table(&[&names[..], &["Question"]].concat(), &questions),
         String::from_iter(errors),

@@ -1,4 +1,4 @@
-//! A VictoriaMetrics server on loopback, on a directory that goes when it does.
+//! The Victoria store for a signal, on loopback, on a directory that goes when it does.
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -14,18 +14,16 @@ use crate::client::{Client, SEND_TIMEOUT};
 use crate::interrupt;
 use crate::probe::Question;
 use crate::process::{self, Running, Stop};
+use crate::profile::Signal;
 
-/// The flags that differ from its defaults: names as in PromQL, all of the history, as much memory
-/// as in the published runs, and no cache of answers.
-const FLAGS: [&str; 4] = [
-    "-opentelemetry.usePrometheusNaming",
-    "-retentionPeriod=100y",
-    "-memory.allowedBytes=2GiB",
-    "-search.disableCache",
-];
+/// The flags that differ from its defaults: all of the history, and as much memory as in the published
+/// runs. For points, also names as in PromQL and no cache of answers.
+const FLAGS: [&str; 2] = ["-retentionPeriod=100y", "-memory.allowedBytes=2GiB"];
+const FLAGS_FOR_POINTS: [&str; 2] = ["-opentelemetry.usePrometheusNaming", "-search.disableCache"];
 const SETTLE_MAX: Duration = Duration::from_secs(1800);
 
-pub struct VictoriaMetrics {
+pub struct Victoria {
+    signal: Signal,
     pub client: Client,
     /// The process. It is declared before `dir`, so that it ends before its files are deleted.
     pub child: Running,
@@ -33,16 +31,25 @@ pub struct VictoriaMetrics {
     binary: PathBuf,
 }
 
-impl VictoriaMetrics {
-    pub fn start(binary: &Path, work_dir: &Path) -> Result<Self> {
+impl Victoria {
+    pub fn start(signal: Signal, binary: &Path, work_dir: &Path) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("cliffless-bench-").tempdir_in(work_dir)?;
-        let (child, client) = spawn(binary, dir.path())?;
-        Ok(Self { client, child, dir, binary: binary.into() })
+        let (child, client) = spawn(signal, binary, dir.path())?;
+        Ok(Self { signal, client, child, dir, binary: binary.into() })
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.signal {
+            Signal::Spans => "VictoriaTraces",
+            Signal::Points => "VictoriaMetrics",
+            Signal::Logs => "VictoriaLogs",
+        }
     }
 
     /// A client of its route for OTLP.
     pub fn sender(&self) -> Client {
-        Client::new(&format!("{}/opentelemetry", self.client.url()), None, None)
+        let prefix = if self.signal == Signal::Points { "" } else { "/insert" };
+        Client::new(&format!("{}{prefix}/opentelemetry", self.client.url()), None, None)
     }
 
     /// Makes every row visible, and waits until no merge has run for a second.
@@ -50,12 +57,12 @@ impl VictoriaMetrics {
         self.client.fetch(&Question::new("/internal/force_flush"), SETTLE_MAX)?;
         let (start, mut idle_rounds) = (Instant::now(), 0);
         while idle_rounds < 2 {
-            ensure!(start.elapsed() < SETTLE_MAX, "VictoriaMetrics has not settled");
+            ensure!(start.elapsed() < SETTLE_MAX, "{} has not settled", self.name());
             // It renews its own metrics once a second.
             interrupt::sleep_until(Instant::now() + Duration::from_millis(1100))?;
             let text =
                 String::from_utf8(self.client.fetch(&Question::new("/metrics"), SEND_TIMEOUT)?)?;
-            let mut merges = text.lines().filter(|line| line.starts_with("vm_active_merges"));
+            let mut merges = text.lines().filter(|line| line.contains("_active_merges"));
             idle_rounds = if merges.all(|line| line.ends_with(" 0")) { idle_rounds + 1 } else { 0 };
         }
         Ok(())
@@ -63,25 +70,26 @@ impl VictoriaMetrics {
 
     pub fn restart(&mut self) -> Result<()> {
         self.child.stop(Stop::Clean)?;
-        (self.child, self.client) = spawn(&self.binary, self.dir.path())?;
+        (self.child, self.client) = spawn(self.signal, &self.binary, self.dir.path())?;
         self.settle()
     }
 
-    /// The size of its samples and its index, without the caches that it saves.
+    /// The size of its rows and its index, without the caches that it saves.
     pub fn bytes_on_disk(&self) -> u64 {
         let of = |name| process::bytes_on_disk(&self.dir.path().join("store").join(name));
-        of("data") + of("indexdb")
+        of("data") + of("indexdb") + of("partitions")
     }
 }
 
-fn spawn(binary: &Path, dir: &Path) -> Result<(Running, Client)> {
+fn spawn(signal: Signal, binary: &Path, dir: &Path) -> Result<(Running, Client)> {
     let (address, log) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?, dir.join("log"));
     let mut command = Command::new(binary);
     command.args(FLAGS).arg(format!("-httpListenAddr={address}"));
+    command.args(FLAGS_FOR_POINTS.iter().filter(|_| signal == Signal::Points));
     command.arg("-storageDataPath").arg(dir.join("store"));
     let child = command.process_group(0).stdin(Stdio::null()).stderr(File::create(&log)?).spawn();
     let mut child = Running(child.with_context(|| format!("cannot run {}", binary.display()))?);
     let client = Client::new(&format!("http://{address}"), None, None);
-    child.wait_until_ready(&client, "/-/ready", &log).context("VictoriaMetrics did not start")?;
+    child.wait_until_ready(&client, "/-/ready", &log).context("the peer did not start")?;
     Ok((child, client))
 }

@@ -48,10 +48,10 @@ pub enum Profile {
     Fleet,
     /// The fleet without its histograms, which shows what a gauge's or a sum's point takes
     FleetNumbers,
-    /// The fleet, whose points are asked seeded PromQL that nobody could precompute
+    /// The fleet, which is asked seeded questions that nobody could precompute
     Explore,
-    /// The same questions, of a fleet whose pods are replaced every hour or two
-    Churn,
+    /// The same questions of a harder fleet: pods that come and go, and thousands of templates of logs
+    Varied,
 }
 
 /// Where rows' times come from.
@@ -97,7 +97,7 @@ impl Profile {
             Self::Fleet => "fleet",
             Self::FleetNumbers => "fleet-numbers",
             Self::Explore => "explore",
-            Self::Churn => "churn",
+            Self::Varied => "varied",
         }
     }
 
@@ -107,7 +107,7 @@ impl Profile {
         const FLEET_ROWS_PER_SECOND: u64 = 386;
         match self {
             Self::Classic => Clock::Wall { behind: DAY },
-            Self::Fleet | Self::FleetNumbers | Self::Explore | Self::Churn => Clock::Simulated {
+            Self::Fleet | Self::FleetNumbers | Self::Explore | Self::Varied => Clock::Simulated {
                 start: now() - (rows / FLEET_ROWS_PER_SECOND * SECOND).max(30 * DAY) - DAY,
                 rows_per_second: FLEET_ROWS_PER_SECOND as f64,
             },
@@ -120,7 +120,7 @@ impl Profile {
             Self::Fleet => fleet::generator(plan),
             Self::FleetNumbers => fleet::without_histograms(plan),
             Self::Explore => fleet::explored(plan, false),
-            Self::Churn => fleet::explored(plan, true),
+            Self::Varied => fleet::explored(plan, true),
         }
     }
 }

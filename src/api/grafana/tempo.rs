@@ -10,17 +10,17 @@ use opentelemetry_proto::tonic::trace::v1::TracesData;
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::{Bounds, CUT, get_or_post, limit_or, marked, unsupported};
+use super::{Bounds, CUT, get_or_post, grid, limit_or, marked, millis, unsupported};
 use crate::api::error::{ApiError, Result};
 use crate::api::extract::{Form, Plain, Segment, optional, parameters, refused};
 use crate::api::pages::{answer_trace, trace_json};
 use crate::api::params::LIMIT_MAX;
 use crate::api::state::{Api, ApiState, JSON};
-use crate::model::time::{DAY, SECOND};
-use crate::model::{Batch, Filter, Signal, TimeRange, UNKNOWN_SERVICE};
+use crate::model::time::{self, DAY, HOUR, MILLISECOND, SECOND};
+use crate::model::{Batch, Filter, Nanos, Signal, TimeRange, UNKNOWN_SERVICE};
 use crate::otlp;
-use crate::query::Queries;
-use crate::query::traceql;
+use crate::query::promql::Millis;
+use crate::query::{Queries, default_step, traceql};
 
 const PROTOBUF: &str = "application/protobuf";
 const USE_TRACEQL: &str = "is not supported; write it as TraceQL, in `q`";
@@ -44,8 +44,9 @@ struct Partial {
 pub fn routes() -> Router<Arc<Api>> {
     let echo = async |api: ApiState| api.bytes("text/plain", |_| Ok(b"echo".to_vec())).await;
     let trace = |is_v2| get_or_post(async move |api, id, head| trace(api, id, head, is_v2).await);
-    let problem = "TraceQL metrics are not supported; docs/grafana.md lists what is";
-    let metrics = get_or_post(async || ApiError::BadQuery(problem.into()));
+    let problem =
+        "of TraceQL metrics, only `query_range` is supported; docs/grafana.md lists what is";
+    let other_metrics = get_or_post(async || ApiError::BadQuery(problem.into()));
     Router::new()
         .route("/tempo/api/echo", get_or_post(echo))
         .route("/tempo/api/traces/{id}", trace(false))
@@ -55,9 +56,10 @@ pub fn routes() -> Router<Arc<Api>> {
         .route("/tempo/api/search", get_or_post(search))
         .route("/tempo/api/v2/search/tags", get_or_post(tags))
         .route("/tempo/api/v2/search/tag/{*name_and_values}", get_or_post(tag_values))
-        .route("/tempo/api/metrics", metrics.clone())
-        .route("/tempo/api/metrics/", metrics.clone())
-        .route("/tempo/api/metrics/{*any}", metrics)
+        .route("/tempo/api/metrics/query_range", get_or_post(metrics))
+        .route("/tempo/api/metrics", other_metrics.clone())
+        .route("/tempo/api/metrics/", other_metrics.clone())
+        .route("/tempo/api/metrics/{*any}", other_metrics)
 }
 
 /// The range of `bounds`, by default the last day, extended to include its whole last second.
@@ -130,6 +132,27 @@ async fn search(api: ApiState, Form(params): Form<SearchParams>) -> Result<Respo
         let condition = traceql::parse(&params.q)?;
         let traces = queries.search(&condition, range, params.limit, params.spans_max)?;
         Ok(with_progress(queries, json!({"traces": traces})))
+    })
+    .await
+}
+
+parameters! {
+    struct MetricsParams {
+        q: String = optional(Plain).or(String::new()),
+        bounds: Bounds,
+        step: Option<Millis> = optional(millis),
+    }
+}
+
+async fn metrics(api: ApiState, Form(params): Form<MetricsParams>) -> Result<Response> {
+    let TimeRange { from, to } = params.bounds.range(HOUR)?;
+    let range = TimeRange { from, to: if to == Nanos::MAX { time::now().max(from) } else { to } };
+    let step = params.step.unwrap_or(default_step(range) / MILLISECOND);
+    grid(range.from / MILLISECOND, range.to / MILLISECOND, step)?;
+    api.json(move |queries| {
+        let series =
+            queries.span_metrics(traceql::parse_metrics(&params.q)?, range, step * MILLISECOND)?;
+        Ok(json!({"series": series}))
     })
     .await
 }

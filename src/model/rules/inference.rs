@@ -101,7 +101,7 @@ fn infer(
     }
     if !variants.is_empty() {
         rows.set_streams(|index| {
-            streams.get(index).unwrap_or_else(|| &variants[index - streams.len()])
+            streams.get(index).unwrap_or_else(|| &variants[index - streams.len()]).clone()
         });
     }
     Ok(!variants.is_empty())

@@ -2,17 +2,18 @@
 //!
 //! Every attribute of a span or log starts in the stream. When one operation shows too many
 //! combinations, its key with the most values moves to the rows, for as long as the decoder lives.
+//! An operation is a service's spans or events of one name, or its other logs.
 //! The choice affects size and speed, never an answer.
 
 use std::sync::LazyLock;
 
 use foldhash::{HashMap, HashSet};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Result;
 use super::values::{Values, Wire, split_pair};
 use crate::model::rules::requests;
-use crate::model::{Attributes, Descriptor};
+use crate::model::{Attributes, Descriptor, Source};
 use crate::otlp::DecodeError;
 
 /// The most attribute combinations of one operation. More would let a user id fill the dictionary
@@ -55,7 +56,7 @@ impl CardinalityTracker {
     /// Decodes the attributes of a new stream, and counts them towards its operation's cardinality.
     pub fn shared_attributes<'a>(
         &mut self,
-        descriptor: &Descriptor,
+        (source, descriptor): (&Source, &Descriptor),
         pairs: impl Iterator<Item = std::result::Result<&'a [u8], DecodeError>>,
         values: &mut Values,
     ) -> Result<Attributes> {
@@ -68,7 +69,8 @@ impl CardinalityTracker {
             shared.push((key, value));
             Ok((key, value))
         }))?;
-        self.observe(xxh3_64(descriptor.name.as_bytes()), &attributes, &shared);
+        let service = xxh3_64(source.service.as_bytes());
+        self.observe(xxh3_64_with_seed(descriptor.name.as_bytes(), service), &attributes, &shared);
         Ok(attributes)
     }
 

@@ -369,7 +369,7 @@ impl Request<'_> {
         let attributes: Attributes = match signal {
             // All of a point's attributes identify its series.
             Signal::Metrics => values.attributes(pairs)?,
-            _ => cardinality.shared_attributes(&descriptor, pairs, &mut values)?,
+            _ => cardinality.shared_attributes((source, &descriptor), pairs, &mut values)?,
         };
         let template = Template::from(descriptor);
         let template = templates.entry(xxh3_128(template.stored.as_bytes())).or_insert(template);

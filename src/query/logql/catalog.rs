@@ -7,7 +7,9 @@ use serde::Serialize;
 use super::formats;
 use super::line_labels::{self, LineLabels, SERVICE};
 use super::pipeline::{Pipeline, Unit};
-use crate::model::{Aggregation, Column, Columns, Direction, Measure, Selection, TimeRange};
+use crate::model::{
+    Aggregation, Column, Columns, Direction, Measure, Outputs, Selection, TimeRange,
+};
 use crate::query::completion::SampleSize;
 use crate::query::languages::Labels;
 use crate::query::{Queries, Result};
@@ -85,7 +87,9 @@ impl Queries<'_> {
     }
 
     pub fn log_stats(&self, pipeline: &Pipeline, range: TimeRange) -> Result<Stats> {
-        let counts = self.aggregate(&Aggregation::new(pipeline.streams(range), Measure::Count))?;
+        let counts = self.aggregate(
+            &Aggregation::new(pipeline.streams(range), Measure::Count).for_outputs(Outputs::COUNTS),
+        )?;
         let entries: u64 = counts.values().flatten().map(|(_, cell)| cell.count).sum();
         let columns = Columns::of(&[Column::Body]);
         let sample =
@@ -108,7 +112,7 @@ impl Queries<'_> {
             let (mut entry, line) = (LineLabels::of_row(rows, row), rows.body_text(row));
             let (parser, fields) = formats::json(&line)
                 .map_or_else(|| ("logfmt", formats::logfmt(&line)), |it| ("json", it));
-            fields.iter().for_each(|(name, value)| entry.add_parsed(name, value));
+            entry.add_parsed(fields);
             let mut bytes = 0;
             for (labels, parser) in [(&entry.metadata, None), (&entry.parsed, Some(parser))] {
                 for (name, value) in labels.iter() {

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::line_labels::{self, ERROR, LEVEL, LineLabels, SERVICE};
-use super::pipeline::{self, Pipeline};
+use super::label::{Label, Reading};
+use super::line_labels::{self, ERROR, LEVEL, LineLabels, SERVICE, is_error};
+use super::pipeline::{self, Pipeline, Stage};
+use super::pushdown;
 use crate::model::time::MILLISECOND;
 use crate::model::{
-    Aggregation, Comparison, Field, Filter, Measure, Nanos, Owner, Selection, TimeRange,
+    Accumulator, Aggregation, Comparison, Field, Filter, Measure, Nanos, Outputs, Owner, Selection,
+    TimeRange,
 };
 use crate::query::languages::Labels;
-
 use crate::query::promql::expression::{Counter, Spend};
 use crate::query::promql::series::{Grid, History};
 use crate::query::{Queries, QueryError, Result};
@@ -39,8 +41,8 @@ impl Counter for LineCounter {
             ..Aggregation::new(self.pipeline.selection(TimeRange { from, to }), Measure::Count)
         };
         let all = all.every(ends.step * MILLISECOND);
-        let counts = match self.group_fields() {
-            Some(fields) => self.count_in_engine(queries, spend, &all.by(fields))?,
+        let counts = match self.by.as_deref().filter(|by| !by.iter().any(|name| is_error(name))) {
+            Some(by) => self.count_by(queries, spend, &all, by)?,
             None => self.count_rows(queries, spend, &all, &all.selection)?,
         };
         let history = |(labels, counts): (Labels, BTreeMap<Nanos, f64>)| {
@@ -60,55 +62,103 @@ impl Counter for LineCounter {
 }
 
 impl LineCounter {
-    /// The fields to group by, if every label that matters shows one, so that the engine can count.
-    fn group_fields(&self) -> Option<Vec<Field>> {
-        let by = self.by.as_ref().filter(|_| !self.counts_bytes && self.pipeline.keeps_labels())?;
-        let field = |name: &String| match name.as_str() {
-            SERVICE => Some(Field::Service),
-            LEVEL => Some(Field::Severity),
-            _ => None,
-        };
-        by.iter().filter(|name| *name != LEVEL_ATTRIBUTE).map(field).collect()
-    }
-
     fn wants(&self, name: &str) -> bool {
         self.by.as_ref().is_none_or(|by| by.iter().any(|wanted| wanted == name))
     }
 
-    /// The engine counts all lines, and those that have a `level` are then moved to their own.
+    fn field(&self, name: &str) -> Field {
+        let stages = &self.pipeline.stages;
+        match name {
+            _ if stages.iter().any(Stage::removes_labels) => {
+                Label::field(name, stages, Reading::Shown)
+            }
+            SERVICE => Field::Service,
+            LEVEL => Field::Severity,
+            _ => Label::field(name, stages, Reading::Shown),
+        }
+    }
+
+    /// Counts by some labels in the engine.
+    ///
+    /// Grafana's graph of volume is by the service, the level and a `level` that few logs have. So the
+    /// rollup of the first two counts all lines, and those that have the third are then moved.
+    fn count_by(
+        &self,
+        queries: &Queries,
+        spend: Spend,
+        all: &Aggregation,
+        by: &[String],
+    ) -> Result<Counts> {
+        let is_volume = self.wants(LEVEL_ATTRIBUTE)
+            && !self.counts_bytes
+            && by.iter().all(|name| [SERVICE, LEVEL, LEVEL_ATTRIBUTE].contains(&&**name))
+            && all.selection.filter.is_cheap_to_count()
+            && self
+                .pipeline
+                .late_stages()
+                .iter()
+                .all(|it| matches!(it, Stage::Drop(_)) && !it.removes_labels());
+        if !is_volume {
+            return self.count_in_engine(queries, spend, all, by);
+        }
+        let others = Vec::from_iter(by.iter().filter(|name| *name != LEVEL_ATTRIBUTE).cloned());
+        let mut counts = self.count_in_engine(queries, spend, all, &others)?;
+        let (level, mut levelled) =
+            (Field::attribute(Owner::RecordAndResource, LEVEL_ATTRIBUTE), all.clone());
+        levelled.selection.filter =
+            levelled.selection.filter.and(Filter::Compare(level, Comparison::Exists));
+        for (labels, buckets) in self.count_in_engine(queries, spend, &levelled, by)? {
+            let plain = labels.clone().with(LEVEL_ATTRIBUTE, "");
+            add(&mut counts, plain, buckets.iter().map(|(start, count)| (*start, -count)));
+            add(&mut counts, labels, buckets.into_iter());
+        }
+        Ok(counts)
+    }
+
     fn count_in_engine(
         &self,
         queries: &Queries,
         spend: Spend,
         all: &Aggregation,
+        by: &[String],
     ) -> Result<Counts> {
-        let mut levelled = Counts::default();
-        if self.wants(LEVEL_ATTRIBUTE) {
-            let level = Field::attribute(Owner::RecordAndResource, LEVEL_ATTRIBUTE);
-            let filter =
-                Filter::Compare(level, Comparison::Exists).and(all.selection.filter.clone());
-            levelled =
-                self.count_rows(queries, spend, all, &Selection { filter, ..all.selection })?;
+        let (fields, signs) =
+            (Vec::from_iter(by.iter().map(|it| self.field(it))), self.pipeline.signs_of_errors());
+        let mut aggregation =
+            all.clone().by([&fields[..], &signs].concat()).for_outputs(Outputs::COUNTS);
+        if self.counts_bytes {
+            (aggregation.measure, aggregation.of) = (Measure::Numbers, Some(Field::BodyLength));
+            aggregation.outputs.sum = true;
         }
-        let mut counts = Counts::default();
-        let mut add = |labels: Labels, buckets: &mut dyn Iterator<Item = (Nanos, f64)>| {
-            let own = counts.entry(labels.only(|name| self.wants(name))).or_default();
-            buckets.for_each(|(start, count)| *own.entry(start).or_default() += count);
-        };
-        for (group, cells) in queries.aggregate(all)? {
-            spend(64 * cells.len())?;
-            let labels = Labels::default().with(SERVICE, &group.key.service);
-            let labels = labels.with(LEVEL, line_labels::level(group.key.severity));
-            add(labels, &mut cells.iter().map(|(start, cell)| (*start, cell.count as f64)));
+        let (mut counts, mut may_fail) = (Counts::default(), false);
+        for (group, cells) in queries.aggregate(&aggregation)? {
+            let (mut labels, mut texts) = (Labels::default(), group.labels.iter());
+            for (name, field) in by.iter().zip(&fields) {
+                labels.set(
+                    name,
+                    match field {
+                        Field::Service => &group.key.service,
+                        Field::Severity => line_labels::level(group.key.severity),
+                        _ => texts.next().map_or("", String::as_str),
+                    },
+                );
+            }
+            may_fail |= texts.any(|sign| !sign.is_empty());
+            spend(labels.bytes() + 64 * cells.len())?;
+            let count = |cell: &Accumulator| {
+                if self.counts_bytes { cell.numbers().sum } else { cell.count as f64 }
+            };
+            add(&mut counts, labels, cells.iter().map(|(start, cell)| (*start, count(cell))));
         }
-        for (labels, buckets) in levelled {
-            let plain = labels.clone().with(LEVEL_ATTRIBUTE, "");
-            add(plain, &mut buckets.iter().map(|(start, count)| (*start, -count)));
-            add(labels, &mut buckets.into_iter());
+        if may_fail {
+            // This fails at the first line that really has an error.
+            let filter = all.selection.filter.clone().and(pushdown::any_of(&signs));
+            self.count_rows(queries, spend, all, &Selection { filter, ..all.selection })?;
         }
         Ok(counts)
     }
 
+    /// Counts by each line's whole labels.
     fn count_rows(
         &self,
         queries: &Queries,
@@ -116,23 +166,14 @@ impl LineCounter {
         all: &Aggregation,
         selection: &Selection,
     ) -> Result<Counts> {
-        let (mut counts, stages) = (Counts::default(), self.pipeline.split().1);
-        let by = self.by.as_ref().filter(|_| self.pipeline.keeps_labels());
-        let wanted = |entry: LineLabels| entry.into_labels().only(|name| self.wants(name));
+        let (mut counts, stages) = (Counts::default(), self.pipeline.late_stages());
         queries.for_each_batch(selection, LineLabels::columns(), |batch| {
-            let (mut of_streams, mut bytes) = (vec![None; batch.streams.len()], 0);
+            let mut bytes = 0;
             for row in 0..batch.len() {
-                let of_stream = of_streams[batch.stream[row] as usize].get_or_insert_with(|| {
-                    LineLabels::of_stream(batch.stream_of(row), by?.iter().map(String::as_str))
-                        .map(wanted)
-                });
-                let labels = match of_stream {
-                    Some(labels) => labels.clone(),
-                    None => match pipeline::run(stages, batch, row) {
-                        Some(entry) if entry.parsed.has(ERROR) => return Err(failed(&entry)),
-                        Some(entry) => wanted(entry),
-                        None => continue,
-                    },
+                let labels = match pipeline::run(stages, batch, row) {
+                    Some(entry) if entry.parsed.has(ERROR) => return Err(failed(&entry)),
+                    Some(entry) => entry.into_labels().only(|name| self.wants(name)),
+                    None => continue,
                 };
                 let buckets = counts.entry(labels).or_insert_with_key(|labels| {
                     bytes += labels.bytes() + 256;
@@ -148,6 +189,11 @@ impl LineCounter {
         })?;
         Ok(counts)
     }
+}
+
+fn add(counts: &mut Counts, labels: Labels, buckets: impl Iterator<Item = (Nanos, f64)>) {
+    let own = counts.entry(labels).or_default();
+    buckets.for_each(|(start, count)| *own.entry(start).or_default() += count);
 }
 
 fn failed(entry: &LineLabels) -> QueryError {

@@ -1,8 +1,7 @@
 //! The fields of a line that is JSON or logfmt.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-
-use serde_json::value::RawValue;
 
 use crate::model::{json, logfmt};
 
@@ -10,40 +9,46 @@ use crate::model::{json, logfmt};
 const DEPTH_MAX: usize = 16;
 const NAME_BYTES_MAX: usize = 1024;
 
-/// The values parsed from a line, by label name.
-pub type Fields = BTreeMap<String, String>;
+/// The values in a line as they are written, by label name.
+pub type Fields<'a> = BTreeMap<String, &'a str>;
 
 /// Flattens a JSON object's fields, and leaves out arrays. Gives `None` for any other line.
-pub fn json(line: &str) -> Option<Fields> {
-    fn add(prefix: &str, object: &str, depth: usize, fields: &mut Fields) -> Option<()> {
-        for (key, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(object).ok()? {
-            let (name, value) = (format!("{prefix}{}", key.trim()), value.get());
-            match value.as_bytes() {
-                [b'{', ..] if depth < DEPTH_MAX && name.len() < NAME_BYTES_MAX => {
-                    add(&(name + "_"), value, depth + 1, fields)?;
-                }
-                [b'{' | b'[' | b'n', ..] => {}
-                [b'"', ..] => insert(fields, &name, json::unquoted(value).into()),
-                _ => insert(fields, &name, value.into()),
-            }
-        }
-        Some(())
-    }
-    let mut fields = Fields::new();
-    add("", line, 0, &mut fields).map(|()| fields)
+pub fn json(line: &str) -> Option<Fields<'_>> {
+    json::is_object(line).then(|| of_object(line))
 }
 
-/// Parses a logfmt line, skipping whatever is not `key=value`.
-pub fn logfmt(line: &str) -> Fields {
-    let mut fields = Fields::new();
-    for (key, value) in logfmt::pairs(line) {
-        let value = if value.starts_with('"') { json::unquoted(value) } else { value.into() };
-        insert(&mut fields, key, value.into());
+/// The fields of a line that is known to be a JSON object.
+pub fn of_object(object: &str) -> Fields<'_> {
+    fn add<'a>(prefix: &str, object: &'a str, depth: usize, fields: &mut Fields<'a>) {
+        for (key, value) in BTreeMap::from_iter(json::members(object)) {
+            let name = format!("{prefix}{}", key.trim());
+            match value.as_bytes() {
+                [b'{', ..] if depth < DEPTH_MAX && name.len() < NAME_BYTES_MAX => {
+                    add(&(name + "_"), value, depth + 1, fields);
+                }
+                [b'{' | b'[' | b'n', ..] => {}
+                _ => insert(fields, &name, value),
+            }
+        }
     }
+    let mut fields = Fields::new();
+    add("", object, 0, &mut fields);
     fields
 }
 
-fn insert(fields: &mut Fields, key: &str, value: String) {
+/// Parses a logfmt line, skipping whatever is not `key=value`.
+pub fn logfmt(line: &str) -> Fields<'_> {
+    let mut fields = Fields::new();
+    logfmt::pairs(line).for_each(|(key, value)| insert(&mut fields, key, value));
+    fields
+}
+
+/// A field's value as a label has it.
+pub fn text_of(written: &str) -> Cow<'_, str> {
+    if written.starts_with('"') { json::unquoted(written) } else { written.into() }
+}
+
+fn insert<'a>(fields: &mut Fields<'a>, key: &str, value: &'a str) {
     let name = key.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
     let name = if name.starts_with(|letter: char| letter.is_ascii_digit()) {
         format!("_{name}")

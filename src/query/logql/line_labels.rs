@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
+use super::formats::{self, Fields};
 use crate::model::rules::synonyms;
 use crate::model::value::Pairs;
 use crate::model::{Batch, Column, Columns, Source, SpanId, Stream, Value};
@@ -13,6 +14,8 @@ pub const SERVICE: &str = "service_name";
 pub const LEVEL: &str = "detected_level";
 pub const ERROR: &str = "__error__";
 pub const ERROR_DETAILS: &str = "__error_details__";
+/// The end of the name that a label gets if its own is taken.
+pub const EXTRACTED: &str = "_extracted";
 
 /// The attributes of a resource that are labels of its stream.
 pub const LABEL_KEYS: [&str; 17] = [
@@ -47,7 +50,18 @@ pub const LEVELS: [(&str, u8); 7] = [
 ];
 
 /// The metadata that comes from a row's own columns.
-const ROW_FIELDS: [&str; 3] = ["trace_id", "span_id", "observed_timestamp"];
+pub const ROW_FIELDS: [&str; 3] = ["trace_id", "span_id", "observed_timestamp"];
+
+/// The metadata that comes from a stream's descriptor and scope, in the order in which it is read.
+pub const STREAM_FIELDS: [&str; 7] = [
+    "severity_text",
+    "severity_number",
+    "flags",
+    "event_name",
+    "scope_name",
+    "scope_version",
+    LEVEL,
+];
 
 /// One line's labels. They serialize as the third element of a line.
 #[derive(Default, Serialize)]
@@ -81,21 +95,7 @@ impl LineLabels {
         entry
     }
 
-    /// The values that all of a stream's rows have for these labels, if they agree.
-    pub fn of_stream<'a>(
-        stream: &Stream,
-        mut names: impl Iterator<Item = &'a str>,
-    ) -> Option<Self> {
-        let attributes = stream.attributes.parse();
-        let own = attributes.0.iter().filter(|(_, value)| *value == Value::Empty);
-        let own = Vec::from_iter(own.map(|(key, _)| label_name(key)));
-        let varies =
-            |name: &str| ROW_FIELDS.contains(&name) || own.iter().any(|it| name.starts_with(it));
-        let may_vary = |name: &str| varies(name) || other_names(name).any(|it| varies(&it));
-        (!names.any(may_vary)).then(|| Self::of(stream, &attributes))
-    }
-
-    fn of(stream: &Stream, attributes: &Pairs) -> Self {
+    pub fn of(stream: &Stream, attributes: &Pairs) -> Self {
         let Stream { source, descriptor, key, .. } = stream;
         let of_resource =
             source.resource_pairs.0.iter().filter(|(key, _)| !LABEL_KEYS.contains(&&**key));
@@ -107,22 +107,23 @@ impl LineLabels {
             Labels::of_attributes(flat.iter().map(|(key, value)| (&**key, value.to_text())));
 
         let number = |number: i64| if number == 0 { String::new() } else { number.to_string() };
-        let fields: [(_, &str); 7] = [
-            ("severity_text", &descriptor.log.severity_text),
-            ("severity_number", &number(descriptor.log.severity_number.into())),
-            ("flags", &number(descriptor.flags.into())),
-            ("event_name", &descriptor.name),
-            ("scope_name", &source.scope.name),
-            ("scope_version", &source.scope.version),
-            (LEVEL, level(key.severity)),
+        let fields: [&str; 7] = [
+            &descriptor.log.severity_text,
+            &number(descriptor.log.severity_number.into()),
+            &number(descriptor.flags.into()),
+            &descriptor.name,
+            &source.scope.name,
+            &source.scope.version,
+            level(key.severity),
         ];
-        metadata.extend(fields.into_iter().filter(|(_, value)| !value.is_empty()));
+        metadata
+            .extend(STREAM_FIELDS.into_iter().zip(fields).filter(|(_, value)| !value.is_empty()));
         let stream = stream_labels(source);
         // Rename metadata that clashes, so that a filter on these names has one indexed source.
         for name in stream.iter().map(|(name, _)| name).chain(ROW_FIELDS) {
             if metadata.has(name) {
                 let value = metadata.get(name).to_owned();
-                metadata.extend([(name, ""), (&format!("{name}_extracted"), &value)]);
+                metadata.extend([(name, ""), (&format!("{name}{EXTRACTED}"), &value)]);
             }
         }
         Self { stream, metadata, parsed: Labels::default() }
@@ -141,11 +142,12 @@ impl LineLabels {
         }
     }
 
-    /// Adds a label parsed from the line. It replaces no label that the log came with.
-    pub fn add_parsed(&mut self, name: &str, value: &str) {
-        match self.stream.has(name) || self.metadata.has(name) {
-            true => self.parsed.set(&format!("{name}_extracted"), value),
-            false => self.parsed.set(name, value),
+    /// Adds the labels parsed from the line. They replace none that the log came with, and no error.
+    pub fn add_parsed(&mut self, fields: Fields) {
+        for (name, value) in fields {
+            let is_taken = self.stream.has(&name) || self.metadata.has(&name) || is_error(&name);
+            self.parsed
+                .set(&if is_taken { name + EXTRACTED } else { name }, &formats::text_of(value));
         }
     }
 
@@ -163,12 +165,16 @@ impl LineLabels {
 }
 
 /// The labels of an attribute's old or new names, given the label of its own.
-fn other_names(label: &str) -> impl Iterator<Item = String> {
+pub fn other_names(label: &str) -> impl Iterator<Item = String> {
     let is_labelled = move |key: &str| {
         key.len() == label.len()
             && key.bytes().map(|it| if it == b'.' { b'_' } else { it }).eq(label.bytes())
     };
     synonyms::by(is_labelled).map(label_name)
+}
+
+pub fn is_error(name: &str) -> bool {
+    [ERROR, ERROR_DETAILS].contains(&name)
 }
 
 pub fn stream_labels(source: &Source) -> Labels {

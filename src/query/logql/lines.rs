@@ -46,7 +46,9 @@ impl Queries<'_> {
         );
         for row in 0..rows.len() {
             self.deadline.check()?;
-            let Some(mut entry) = pipeline::run(pipeline.split().1, &rows, row) else { continue };
+            let Some(mut entry) = pipeline::run(pipeline.late_stages(), &rows, row) else {
+                continue;
+            };
             let labels = [&entry.stream, &entry.metadata, &entry.parsed];
             let labels = labels.into_iter().flat_map(Labels::iter);
             let bytes: usize =

@@ -3,6 +3,7 @@
 mod catalog;
 mod counting;
 mod formats;
+mod label;
 mod line_labels;
 mod lines;
 mod parser;

@@ -210,12 +210,14 @@ impl Parser<'_> {
             return self.0.expect(")").map(|()| inner);
         }
         if !matches!(self.0.ahead(2), Token::Number(_) | Token::Sign("-")) {
-            return self.matcher().map(LabelFilter::Text);
+            return self.matcher().map(LabelFilter::text);
         }
         let name = self.0.word("a label's name")?.into();
         let sign = if self.0.eat("=") { Some("==") } else { self.0.take_any(PRECEDENCE[2]) };
-        let operator =
-            sign.and_then(Operator::named).ok_or_else(|| self.0.expected("a comparison"))?;
+        let relation = sign
+            .and_then(Operator::named)
+            .and_then(Operator::relation)
+            .ok_or_else(|| self.0.expected("a comparison"))?;
         let factor = if self.0.eat("-") { -1.0 } else { 1.0 };
         let read = |unit: Unit| match self.0.peek() {
             Token::Number(text) => Some((unit, unit.read(text)?)),
@@ -225,7 +227,7 @@ impl Parser<'_> {
         let (unit, operand) =
             number.ok_or_else(|| self.0.expected("a number, a duration or a size"))?;
         self.0.take();
-        Ok(LabelFilter::Number { name, operator, operand: factor * operand, unit })
+        Ok(LabelFilter::Number { name, relation, operand: factor * operand, unit })
     }
 
     /// Parses an expression up to the first operator that is looser than `level`.

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use super::formats;
-use super::line_labels::{ERROR, ERROR_DETAILS, LineLabels};
-use crate::model::{Batch, TextTest};
-
-use crate::query::languages::{Matcher, Operator, duration};
+use super::line_labels::{LineLabels, is_error};
+use crate::model::{Batch, Relation, TextTest};
+use crate::query::languages::{Matcher, duration};
 
 #[derive(Debug, Default)]
 pub struct Pipeline {
@@ -35,7 +34,7 @@ pub enum Stage {
 #[derive(Clone, Debug)]
 pub enum LabelFilter {
     Text(Matcher),
-    Number { name: String, operator: Operator, operand: f64, unit: Unit },
+    Number { name: String, relation: Relation, operand: f64, unit: Unit },
     All(Vec<LabelFilter>),
     Any(Vec<LabelFilter>),
 }
@@ -49,17 +48,18 @@ pub enum Unit {
 
 /// A row's labels after `stages`, unless one of those refuses it.
 pub fn run(stages: &[Stage], batch: &Batch, row: usize) -> Option<LineLabels> {
-    let mut entry = LineLabels::of_row(batch, row);
+    apply(stages, LineLabels::of_row(batch, row), &batch.body_text(row))
+}
+
+/// The labels that `stages` make of a line's, unless one of them refuses it.
+pub fn apply(stages: &[Stage], mut entry: LineLabels, line: &str) -> Option<LineLabels> {
     for stage in stages {
-        let mut add = |fields: formats::Fields| {
-            fields.iter().for_each(|(name, it)| entry.add_parsed(name, it))
-        };
         match stage {
-            Stage::Json => match formats::json(&batch.body_text(row)) {
-                Some(fields) => add(fields),
+            Stage::Json => match formats::json(line) {
+                Some(fields) => entry.add_parsed(fields),
                 None => entry.fail("JSONParserErr", "the line is no JSON object"),
             },
-            Stage::Logfmt => add(formats::logfmt(&batch.body_text(row))),
+            Stage::Logfmt => entry.add_parsed(formats::logfmt(line)),
             Stage::Filter(condition) => condition.holds(&mut entry).then_some(())?,
             Stage::Drop(matchers) | Stage::Keep(matchers) => {
                 for labels in [&mut entry.stream, &mut entry.metadata, &mut entry.parsed] {
@@ -68,7 +68,7 @@ pub fn run(stages: &[Stage], batch: &Batch, row: usize) -> Option<LineLabels> {
                     };
                     *labels = labels.only(|name| match stage {
                         Stage::Drop(_) => !is_named(name),
-                        _ => is_named(name) || [ERROR, ERROR_DETAILS].contains(&name),
+                        _ => is_named(name) || is_error(name),
                     });
                 }
             }
@@ -77,21 +77,24 @@ pub fn run(stages: &[Stage], batch: &Batch, row: usize) -> Option<LineLabels> {
     Some(entry)
 }
 
+impl Stage {
+    /// Whether the stage may take a label other than an error from a line.
+    pub fn removes_labels(&self) -> bool {
+        match self {
+            Self::Drop(matchers) => !matchers.iter().all(|matcher| is_error(&matcher.name)),
+            _ => matches!(self, Self::Keep(_)),
+        }
+    }
+}
+
 impl LabelFilter {
     /// Whether a line passes. A value that is no number passes, and marks its line with an error.
     pub fn holds(&self, entry: &mut LineLabels) -> bool {
         match self {
-            Self::Text(Matcher { name, test: TextTest::Equal(id), negated })
-                if name == "trace_id" =>
-            {
-                // A 64-bit id is shown padded.
-                let own = entry.tested(name);
-                (own == id || own.strip_prefix("0000000000000000") == Some(id)) != *negated
-            }
             Self::Text(matcher) => matcher.accepts(entry.tested(&matcher.name)),
             Self::Number { name, .. } if entry.tested(name).is_empty() => false,
-            Self::Number { name, operator, operand, unit } => match unit.read(entry.tested(name)) {
-                Some(value) => operator.compare(&value, operand) == Some(true),
+            Self::Number { name, relation, operand, unit } => match unit.read(entry.tested(name)) {
+                Some(value) => relation.holds(&value, operand),
                 None => {
                     entry.fail("LabelFilterErr", &format!("{name} is no number of that kind"));
                     true
@@ -120,6 +123,14 @@ impl LabelFilter {
 
     pub fn can_fail(&self) -> bool {
         self.leaves().iter().any(|leaf| matches!(leaf, Self::Number { .. }))
+    }
+
+    /// The filter for a matcher. A trace's 64-bit id is shown padded, and is found either way.
+    pub fn text(mut matcher: Matcher) -> Self {
+        if let (TextTest::Equal(id), "trace_id") = (&matcher.test, &*matcher.name) {
+            matcher.test = TextTest::OneOf([format!("0000000000000000{id}"), id.clone()].into());
+        }
+        Self::Text(matcher)
     }
 }
 

@@ -1,54 +1,78 @@
 //! Translates a pipeline to a storage filter that selects exactly its lines, using conditions that
 //! indexes and rollups support wherever it can.
 
-use std::sync::Arc;
-
-use super::line_labels::{self, ERROR, ERROR_DETAILS, LEVEL, LEVELS, LineLabels, SERVICE};
-use super::pipeline::{self, LabelFilter, LineFilter, Pipeline, Stage};
+use super::label::{Label, Reading};
+use super::line_labels::{self, ERROR, LEVEL, LEVELS, LineLabels, SERVICE, is_error};
+use super::pipeline::{self, LabelFilter, LineFilter, Pipeline, Stage, Unit};
 use crate::model::{
-    Batch, Columns, Comparison, Field, Filter, Owner, Predicate, Relation, Selection, Signal,
-    Stream, TextTest, TimeRange,
+    Batch, Columns, Comparison, Field, Filter, Owner, Predicate, Quantity, Relation, Selection,
+    Signal, Stream, TextTest, TimeRange,
 };
 use crate::query::languages::Matcher;
 
-/// A label filter that no earlier stage affects.
+/// Holds for the lines that no filter among some stages refuses.
 #[derive(Debug)]
-struct OfMetadata(LabelFilter);
-
-#[derive(Debug)]
-struct Stages(Arc<[Stage]>);
+struct Stages(Vec<Stage>);
 
 impl Pipeline {
     pub fn selection(&self, range: TimeRange) -> Selection {
         let mut filters = Vec::from_iter(self.matchers.iter().map(of_stream));
         filters.extend(self.lines.iter().map(of_line));
-        let (early, late) = self.split();
-        filters.extend(early.into_iter().map(of_condition));
-        if late.iter().any(|stage| matches!(stage, Stage::Filter(_))) {
-            filters.push(Filter::opaque(Stages(late.into())));
+        for (index, stage) in self.stages.iter().enumerate() {
+            let Stage::Filter(condition) = stage else { continue };
+            let (filter, so_far) =
+                (of_condition(condition, &self.stages[..index]), &self.stages[..=index]);
+            let misread = any_of(&misreadings(so_far));
+            filters.push(match condition.names().any(is_error) && !misread.leaves().is_empty() {
+                false => filter,
+                // Only the stages themselves can tell which error a line with a bad number has.
+                true => Filter::Or(vec![
+                    misread.clone().negated().and(filter),
+                    misread.and(Filter::opaque(Stages(so_far.into()))),
+                ]),
+            });
         }
         Selection { signal: Signal::Logs, range, filter: Filter::And(filters) }
     }
 
-    /// The filters that come before anything changes a label, and the other stages.
-    pub fn split(&self) -> (Vec<&LabelFilter>, &[Stage]) {
-        let early = self.stages.iter().map_while(|stage| match stage {
-            Stage::Filter(condition) if !condition.can_fail() => Some(condition),
-            _ => None,
-        });
-        let early = Vec::from_iter(early);
-        let late = &self.stages[early.len()..];
-        (early, late)
+    /// The stages from the first that may change a label.
+    pub fn late_stages(&self) -> &[Stage] {
+        let is_early = |stage: &&Stage| matches!(stage, Stage::Filter(it) if !it.can_fail());
+        &self.stages[self.stages.iter().take_while(is_early).count()..]
     }
 
-    /// Whether the stages leave each line with the labels that it came with.
-    pub fn keeps_labels(&self) -> bool {
-        let is_of_errors = |matcher: &Matcher| [ERROR, ERROR_DETAILS].contains(&&*matcher.name);
-        self.split()
-            .1
-            .iter()
-            .all(|it| matches!(it, Stage::Drop(all) if all.iter().all(is_of_errors)))
+    /// Fields that are all empty for a line that leaves the pipeline with no error.
+    pub fn signs_of_errors(&self) -> Vec<Field> {
+        let drops_errors = |stage: &Stage| {
+            let is_any_error =
+                |it: &Matcher| it.name == ERROR && it.negated && it.test.sole_value() == Some("");
+            matches!(stage, Stage::Drop(all) if all.iter().any(is_any_error))
+        };
+        let parses = self.stages.iter().any(|stage| matches!(stage, Stage::Json));
+        let mut signs = misreadings(&self.stages);
+        signs.extend(parses.then(|| Label::field(ERROR, &self.stages, Reading::Shown)));
+        if self.stages.last().is_some_and(drops_errors) { Vec::new() } else { signs }
     }
+}
+
+/// A field for each comparison with a number, which is empty unless the label is no such number.
+fn misreadings(stages: &[Stage]) -> Vec<Field> {
+    let mut fields = Vec::new();
+    for (index, stage) in stages.iter().enumerate() {
+        let Stage::Filter(condition) = stage else { continue };
+        fields.extend(condition.leaves().into_iter().filter_map(|leaf| match leaf {
+            LabelFilter::Number { name, unit, .. } => {
+                Some(Label::field(name, &stages[..index], Reading::Unreadable(*unit)))
+            }
+            _ => None,
+        }));
+    }
+    fields
+}
+
+/// Holds where one of `fields` is not empty.
+pub fn any_of(fields: &[Field]) -> Filter {
+    Filter::Or(fields.iter().map(|field| Filter::equals(field.clone(), "").negated()).collect())
 }
 
 fn of_stream(matcher: &Matcher) -> Filter {
@@ -84,39 +108,47 @@ fn of_line(filter: &LineFilter) -> Filter {
     if filter.negated { any.negated() } else { any }
 }
 
-fn of_condition(condition: &LabelFilter) -> Filter {
-    let exact = || Filter::opaque(OfMetadata(condition.clone()));
-    let matcher = match condition {
-        LabelFilter::All(all) => return Filter::And(all.iter().map(of_condition).collect()),
-        LabelFilter::Text(matcher) => matcher,
-        _ => return exact(),
+/// The filter for a condition that follows the stages `before`.
+fn of_condition(condition: &LabelFilter, before: &[Stage]) -> Filter {
+    let each = |all: &[LabelFilter]| all.iter().map(|it| of_condition(it, before)).collect();
+    let test = |name, test| {
+        Filter::Compare(Label::field(name, before, Reading::Tested), Comparison::Text(test))
     };
-    let hint = match (matcher.name.as_str(), matcher.required()) {
-        (SERVICE, _) => return of_stream(matcher),
-        (LEVEL, _) => return of_level(matcher),
-        ("trace_id", Some(id)) => id.parse().ok().map(|id| Filter::trace_ids(&[id])),
+    let matcher = match condition {
+        LabelFilter::All(all) => return Filter::And(each(all)),
+        LabelFilter::Any(any) => return Filter::Or(each(any)),
+        LabelFilter::Number { name, relation, operand, unit } => {
+            let read: Option<fn(&str) -> Option<f64>> = match unit {
+                Unit::None => None,
+                Unit::Duration => Some(|text| Unit::Duration.read(text)),
+                Unit::Bytes => Some(|text| Unit::Bytes.read(text)),
+            };
+            return test(
+                name,
+                TextTest::Quantity(Quantity { relation: *relation, operand: *operand, read }),
+            );
+        }
+        LabelFilter::Text(matcher) => matcher,
+    };
+    let is_kept = !before.iter().any(Stage::removes_labels);
+    let is_as_sent = before.iter().all(|stage| matches!(stage, Stage::Filter(_)));
+    let hint = match (matcher.name.as_str(), matcher.required(), &matcher.test) {
+        (SERVICE, ..) if is_kept => return of_stream(matcher),
+        (LEVEL, ..) if is_kept => return of_level(matcher),
+        _ if !is_as_sent || matcher.negated || matcher.accepts("") => None,
+        ("trace_id", _, TextTest::OneOf(ids)) => {
+            let ids = Vec::from_iter(ids.iter().filter_map(|id| id.parse().ok()));
+            Some(Filter::trace_ids(&ids))
+        }
         // An underscore may stand for any sign, or for a step into a map.
-        (name, Some(value)) if !name.contains('_') && !["flags", "key"].contains(&name) => {
+        (name, Some(value), _) if !name.contains('_') && !["flags", "key"].contains(&name) => {
             let field = Field::attribute(Owner::RecordAndResource, name);
             Comparison::untyped(Relation::Equal, value).map(|equal| Filter::Compare(field, equal))
         }
         _ => None,
     };
-    Filter::ANYTHING.and(hint).and(exact())
-}
-
-impl Predicate for OfMetadata {
-    fn on_stream(&self, stream: &Stream) -> Option<bool> {
-        LineLabels::of_stream(stream, self.0.names()).map(|mut entry| self.0.holds(&mut entry))
-    }
-
-    fn columns(&self) -> Columns {
-        LineLabels::columns()
-    }
-
-    fn on_row(&self, batch: &Batch, row: usize) -> bool {
-        self.0.holds(&mut LineLabels::of_row(batch, row))
-    }
+    let holds = test(&matcher.name, matcher.test.clone());
+    Filter::ANYTHING.and(hint).and(if matcher.negated { holds.negated() } else { holds })
 }
 
 impl Predicate for Stages {

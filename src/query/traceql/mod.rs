@@ -1,9 +1,10 @@
-//! TraceQL's filters on single spans, and the tag lists of Tempo's API.
+//! TraceQL's filters on single spans, its metrics of them, and the tag lists of Tempo's API.
 
+mod metrics;
 mod names;
 mod parser;
 mod search;
 mod tags;
 
 pub use self::names::field_named;
-pub use self::parser::parse;
+pub use self::parser::{parse, parse_metrics};

@@ -1,23 +1,53 @@
-//! Reads a TraceQL query that is one filter on spans.
+//! Reads a TraceQL query that is one filter on spans, alone or with a function of metrics.
 
+use super::metrics::{Function, MetricQuery};
 use super::names::{field_named, keywords};
 use crate::model::rules::requests::HTTP_STATUS;
-use crate::model::{Comparison, Field, Filter, Relation, Value};
+use crate::model::{Comparison, Field, Filter, Level, Relation, Signal, Value};
 use crate::query::languages::{
-    Operator, Token, Tokens, duration, malformed, unsupported, whole_match,
+    Operator, Token, Tokens, duration, malformed, too_many, unsupported, whole_match,
 };
 use crate::query::{QueryError, Result};
 
 struct Parser<'a>(Tokens<'a>);
 
-pub fn parse(query: &str) -> Result<Filter> {
+/// The most quantiles in a query, and the most fields that it groups by.
+const LIST_MAX: usize = 16;
+
+fn parse_filter(query: &str) -> Result<(Filter, Parser<'_>)> {
     let is_of_name = |letter: char| ".:-".contains(letter) || letter.is_alphanumeric();
     let mut parser = Parser(Tokens::of(query, is_of_name)?);
     if parser.0.eat("(") {
         return Err(unsupported("a bracket around a set of spans"));
     }
     parser.0.expect("{")?;
-    let filter = if parser.0.eat("}") { Filter::ANYTHING } else { parser.closed("}")? };
+    Ok((if parser.0.eat("}") { Filter::ANYTHING } else { parser.closed("}")? }, parser))
+}
+
+pub fn parse_metrics(query: &str) -> Result<MetricQuery> {
+    let (filter, mut parser) = parse_filter(query)?;
+    parser.0.expect("|")?;
+    let (function, mut by) = (parser.function()?, Vec::new());
+    if parser.0.eat("by") {
+        parser.0.expect("(")?;
+        by = parser.list(Parser::named_field)?;
+    }
+    parser.0.finish()?;
+    let compared = filter.leaves().into_iter().filter_map(|leaf| match leaf {
+        Filter::Compare(field, _) => Some(field),
+        _ => None,
+    });
+    if compared
+        .chain(by.iter().map(|(_, field)| field))
+        .any(|it| it.level(Signal::Traces) == Level::Trace)
+    {
+        return Err(unsupported("a field of the whole trace in a query of metrics"));
+    }
+    Ok(MetricQuery { filter, function, by })
+}
+
+pub fn parse(query: &str) -> Result<Filter> {
+    let (filter, mut parser) = parse_filter(query)?;
     let tokens = &mut parser.0;
     // Grafana adds this hint, which asks for what a search here gives anyway.
     if tokens.eat("with") && !["(", "most_recent", "=", "true", ")"].iter().all(|it| tokens.eat(it))
@@ -33,6 +63,46 @@ pub fn parse(query: &str) -> Result<Filter> {
 }
 
 impl Parser<'_> {
+    fn function(&mut self) -> Result<Function> {
+        let name = self.0.word("a function such as rate()")?;
+        self.0.expect("(")?;
+        let function = match name {
+            "rate" => Function::Rate,
+            "count_over_time" => Function::Count,
+            "quantile_over_time" if self.named_field()?.1 == Field::Duration => {
+                self.0.expect(",")?;
+                return self.list(Self::share).map(Function::Quantiles);
+            }
+            "quantile_over_time" => {
+                return Err(unsupported("a quantile of anything but the duration"));
+            }
+            _ => return Err(unsupported(format!("the function `{name:.60}`"))),
+        };
+        self.0.expect(")").map(|()| function)
+    }
+
+    fn share(&mut self) -> Result<f64> {
+        let (Token::Number(text) | Token::Word(text)) = *self.0.peek() else {
+            return Err(self.0.expected("a quantile"));
+        };
+        let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+        let share = share.ok_or_else(|| self.0.expected("a quantile from 0 to 1"))?;
+        self.0.take();
+        Ok(share)
+    }
+
+    /// Parses items with commas between them, and then a closing bracket.
+    fn list<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.0.eat(",") {
+            items.push(item(self)?);
+        }
+        if items.len() > LIST_MAX {
+            return Err(too_many(LIST_MAX, "items in a list"));
+        }
+        self.0.expect(")").map(|()| items)
+    }
+
     fn closed(&mut self, close: &str) -> Result<Filter> {
         let filter =
             self.joined("||", Filter::Or, |it| it.joined("&&", Filter::And, Self::term))?;
@@ -63,7 +133,7 @@ impl Parser<'_> {
             Some(_) => return Ok(Filter::NOTHING),
             None => {}
         }
-        let field = self.field()?;
+        let (_, field) = self.named_field()?;
         let Some(sign) = self.0.take_any(&["=", "!=", ">", ">=", "<", "<=", "=~", "!~"]) else {
             return match field {
                 Field::Attribute(..) | Field::Service => Ok(Filter::is(field)),
@@ -89,7 +159,7 @@ impl Parser<'_> {
         Ok(Filter::ANYTHING.and(implied).and(compare(field, comparison, equal)))
     }
 
-    fn field(&mut self) -> Result<Field> {
+    fn named_field(&mut self) -> Result<(String, Field)> {
         if matches!(self.0.peek(), Token::Number(_) | Token::Text(_)) {
             return Err(unsupported("a value on the left of a comparison"));
         }
@@ -97,7 +167,7 @@ impl Parser<'_> {
         if name.ends_with('.') && matches!(self.0.peek(), Token::Text(_)) {
             name += &self.0.text()?;
         }
-        field_named(&name).ok_or_else(|| {
+        field_named(&name).map(|field| (name.clone(), field)).ok_or_else(|| {
             let is_tempos =
                 ["nestedSet", "parent", "span:childCount"].iter().any(|it| name.starts_with(it));
             match is_tempos {

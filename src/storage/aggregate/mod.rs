@@ -2,6 +2,7 @@
 
 mod examples;
 mod exceptions;
+mod grouping;
 mod totals;
 
 use std::borrow::Cow;
@@ -12,11 +13,13 @@ use foldhash::HashMap;
 
 pub use self::examples::Examples;
 use self::exceptions::Thinning;
+use self::grouping::Drafts;
 pub use self::totals::Totals;
 use crate::model::{
-    Accumulator, Aggregate, Aggregation, Batch, Exception, Group, GroupKey, Level, Measure, Nanos,
-    Record, Stream, TimeRange,
+    Accumulator, Aggregate, Aggregation, Batch, Exception, Group, GroupKey, Measure, Nanos, Record,
+    Stream, TimeRange,
 };
+use crate::storage::blocks::Classifier;
 
 pub struct Aggregator<'a> {
     pub aggregation: Cow<'a, Aggregation>,
@@ -31,6 +34,9 @@ pub struct Aggregator<'a> {
     /// The streams that `slots` is for.
     streams: Arc<Vec<Arc<Stream>>>,
     slots: Vec<Slot>,
+    drafts: Drafts,
+    /// Classifies the streams of batches, where the rows tell their groups.
+    classifier: Option<Classifier>,
     thinning: Thinning,
     measured_bytes: usize,
     added_since_measured: usize,
@@ -85,16 +91,18 @@ impl<'a> Aggregator<'a> {
             last_cell: None,
             streams: Arc::default(),
             slots: Vec::new(),
+            drafts: Drafts::default(),
+            classifier: None,
             thinning: Thinning::default(),
             measured_bytes: 0,
             added_since_measured: 0,
         }
     }
 
-    /// Adds the measurable rows of `batch`.
+    /// Adds the measurable rows of `batch`, which count exceptions or are grouped by their streams.
     pub fn add(&mut self, batch: &Batch) {
         match self.aggregation.measure {
-            Measure::Count => self.add_each(batch, |_, _, _| {}),
+            Measure::Count | Measure::Numbers => self.add_each(batch, |_, _, _| {}),
             Measure::Durations => self.add_each(batch, |cell, facts, row| {
                 cell.add_duration(batch.elapsed(row), facts.error, facts.weight);
             }),
@@ -125,9 +133,6 @@ impl<'a> Aggregator<'a> {
 
     #[inline]
     fn add_each(&mut self, batch: &Batch, measure: impl Fn(&mut Accumulator, StreamFacts, usize)) {
-        if self.aggregation.group_level() >= Level::Row {
-            return self.add_grouping_each(batch, measure);
-        }
         self.look_at(batch);
         self.added_since_measured += batch.len();
         for (row, (&time, &stream)) in batch.time.iter().zip(&batch.stream).enumerate() {
@@ -137,21 +142,6 @@ impl<'a> Aggregator<'a> {
                 measure(cell, slot.facts.unwrap_or_default(), row);
                 cell.count_at(time);
             }
-        }
-    }
-
-    /// The slow path, for groups that a stream does not decide.
-    fn add_grouping_each(
-        &mut self,
-        batch: &Batch,
-        measure: impl Fn(&mut Accumulator, StreamFacts, usize),
-    ) {
-        for (row, &time) in batch.time.iter().enumerate() {
-            let group =
-                self.group_id(self.aggregation.group_of_record(Record::of_row(batch, row), 0));
-            let cell = self.cell(group, time);
-            measure(cell, StreamFacts::of(batch.stream_of(row), group), row);
-            cell.count_at(time);
         }
     }
 
@@ -172,12 +162,15 @@ impl<'a> Aggregator<'a> {
         if self.aggregation.measure == Measure::Values && !facts.recorded {
             return false;
         }
-        let from = self.aggregation.bucket_of(time);
-        let to = from.saturating_add(self.aggregation.step.unwrap_or(Nanos::MAX));
-        let cell = self.cell_id(facts.group, from);
-        self.slots[stream as usize] =
-            Slot { facts: Some(facts), bucket: TimeRange { from, to }, cell };
+        let bucket = self.bucket_around(time);
+        let cell = self.cell_id(facts.group, bucket.from);
+        self.slots[stream as usize] = Slot { facts: Some(facts), bucket, cell };
         true
+    }
+
+    fn bucket_around(&self, time: Nanos) -> TimeRange {
+        let from = self.aggregation.bucket_of(time);
+        TimeRange { from, to: from.saturating_add(self.aggregation.step.unwrap_or(Nanos::MAX)) }
     }
 
     fn facts_of(&mut self, id: u32) -> StreamFacts {
@@ -244,7 +237,8 @@ impl<'a> Aggregator<'a> {
             self.thin_throws();
             let groups = self.group_ids.keys().map(|group| 2 * group_bytes(group));
             let cells = self.cells.iter().map(|cell| cell.bytes() + 2 * Accumulator::BYTES);
-            (self.measured_bytes, self.added_since_measured) = (groups.chain(cells).sum(), 0);
+            (self.measured_bytes, self.added_since_measured) =
+                (groups.chain(cells).sum::<usize>() + self.drafts.bytes, 0);
         }
         self.measured_bytes
     }
@@ -265,7 +259,7 @@ impl<'a> Aggregator<'a> {
     /// Moves the cells into `aggregate`.
     pub fn merge_into(&mut self, aggregate: &mut Aggregate) {
         self.slots.iter_mut().for_each(|slot| slot.bucket = NO_BUCKET);
-        self.last_cell = None;
+        (self.last_cell, self.drafts) = Default::default();
         let mut by_group = vec![Vec::new(); self.group_ids.len()];
         let mut cells = std::mem::take(&mut self.cells);
         for ((group, bucket), id) in std::mem::take(&mut self.cell_ids) {

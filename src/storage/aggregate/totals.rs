@@ -37,6 +37,9 @@ impl<'a> Totals<'a> {
 
     /// Counts `aggregator`'s memory. This may empty the aggregator, which voids its group ids.
     pub fn account(&self, aggregator: &mut Aggregator<'a>) -> Result<(), ReadError> {
+        if self.aggregation.cells_max.is_some_and(|most| aggregator.cells.len() > most) {
+            return Err(ReadError::TooLarge { limit: self.memory.limit() });
+        }
         let mut bytes = aggregator.add_growth_to(&self.aggregator_bytes);
         let ranking = &mut *self.ranking.lock();
         if let Some(rank) = self.aggregation.top

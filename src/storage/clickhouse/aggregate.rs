@@ -12,8 +12,8 @@ use super::store::SqlReader;
 use super::views::{Expressions, LEVELS, NO_SKETCH, SKETCH};
 use crate::model::time::{self, MINUTE};
 use crate::model::{
-    Accumulator, Aggregate, Aggregation, Durations, Field, Group, GroupKey, Level, Measure,
-    MeasureState, Nanos, Record, Selection, Sketch, TimeRange, Values,
+    Accumulator, Aggregate, Aggregation, Durations, Field, Filter, Group, GroupKey, Locus, Measure,
+    MeasureState, Nanos, Predicate, Record, Selection, Sketch, Stream, TimeRange, Values,
 };
 use crate::storage::ReadError;
 use crate::storage::aggregate::{Aggregator, Totals};
@@ -46,6 +46,20 @@ struct PartialCell {
     sketch: (Vec<u16>, Vec<u64>),
 }
 
+/// Holds for the streams that decide a filter and some fields for all their rows.
+#[derive(Debug)]
+struct Settled {
+    filter: Filter,
+    by: Vec<Field>,
+}
+
+impl Predicate for Settled {
+    fn on_stream(&self, stream: &Stream) -> Option<bool> {
+        let is_decided = self.filter.for_stream(stream).is_none_or(|left| left.is_trivial());
+        Some(is_decided && self.by.iter().all(|field| field.locate(stream) == Locus::Stream))
+    }
+}
+
 impl SqlReader<'_> {
     pub fn aggregate(&self, aggregation: &Aggregation) -> Result<Aggregate> {
         let (measure, selection) = (aggregation.measure, aggregation.measured_rows());
@@ -56,12 +70,28 @@ impl SqlReader<'_> {
         } else if let Some(rows_max) = aggregation.rows_max {
             self.check_rows_to_read(&selection, rows_max)?;
         }
-        let mut plan = self.plan(&selection)?;
-        if plan.is_exact && (!is_by_stream(aggregation) || aggregation.group_level() < Level::Row) {
-            let sql = self.statement(aggregation, &mut plan);
-            self.add_parts(&sql, &plan, (&mut aggregator, &totals))?;
-        } else {
-            self.add_rows(&plan, (&mut aggregator, &totals))?;
+        let mut plans = vec![self.plan(&selection)?];
+        let is_exact = plans[0].is_exact;
+        let mut is_settled = aggregation.is_by_stream();
+        if !(is_exact && is_settled) && aggregation.of.is_none() && !plans[0].is_stale {
+            // ClickHouse adds up the streams that decide all, and returns only the others' rows.
+            let filter = if is_exact { Filter::ANYTHING } else { selection.filter.clone() };
+            let settled = Filter::opaque(Settled { filter, by: aggregation.by.clone() });
+            let part = |own| {
+                self.plan(&Selection { filter: selection.filter.clone().and(own), ..selection })
+            };
+            let settled_part = part(settled.clone())?;
+            if settled_part.is_exact {
+                (plans, is_settled) = (vec![settled_part, part(settled.negated())?], true);
+            }
+        }
+        for (index, mut plan) in plans.into_iter().enumerate() {
+            if index == 0 && is_settled && plan.is_exact {
+                let sql = self.statement(aggregation, &mut plan);
+                self.add_parts(&sql, &plan, (&mut aggregator, &totals))?;
+            } else {
+                self.add_rows(&plan, (&mut aggregator, &totals))?;
+            }
         }
         Ok(totals.finish([aggregator]))
     }
@@ -72,7 +102,7 @@ impl SqlReader<'_> {
         (aggregator, totals): (&mut Aggregator<'t>, &Totals<'t>),
     ) -> Result<()> {
         self.each_batch(plan, aggregator.aggregation.columns(), "", &mut |batch| {
-            aggregator.add(&batch);
+            aggregator.add_rows(batch)?;
             totals.account(aggregator).map(Continue)
         })
     }
@@ -286,7 +316,7 @@ impl PartialCell {
         };
         let sum = self.total;
         let state = match measure {
-            Measure::Count | Measure::Exceptions => MeasureState::Count,
+            Measure::Count | Measure::Exceptions | Measure::Numbers => MeasureState::Count,
             Measure::Values => {
                 let (min, max) = (extreme(self.least), extreme(self.most));
                 MeasureState::Values(Values { sum, min, max })

@@ -230,8 +230,8 @@ impl SqlPlan {
                 let terms = Vec::from_iter(terms.iter().map(|it| term(it)));
                 Some(format!("hasAny(terms, {})", self.bindings.bind("Array(UInt32)", terms)))
             }
-            IndexHint::Contains(needle) | IndexHint::Mentions(needle) => {
-                Some(format!("{SEARCHED} {}", self.like(&needle)?))
+            IndexHint::Contains(phrase) | IndexHint::Mentions(phrase) => {
+                Some(format!("{SEARCHED} {}", self.like(&phrase.needle())?))
             }
             IndexHint::Exception(ExceptionFilter { groups: Some(groups), .. })
                 if groups.len() <= IDS_MAX =>
@@ -278,7 +278,7 @@ impl SqlReader<'_> {
                     for hint in rest.index_hints(selection.signal) {
                         let condition = match hint {
                             IndexHint::Contains(text) | IndexHint::Mentions(text) => {
-                                plan.like(&text).map(|it| format!("{SEARCHED} {it}"))
+                                plan.like(&text.needle()).map(|it| format!("{SEARCHED} {it}"))
                             }
                             IndexHint::Exception(_) => Some("notEmpty(exceptions)".into()),
                             _ => None,

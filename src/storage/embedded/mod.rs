@@ -14,6 +14,7 @@ mod engine;
 mod index;
 mod jobs;
 mod open;
+mod packed;
 mod partition;
 mod read;
 mod retention;

@@ -43,7 +43,7 @@ fn first_partition(server: &Server, signal: Signal) -> PathBuf {
 }
 
 fn rows_file(engine: Engine, partition: &Path) -> PathBuf {
-    partition.join(if engine.0 == "sqlite" { "data.sqlite" } else { "spans.parquet" })
+    partition.join(if engine.0 == "sqlite" { "data.sqlite" } else { "packed.parquet" })
 }
 
 fn change(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {

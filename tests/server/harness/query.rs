@@ -8,7 +8,7 @@ use super::{Client, eventually};
 use crate::otlp::{Record, Request, Signal};
 
 /// The routes that take a range and need no other parameter.
-pub const RANGED_ROUTES: [&str; 11] = [
+pub const RANGED_ROUTES: [&str; 13] = [
     "services",
     "overview",
     "endpoints",
@@ -17,6 +17,8 @@ pub const RANGED_ROUTES: [&str; 11] = [
     "exceptions",
     "logs",
     "logs/volume",
+    "logs/patterns",
+    "aggregate",
     "metrics",
     "attributes",
     "attributes/region",

@@ -12,7 +12,12 @@ use crate::harness::{Expect, Query, fields};
 use crate::otlp::{Record, Signal, rfc3339};
 
 /// After the first, each name covers four numbers.
-const SEVERITIES: [&str; 7] = ["UNSPECIFIED", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
+pub(super) const SEVERITIES: [&str; 7] =
+    ["UNSPECIFIED", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
+
+pub(super) fn severity_class(record: &Record) -> usize {
+    (severity(record.log()) as usize).div_ceil(4)
+}
 
 /// The parameters that `logs` and `logs/volume` share.
 pub struct LogFilter {
@@ -67,15 +72,14 @@ impl Model {
 
     pub fn log_volume(&self, filter: &LogFilter, by: &[&str], step_ms: u64) -> Expect {
         let by = if by.is_empty() { &["severity"] } else { by };
-        let class = |record: &Record| (severity(record.log()) as usize).div_ceil(4);
         let label = |record: &Record, key: &str| match key {
-            "severity" => SEVERITIES[class(record)].into(),
+            "severity" => SEVERITIES[severity_class(record)].into(),
             "service" => record.service().into(),
             _ => values(record, key).first().map(text).unwrap_or_default(),
         };
         let groups = group_by(self.matching_logs(filter), |record| {
             let labels = Vec::from_iter(by.iter().map(|key| label(record, key)));
-            (by.contains(&"severity").then(|| class(record)), labels)
+            (by.contains(&"severity").then(|| severity_class(record)), labels)
         });
         let series = groups.into_iter().map(|((class, labels), logs)| {
             let labels = by.iter().zip(labels).map(|(key, it)| (key.to_string(), it.into()));
@@ -88,7 +92,7 @@ impl Model {
         fields!(series: Expect::from_iter(series))
     }
 
-    fn matching_logs(&self, filter: &LogFilter) -> Vec<&Record> {
+    pub fn matching_logs(&self, filter: &LogFilter) -> Vec<&Record> {
         let mut logs = self.select(Signal::Logs, &filter.selection);
         logs.retain(|record| filter.holds(record));
         logs.sort_by_cached_key(|record| record.time());

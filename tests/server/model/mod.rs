@@ -5,6 +5,7 @@
 
 mod attributes;
 mod exceptions;
+mod groups;
 pub mod languages;
 mod logs;
 mod metrics;
@@ -19,6 +20,7 @@ use std::ops::Range;
 
 pub use attributes::{Condition, text};
 pub use exceptions::ExceptionRow;
+pub use groups::{Grouping, Ranked};
 pub use logs::LogFilter;
 pub use requests::{Endpoint, Requests};
 pub use search::Term;

@@ -29,6 +29,8 @@ pub const ALL: &[Check] = &[
     exceptions,
     logs,
     log_volume,
+    super::groups::aggregate,
+    super::groups::patterns,
     metrics,
     metric_chart,
     increase_chart,
@@ -342,7 +344,7 @@ fn any_selection(world: &mut World) -> (Signal, Selection) {
     (signal, world.selection_of(signal))
 }
 
-fn log_filter(world: &mut World) -> LogFilter {
+pub fn log_filter(world: &mut World) -> LogFilter {
     let anchor = world.record(Signal::Logs);
     let selection = world.selection(&anchor);
     let (log, rng) = (anchor.log(), &mut world.rng);

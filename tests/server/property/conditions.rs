@@ -59,13 +59,24 @@ pub fn term(rng: &mut SmallRng, record: &Record) -> Term {
         "failed after",
     ];
     const PATTERNS: [&str; 4] = [r"pay\w+\sDECL", "a.b", "жук|Zoë", r"after\s1\d"];
-    let term = match rng.random_range(0..8) {
+    let term = match rng.random_range(0..10) {
         0..3 => Term::Text(rng.pick(&TEXTS).into()),
         3 => Term::Text(text(lookup(record.attributes(), "request.id").unwrap())[2..].into()),
         4 => Term::Pattern(Regex::new(&format!("(?i){}", rng.pick(&PATTERNS))).unwrap()),
+        5 | 6 => whole_words(rng, record),
         _ => condition_term(rng, record),
     };
     if rng.one_in(4) { Term::Not(Box::new(term)) } else { term }
+}
+
+/// A pattern of whole words of the body, numbers or addresses, which the index can look up.
+fn whole_words(rng: &mut SmallRng, record: &Record) -> Term {
+    let body = record.log().body.as_ref().map(text).unwrap_or_default();
+    let words = body.split(|sign: char| !sign.is_ascii_alphanumeric() && sign != '.');
+    let words = Vec::from_iter(words.filter(|word| !word.is_empty()).chain(["7"]));
+    let word = |rng: &mut SmallRng| regex::escape(rng.pick(&words));
+    let pattern = if rng.one_in(3) { format!("({}|{})", word(rng), word(rng)) } else { word(rng) };
+    Term::Pattern(Regex::new(&format!(r"(?i)(?-u:\b){pattern}(?-u:\b)")).unwrap())
 }
 
 fn condition_term(rng: &mut SmallRng, record: &Record) -> Term {

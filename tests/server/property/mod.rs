@@ -5,6 +5,7 @@
 
 mod checks;
 mod conditions;
+mod groups;
 mod languages;
 pub mod meters;
 pub mod workload;
@@ -20,6 +21,7 @@ use crate::otlp::Signal::{self, Logs, Metrics, Traces};
 conformance!(
     span_routes_agree_with_the_model,
     log_routes_agree_with_the_model,
+    groups_agree_with_the_model,
     exceptions_agree_with_the_model,
     metric_routes_agree_with_the_model,
     steady_series_agree_with_the_model,
@@ -38,6 +40,11 @@ fn span_routes_agree_with_the_model(engine: Engine) {
 
 fn log_routes_agree_with_the_model(engine: Engine) {
     agree(engine, Setup::of(&[Logs]), 12, &[checks::logs, checks::log_volume]);
+}
+
+fn groups_agree_with_the_model(engine: Engine) {
+    use groups::{aggregate, patterns};
+    agree(engine, Setup::of(&[Traces, Logs]), 5, &[aggregate, aggregate, aggregate, patterns]);
 }
 
 fn exceptions_agree_with_the_model(engine: Engine) {

@@ -6,6 +6,7 @@
 
 mod checks;
 mod draw;
+mod explore;
 mod logs;
 mod points;
 mod ranges;
@@ -44,8 +45,6 @@ trait Source: Send {
 }
 
 trait Tally<Row>: Send {
-    fn new(plan: &Plan) -> Self;
-
     fn add(&mut self, row: &Row);
 
     fn probes(&self, ranges: &Ranges) -> Vec<Probe>;
@@ -70,9 +69,11 @@ struct Fleet<S: Source, T> {
 
 pub fn generator(plan: &Plan) -> Box<dyn Generator> {
     match plan.signal {
-        Signal::Spans => Fleet::<_, spans::Tallies>::boxed(plan, spans::Spans::new(plan)),
-        Signal::Points => Fleet::<_, points::Tallies>::boxed(plan, points::Points::new(plan)),
-        Signal::Logs => Fleet::<_, logs::Tallies>::boxed(plan, logs::Logs::new(plan)),
+        Signal::Spans => Fleet::boxed(plan, spans::Spans::new(plan), spans::Tallies::new),
+        Signal::Points => {
+            Fleet::boxed(plan, points::Points::new(plan), points::Tallies::<true>::new)
+        }
+        Signal::Logs => Fleet::boxed(plan, logs::Logs::new(plan), logs::Tallies::new),
     }
 }
 
@@ -80,19 +81,25 @@ pub fn without_histograms(plan: &Plan) -> Box<dyn Generator> {
     match plan.signal {
         Signal::Points => {
             let numbers = points::Points::new(plan).without_histograms();
-            Fleet::<_, points::Tallies<false>>::boxed(plan, numbers)
+            Fleet::boxed(plan, numbers, points::Tallies::<false>::new)
         }
         Signal::Spans | Signal::Logs => generator(plan),
     }
 }
 
-pub fn explored(plan: &Plan, churns: bool) -> Box<dyn Generator> {
+/// The fleet with drawn questions. With `is_harder` its pods churn, and its logs are varied.
+pub fn explored(plan: &Plan, is_harder: bool) -> Box<dyn Generator> {
     match plan.signal {
-        Signal::Points => Fleet::<_, points::explore::Tallies>::boxed(
+        Signal::Spans => Fleet::boxed(plan, spans::Spans::new(plan), spans::questions::tallies),
+        Signal::Points => Fleet::boxed(
             plan,
-            points::Points::new(plan).churning(churns),
+            points::Points::new(plan).churning(is_harder),
+            points::explore::Tallies::new,
         ),
-        Signal::Spans | Signal::Logs => generator(plan),
+        Signal::Logs => {
+            let tallies = |plan: &Plan| logs::questions::tallies(plan, is_harder);
+            Fleet::boxed(plan, logs::Logs::new(plan).varied(is_harder), tallies)
+        }
     }
 }
 
@@ -102,11 +109,11 @@ fn is_history(plan: &Plan) -> bool {
 }
 
 impl<S: Source + 'static, T: Tally<S::Row> + 'static> Fleet<S, T> {
-    fn boxed(plan: &Plan, source: S) -> Box<dyn Generator> {
+    fn boxed(plan: &Plan, source: S, tally: impl FnOnce(&Plan) -> T) -> Box<dyn Generator> {
         Box::new(Self {
             plan: plan.clone(),
             source,
-            tally: is_history(plan).then(|| T::new(plan)),
+            tally: is_history(plan).then(|| tally(plan)),
             random: draw::stream(plan.seed, draw::Stream::Lateness),
             batches: std::array::from_fn(|_| Vec::new()),
             late: Vec::new(),

@@ -88,9 +88,13 @@ impl<T> Cells<T> {
     }
 
     /// Makes cells that are also cut at each multiple of `step`. `new` gets its bucket's start.
-    pub fn buckets(plan: &Plan, step: Nanos, mut new: impl FnMut(Nanos) -> T) -> Self {
-        let mut cuts = Vec::from_iter(edges(plan));
-        let (first, last) = (edges(plan).min().unwrap_or(0), edges(plan).max().unwrap_or(0));
+    pub fn buckets(plan: &Plan, step: Nanos, new: impl FnMut(Nanos) -> T) -> Self {
+        Self::cut_at(edges(plan).collect(), step, new)
+    }
+
+    /// Makes [buckets](Self::buckets) for ranges with other edges than the plan's.
+    pub fn cut_at(mut cuts: Vec<Nanos>, step: Nanos, mut new: impl FnMut(Nanos) -> T) -> Self {
+        let (first, last) = (*cuts.iter().min().unwrap_or(&0), *cuts.iter().max().unwrap_or(&0));
         cuts.extend((first / step + 1..=last / step).map(|bucket| bucket * step));
         cuts.sort_unstable();
         cuts.dedup();
@@ -124,7 +128,8 @@ impl<T> Cells<T> {
     pub fn chart(&self, range: Range) -> impl Iterator<Item = (u64, &[T])> {
         let step = self.step;
         (range.from / step..range.to.div_ceil(step)).map(move |bucket| {
-            let (from, to) = (range.from.max(bucket * step), range.to.min((bucket + 1) * step));
+            let (from, to) =
+                (range.from.max(bucket * step), range.to.min((bucket + 1).saturating_mul(step)));
             (bucket * step / MILLISECOND, self.within(Range { from, to, ..range }))
         })
     }

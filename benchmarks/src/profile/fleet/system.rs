@@ -56,9 +56,16 @@ impl Instance {
         if pod == 0 { Cow::Borrowed(&FIRST_PODS[self.index()]) } else { self.encode(pod).into() }
     }
 
-    fn encode(self, pod: u32) -> Vec<u8> {
+    /// The value of one of the first pod's [attributes](Self::attributes).
+    pub fn attribute(self, index: usize) -> &'static str {
+        static FIRST_PODS: LazyLock<Vec<[(&str, String); 12]>> =
+            LazyLock::new(|| Instance::all().map(|instance| instance.attributes(0)).collect());
+        &FIRST_PODS[self.index()][index].1
+    }
+
+    fn attributes(self, pod: u32) -> [(&'static str, String); 12] {
         let (name, id) = (SERVICES[self.service()], mix(u64::from(pod) << 8 | u64::from(self.0)));
-        let attributes: [(&str, &str); 12] = [
+        let attributes: [(&'static str, &str); 12] = [
             ("service.name", name),
             ("service.namespace", "shop"),
             ("service.version", &format!("1.{}.{}", self.service() + 3, self.service() % 4)),
@@ -72,6 +79,11 @@ impl Instance {
             ("telemetry.sdk.language", "java"),
             ("telemetry.sdk.version", "1.45.0"),
         ];
+        attributes.map(|(key, value)| (key, value.into()))
+    }
+
+    fn encode(self, pod: u32) -> Vec<u8> {
+        let attributes = self.attributes(pod);
         Wire::encode(|records| {
             records.message(1, |resource| {
                 attributes.iter().for_each(|(key, value)| resource.text_attribute(1, key, value));

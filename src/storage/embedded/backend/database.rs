@@ -26,9 +26,10 @@ pub trait Database: Send + Sync {
         None
     }
 
-    /// Whether sealed points are also kept as plain rows, for the database's own tools to query.
-    fn keeps_plain_points(&self) -> bool {
-        false
+    /// How to create a sealed partition's file of packed columns. A database that gives `None` keeps
+    /// sealed rows plain, for its own tools to query.
+    fn blob_files(&self) -> Option<CreateBlobFile> {
+        None
     }
 
     /// Opens the tables in `dir` for durable commits, creating them if they are not there.
@@ -65,8 +66,22 @@ pub trait Writer: Send {
     /// Makes a reader that sees every commit that has returned, and may outlive the writer.
     fn reader(&self) -> Arc<dyn Reader>;
 
-    /// Puts the tables in `dir`, as [`Database::open_sealed`] reads them. The caller syncs.
-    fn seal(&mut self, dir: &Path) -> Result<(), StorageError>;
+    /// Puts the head's own file in `dir`, if [`Database::open_sealed`] can read that, and gives
+    /// whether it did. The caller syncs.
+    fn link(&mut self, _dir: &Path) -> Result<bool, StorageError> {
+        Ok(false)
+    }
+}
+
+pub type CreateBlobFile = fn(&Path) -> Result<Box<dyn BlobFile>, StorageError>;
+
+/// A table of blobs whose bytes lie in its file as they are, so that each can be read by its offset.
+pub trait BlobFile {
+    /// Appends some blobs, and gives their offsets.
+    fn append(&mut self, blobs: &[Bytes]) -> Result<Vec<u64>, StorageError>;
+
+    /// Completes the file. The caller syncs it.
+    fn finish(self: Box<Self>) -> Result<(), StorageError>;
 }
 
 pub trait Loader {
@@ -195,7 +210,7 @@ pub fn in_list(
 }
 
 /// Spells `fields` for a `SELECT`, with empty text in place of the `missing` ones.
-pub fn select_list(fields: &[TableField], missing: &[&str]) -> String {
+fn select_list(fields: &[TableField], missing: &[&str]) -> String {
     let value = |field: &TableField| if missing.contains(&field.name) { "''" } else { field.name };
     Vec::from_iter(fields.iter().map(value)).join(", ")
 }

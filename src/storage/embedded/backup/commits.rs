@@ -63,7 +63,7 @@ impl Commits {
         let end = starts.filter(|start| *start >= enough).fold(held.end, RowId::min);
 
         let positions = (from - held.start) as u32..(end - held.start) as u32;
-        let mut rows = head.read(&head.streams()?, Columns::ALL, vec![positions], Vec::new())?;
+        let mut rows = head.read(&head.streams()?, Columns::ALL, vec![positions])?;
         rows.id.clear();
         let list = within(&list, &(from..end));
         Self { signal: head.signal, list, rows: Batch::concat([&rows]) }.checked(&(from..end))

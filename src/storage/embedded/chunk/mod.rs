@@ -3,12 +3,10 @@
 //! A chunk is two blobs. One has the times and start times, which all the series of a report share.
 //! The other has the rest. `docs/format.md` gives the bytes.
 
-mod packing;
-
 use std::ops::Range;
 
-use self::packing::{Unpacker, pack_doubles, pack_integers};
 use super::disk::varint::write_varint;
+use super::packed::numbers::{Unpacker, pack_doubles, pack_integers};
 use crate::model::details::Double;
 use crate::model::{Descriptor, MetricKind, Nanos, Parts, Place, Samples, Shape, TimeRange};
 

@@ -46,9 +46,10 @@ pub struct Manifest {
     /// How far its spans reach. Other signals have none, and neither has format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reach: Option<Reach>,
-    /// Whether it holds points as chunks. Only sealed points do, and not those of format 1.
+    /// Whether it holds points as chunks, or spans or logs as packed columns. Heads do not, nor does
+    /// format 1, nor SQLite's spans and logs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub chunked: bool,
+    pub packed: bool,
     /// How often the partition has been rewritten under the same ids. A higher generation replaces
     /// a lower one.
     #[serde(default)]

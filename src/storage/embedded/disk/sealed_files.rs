@@ -123,11 +123,16 @@ impl VerifiedFile {
     }
 
     pub fn read_at(&self, offset: u64, length: u64) -> Result<Bytes, StorageError> {
+        let (start, pages) = self.read_around(offset, length)?;
+        Ok(pages.slice((offset - start) as usize..(offset - start + length) as usize))
+    }
+
+    /// Reads the whole pages that hold some bytes, and gives their offset with them.
+    pub fn read_around(&self, offset: u64, length: u64) -> Result<(u64, Bytes), StorageError> {
         let pages = self.pages_of(offset, length)?;
         let mut whole = vec![0; (pages.end - pages.start) as usize];
         self.read_pages(&mut whole, pages.start)?;
-        let start = (offset - pages.start) as usize;
-        Ok(Bytes::from(whole).slice(start..start + length as usize))
+        Ok((pages.start, whole.into()))
     }
 
     /// The whole pages that hold some bytes.

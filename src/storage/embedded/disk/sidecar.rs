@@ -13,6 +13,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -34,31 +35,37 @@ pub struct BlockHandle {
     checksum: Option<u32>,
 }
 
-/// Where the index lies in the file, and how it is cut into buckets.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Postings {
-    pub offset: u64,
-    pub bucket_bits: u32,
-    /// The number of blocks that the index covers.
-    pub blocks: u32,
-}
-
+/// The sections by name. Format 1's table goes on with the place of its index.
 #[derive(Default, Serialize, Deserialize)]
-pub struct TableOfContents {
+struct TableOfContents {
     sections: BTreeMap<String, BlockHandle>,
-    pub postings: Postings,
 }
 
 pub struct SidecarWriter {
     pub bytes: Vec<u8>,
-    pub contents: TableOfContents,
+    contents: TableOfContents,
     compressor: Compressor<'static>,
 }
 
 /// A sidecar's table of contents, and where its bytes are. It holds no file open.
 pub struct Sidecar {
-    pub contents: TableOfContents,
+    contents: TableOfContents,
+    /// The index's section, which every lookup needs.
+    pub postings: OnceLock<[Postings; 2]>,
     store: Backing,
+}
+
+/// Where one half of the index lies in the file, and how it is coded.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Postings {
+    pub offset: u64,
+    /// The number of blocks that the index covers.
+    pub blocks: u32,
+    /// How many values the terms are scaled down to, and how many of those a bucket has.
+    pub universe: u32,
+    pub bucket_width: u32,
+    /// The low bits of a step that are stored as they are.
+    pub rice_bits: u8,
 }
 
 enum Backing {
@@ -119,6 +126,11 @@ impl SidecarWriter {
         (place(0..plain.len()), parts.into_iter().map(place).collect())
     }
 
+    /// Adds an uncompressed piece.
+    pub fn put_plain(&mut self, plain: &[u8]) -> BlockHandle {
+        self.put_parts(plain, Vec::new()).0
+    }
+
     fn put_postcard(&mut self, value: &impl Serialize) -> BlockHandle {
         let mut plain = Vec::new();
         encode(value, &mut plain);
@@ -133,7 +145,11 @@ impl SidecarWriter {
 
     pub fn into_memory(mut self) -> Sidecar {
         self.bytes.shrink_to_fit();
-        Sidecar { contents: self.contents, store: Backing::Memory(self.bytes) }
+        Sidecar {
+            contents: self.contents,
+            postings: OnceLock::new(),
+            store: Backing::Memory(self.bytes),
+        }
     }
 
     pub fn write(mut self, dir: &Path) -> Result<(), StorageError> {
@@ -149,7 +165,11 @@ impl Sidecar {
     pub fn load(dir: &Path) -> Result<Self, StorageError> {
         let path = dir.join(SIDECAR_FILE);
         let end = fs::metadata(&path).at(&path)?.len().saturating_sub(4);
-        let mut sidecar = Self { contents: TableOfContents::default(), store: Backing::File(path) };
+        let mut sidecar = Self {
+            contents: TableOfContents::default(),
+            postings: OnceLock::new(),
+            store: Backing::File(path),
+        };
         let (opened, mut length) = (sidecar.open()?, [0; 4]);
         opened.read(end, &mut length)?;
         let length = u32::from_le_bytes(length);

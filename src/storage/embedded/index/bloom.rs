@@ -1,4 +1,4 @@
-//! A Bloom filter that tells, in one read, which of several partitions may hold a term.
+//! A Bloom filter that tells, in one read, which of several partitions may hold an exact term.
 //!
 //! Old indexes are seldom in the page cache, and probing each costs two reads of the disk. A page
 //! of traces looks up fifty ids, which at a billion rows would be 100,000 reads.
@@ -14,11 +14,11 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::postings::Term;
+use super::postings::{self, COARSE, EXACT_TERMS, Term};
 use crate::storage::StorageError;
 use crate::storage::embedded::disk::files::At;
 use crate::storage::embedded::disk::manifest::BloomFilter;
-use crate::storage::embedded::disk::sidecar::{Opened, Postings, checksum, damaged};
+use crate::storage::embedded::disk::sidecar::{Opened, checksum, damaged};
 
 pub const FILE_NAME: &str = "sieve.bin";
 
@@ -43,7 +43,7 @@ fn words_of(term: Term) -> [usize; WORDS_PER_TERM] {
 fn estimate_terms(index: &Opened) -> Result<usize, StorageError> {
     const SHARE: Term = 16;
     let (mut count, mut previous) = (0, None);
-    Postings::visit(index, &(0..=Term::MAX / SHARE), |term, _| {
+    postings::visit(index, &(0..=EXACT_TERMS.end() / SHARE), |term, _| {
         count += usize::from(previous.replace(term) != Some(term));
     })?;
     Ok(count * SHARE as usize)
@@ -75,7 +75,7 @@ impl BloomFilter {
     fn slice(&self, buckets: Range<u32>, indexes: &[Opened]) -> Result<Vec<u8>, StorageError> {
         let mut slice = vec![[0 as Members; BUCKET_WORDS]; buckets.len()];
         for (member, index) in indexes.iter().enumerate() {
-            Postings::visit(index, &self.terms_of(&buckets), |term, _| {
+            postings::visit(index, &self.terms_of(&buckets), |term, _| {
                 let bucket = &mut slice[(self.bucket_of(term) - buckets.start) as usize];
                 words_of(term).into_iter().for_each(|word| bucket[word] |= 1 << member);
             })?;
@@ -91,15 +91,15 @@ impl BloomFilter {
 
     /// A term's bucket. It rises with the term, so a slice of buckets is one range of an index.
     fn bucket_of(&self, term: Term) -> u32 {
-        ((u64::from(term) * u64::from(self.buckets)) >> Term::BITS) as u32
+        ((u64::from(term) * u64::from(self.buckets)) >> COARSE.ilog2()) as u32
     }
 
     fn terms_of(&self, buckets: &Range<u32>) -> RangeInclusive<Term> {
-        let first = |bucket| (u64::from(bucket) << Term::BITS).div_ceil(self.buckets.into());
+        let first = |bucket| (u64::from(bucket) << COARSE.ilog2()).div_ceil(self.buckets.into());
         first(buckets.start) as Term..=(first(buckets.end) - 1) as Term
     }
 
-    /// The members that may hold `term`. `dir` is the directory of the filter's file.
+    /// The members that may hold an exact `term`. `dir` is the directory of the filter's file.
     pub fn probe(&self, dir: &Path, term: Term) -> Result<Members, StorageError> {
         let (path, mut bucket) = (dir.join(FILE_NAME), [0; BUCKET_BYTES]);
         let offset = u64::from(self.bucket_of(term)) * BUCKET_BYTES as u64;
@@ -117,7 +117,7 @@ impl BloomFilter {
 mod tests {
     use rand::prelude::*;
 
-    use super::super::postings::entry;
+    use super::super::postings::{Precision, entry};
     use super::*;
     use crate::storage::embedded::disk::sidecar::SidecarWriter;
 
@@ -130,14 +130,19 @@ mod tests {
     fn a_member_is_named_for_its_own_terms_and_seldom_for_others() {
         let (dir, mut random) = (tempfile::tempdir().unwrap(), SmallRng::seed_from_u64(4));
         let terms = Vec::from_iter((0..MEMBERS).map(|_| {
-            let mut terms = Vec::from_iter((0..1000).map(|_| random.random::<Term>()));
-            terms.extend([0, Term::MAX]);
+            let mut terms = Vec::from_iter((0..1000).map(|_| random.random_range(EXACT_TERMS)));
+            terms.extend([0, *EXACT_TERMS.end()]);
             terms.sort_unstable();
             terms
         }));
         let sidecars = Vec::from_iter(terms.iter().map(|terms| {
             let mut writer = SidecarWriter::new();
-            Postings::write(&Vec::from_iter(terms.iter().map(|t| entry(*t, 0))), 1, &mut writer);
+            postings::write(
+                &Vec::from_iter(terms.iter().map(|t| entry(*t, 0))),
+                1,
+                Precision::Full,
+                &mut writer,
+            );
             writer.into_memory()
         }));
         let indexes = Vec::from_iter(sidecars.iter().map(|sidecar| sidecar.open().unwrap()));

@@ -7,9 +7,9 @@ use foldhash::{HashMap, HashSet, HashSetExt};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::postings::{Posting, Term, entry};
-use super::terms::{self, Graded};
+use super::terms::{self, Graded, Numbers};
 use super::zones;
-use crate::model::{Batch, Exception, Signal, Stream, attribute, searched, text};
+use crate::model::{Batch, Exception, Signal, Stream, attribute, json, searched, text};
 
 /// Caps a block's grams, or a blob's index would outgrow the blob. Ordinary text has far fewer.
 const TEXT_BYTES_PER_GRAM: usize = 4;
@@ -53,18 +53,20 @@ impl BlockTerms {
         }
     }
 
-    /// Adds the grams of each distinct word, XORed with `salt`, unless they are far over `most`.
-    fn add_grams(&mut self, folded: &str, salt: Term, most: usize) {
+    /// Adds the terms of each distinct word, XORed with `salt`, unless they are far over `most`.
+    fn add_words(&mut self, Words { folded, is_joined }: &Words, salt: Term, most: usize) {
         // Only the last word in each slot is remembered, as `recent` and sorting drop the rest.
         let (before, mut words) = (self.entries.len(), vec![0; self.recent.len()]);
         terms::for_each_word(folded.as_bytes(), |word| {
+            let word = &folded.as_bytes()[word];
             let hash = xxh3_64(word) | 1 << 63;
             let slot = hash as usize & (words.len() - 1);
             if std::mem::replace(&mut words[slot], hash) != hash {
-                terms::grams(word).for_each(|term| self.add(term ^ salt));
+                terms::of_word(word, |term| self.add(term ^ salt));
             }
         });
-        if self.entries.len() - before > most + self.recent.len() {
+        terms::of_addresses(folded.as_bytes(), true, |term| self.add(term ^ salt));
+        if *is_joined || self.entries.len() - before > most + self.recent.len() {
             // `recent` would otherwise hide a later term that equals a dropped one.
             self.recent.fill(Posting::MAX);
             self.entries.truncate(before);
@@ -151,10 +153,17 @@ impl Indexer {
             if !batch.trace_id[row].is_none() {
                 self.found.add(terms::trace_id(batch.trace_id[row]));
             }
-            let mut add = |term: &str| self.found.add(terms::attribute(term));
-            attribute::terms_of_row(batch.attributes.get(row), &mut add);
+            let found = &mut self.found;
+            attribute::terms_of_row(batch.attributes.get(row), &mut |it| {
+                pair_terms(it, |term| found.add(term))
+            });
             if self.signal == Signal::Logs && self.streams[batch.stream[row] as usize].has_fields {
-                attribute::terms_of_object(batch.body.get(row), &mut add);
+                attribute::terms_of_object(batch.body.get(row), &mut |pair| {
+                    pair_terms(pair, |term| found.add(term));
+                    if pair.ends_with(':') {
+                        found.add(terms::body_key(pair));
+                    }
+                });
             }
         }
     }
@@ -169,43 +178,70 @@ impl Indexer {
     /// Indexes the texts of logs. Most bodies repeat in a block, so each is taken once.
     fn add_text(&mut self, batch: &Batch, rows: Range<usize>) {
         let (mut distinct, mut bytes) = (HashSet::with_capacity(rows.len()), 0);
-        let (mut bodies, mut values) = (String::new(), String::new());
+        let (mut bodies, mut values) = (Words::default(), Words::default());
         for row in rows {
             let body = batch.body_text(row);
             bytes += body.len() + batch.attributes.get(row).len();
             if distinct.insert(body.clone()) {
-                push_words(&body, &mut bodies);
+                bodies.push(&body);
                 if let Cow::Owned(plain) = text::without_colours(&body) {
-                    push_words(&plain, &mut bodies);
+                    bodies.push(&plain);
                 }
             }
-            searched::at_least_beside_body(batch, row, |text| push_words(text, &mut values));
+            searched::at_least_beside_body(batch, row, |text| values.push(text));
         }
-        self.found.add_grams(&bodies, 0, bytes / TEXT_BYTES_PER_GRAM);
-        self.found.add_grams(&values, terms::IN_VALUES, bytes / TEXT_BYTES_PER_GRAM);
+        self.found.add_words(&bodies, 0, bytes / TEXT_BYTES_PER_GRAM);
+        self.found.add_words(&values, terms::IN_VALUES, bytes / TEXT_BYTES_PER_GRAM);
     }
 }
 
-fn push_words(text: &str, folded: &mut String) {
-    if text.len() >= terms::SHORT_GRAM {
-        text::push_folded(text, folded);
-        folded.push(' ');
+/// Some texts, folded and joined.
+#[derive(Default)]
+struct Words {
+    folded: String,
+    /// Whether folding may have joined two words, which a search for either would then miss.
+    is_joined: bool,
+}
+
+impl Words {
+    #[inline]
+    fn push(&mut self, text: &str) {
+        text::push_folded(text, &mut self.folded);
+        self.folded.push(' ');
+        self.is_joined |= text::folds_into_ascii(text);
     }
 }
 
 fn short_text_terms(text: &str, mut add: impl FnMut(Term)) {
-    if text.len() > SHORT_TEXT_BYTES_MAX {
+    if text.len() > SHORT_TEXT_BYTES_MAX || text::folds_into_ascii(text) {
         return add(terms::UNINDEXED_TEXT);
     }
     let mut folded = String::new();
     text::push_folded(text, &mut folded);
-    terms::for_each_word(folded.as_bytes(), |word| terms::grams(word).for_each(&mut add));
+    let folded = folded.as_bytes();
+    terms::for_each_word(folded, |word| terms::of_word(&folded[word], &mut add));
+    terms::of_addresses(folded, true, add);
+}
+
+/// Visits the terms of a `"key":`, or of a `"key":value` and of its number.
+#[inline]
+fn pair_terms(pair: &str, mut add: impl FnMut(Term)) {
+    add(terms::attribute(pair));
+    let split = json::quoted_length(pair).and_then(|length| pair.split_at_checked(length + 1));
+    let Some((key, value)) = split.filter(|(_, value)| !value.is_empty()) else { return };
+    let number = match value.as_bytes() {
+        [b'"', b'0'..=b'9' | b'+' | b'-' | b'.' | b'i' | b'I' | b'\\', ..]
+        | [b'{', b'"', b'$', ..] => attribute::text_of(value).parse().ok(),
+        _ => value.parse().ok(),
+    };
+    let (numbers, number) = (Numbers::of(key), number.filter(|number: &f64| !number.is_nan()));
+    add(number.map_or(numbers.others(), |number| numbers.at(number)));
 }
 
 /// The terms of a stream's or resource's attributes. A stream has its rows' attribute keys too.
 fn shared_terms(stored: &str) -> Vec<Term> {
     let mut all = Vec::new();
-    attribute::terms_of_object(stored, &mut |term| all.push(terms::attribute(term)));
+    attribute::terms_of_object(stored, &mut |pair| pair_terms(pair, |term| all.push(term)));
     all
 }
 

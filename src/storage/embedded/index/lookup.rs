@@ -1,15 +1,16 @@
 //! Turns a filter into terms that every block with a match must hold. It may let through a block
 //! with no match, and never the other way round.
 
+use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
-use super::postings::Term;
-use super::terms::{self, Graded};
-use crate::model::{ExceptionFilter, IndexHint, Selection, Signal};
+use super::postings::{self, Term};
+use super::terms::{self, Graded, Numbers};
+use crate::model::{ExceptionFilter, IndexHint, Phrase, Selection, Signal};
 use crate::storage::StorageError;
-use crate::storage::embedded::disk::sidecar::{Opened, Postings};
+use crate::storage::embedded::disk::sidecar::Opened;
 
-/// The most grams for each word or phase. Each costs two reads per partition, and few are enough.
+/// The most grams for each word. Each costs two reads per partition, and few are enough.
 const GRAMS_MAX: usize = 3;
 const WORDS_MAX: usize = 4;
 /// The most groups of exceptions that are looked up one by one.
@@ -29,7 +30,7 @@ impl Lookup {
         Self::of_hints(selection.filter.index_hints(selection.signal))
     }
 
-    fn of_hints(hints: Vec<IndexHint>) -> Option<Self> {
+    pub fn of_hints(hints: Vec<IndexHint>) -> Option<Self> {
         let (mut rare, mut common) = (Vec::new(), Vec::new());
         let (mut span_name, mut outcomes, mut grade) = (None, &[false, true][..], 0);
         for hint in hints {
@@ -37,13 +38,22 @@ impl Lookup {
                 IndexHint::TraceIds(ids) => {
                     rare.push(Self::any(ids.iter().copied().map(terms::trace_id)))
                 }
-                IndexHint::Contains(needle) => rare.extend(Self::text(needle.folded(), 0)),
-                IndexHint::Mentions(needle) => {
-                    let places = [0, terms::IN_VALUES].map(|it| Self::text(needle.folded(), it));
+                IndexHint::Contains(phrase) => rare.extend(Self::text(&phrase, 0)),
+                IndexHint::Mentions(phrase) => {
+                    let places = [0, terms::IN_VALUES].map(|it| Self::text(&phrase, it));
                     rare.extend(places.into_iter().collect::<Option<_>>().map(Self::Any));
                 }
                 IndexHint::Attribute(all) => {
                     rare.push(Self::any(all.iter().map(|it| terms::attribute(it))))
+                }
+                IndexHint::Numbers { keys, bounds, or_text } => {
+                    let of_key = |key: &String| {
+                        let numbers = Numbers::of(key);
+                        let within =
+                            Self::Terms(numbers.at(*bounds.start())..=numbers.at(*bounds.end()));
+                        [within].into_iter().chain(or_text.then(|| Self::term(numbers.others())))
+                    };
+                    rare.push(Self::Any(keys.iter().flat_map(of_key).collect()));
                 }
                 IndexHint::Exception(filter) => rare.extend(Self::exception(filter)),
                 IndexHint::AnyOf(all) => rare.extend(
@@ -74,7 +84,7 @@ impl Lookup {
         Self::Terms(term..=term)
     }
 
-    fn any(terms: impl Iterator<Item = Term>) -> Self {
+    pub fn any(terms: impl Iterator<Item = Term>) -> Self {
         Self::Any(terms.map(Self::term).collect())
     }
 
@@ -86,7 +96,7 @@ impl Lookup {
         let of_group = |group| {
             let term = terms::exception(Some(group));
             text.as_ref()
-                .and_then(|text| Self::text(text.folded(), term))
+                .and_then(|text| Self::text(&Phrase::in_any_case(text), term))
                 .unwrap_or(Self::term(term))
         };
         match groups.as_ref().filter(|groups| groups.len() <= GROUPS_MAX) {
@@ -96,28 +106,35 @@ impl Lookup {
         }
     }
 
-    /// The lookup for a substring, with its terms XORed with `salt`. Each of its words may lie
-    /// anywhere within a word of the text.
-    fn text(folded: &[u8], salt: Term) -> Option<Self> {
-        let spread = |grams: Vec<Term>| {
-            let step = grams.len().div_ceil(GRAMS_MAX).max(1);
-            Self::all(grams.into_iter().rev().step_by(step).map(|gram| Self::term(gram ^ salt)))
-        };
-        let mut words = Vec::new();
+    /// The lookup for a phrase, with its terms XORed with `salt`. The words at its edges may lie
+    /// anywhere within words of the text.
+    fn text(phrase: &Phrase, salt: Term) -> Option<Self> {
+        let (needle, mut words, mut all) = (phrase.needle(), Vec::new(), Vec::new());
+        let folded = needle.folded();
+        terms::of_addresses(folded, phrase.ends_word, |term| all.push(term));
+        all.reverse();
+        all.truncate(GRAMS_MAX);
         terms::for_each_word(folded, |word| words.push(word));
-        words.sort_by_key(|word| std::cmp::Reverse(word.len()));
-        let lookups = words.into_iter().take(WORDS_MAX).flat_map(|word| {
-            let phases =
-                (0..terms::STRIDE).map(|phase| spread(terms::long_grams(word, phase).collect()));
-            [
-                phases.collect::<Option<_>>().map(Self::Any),
-                spread(terms::short_grams(word).collect()),
-            ]
-        });
-        Some(Self::Any(vec![
-            Self::all(lookups.flatten())?,
-            Self::term(terms::UNINDEXED_TEXT ^ salt),
-        ]))
+        // Words with a digit tend to be rarer than others, and long ones than short ones.
+        let has_digit = |word: &[u8]| word.iter().any(u8::is_ascii_digit);
+        words.sort_by_key(|word| Reverse((has_digit(&folded[word.clone()]), word.len())));
+        for place in words.into_iter().take(WORDS_MAX) {
+            let is_whole = (place.start > 0 || phrase.starts_word)
+                && (place.end < folded.len() || phrase.ends_word);
+            let (word, mut long) = (&folded[place], Vec::new());
+            terms::long_grams(word, |term| long.push(term));
+            match terms::token(word).filter(|_| is_whole && word.is_ascii()) {
+                Some(token) => all.push(token),
+                None => all.extend(
+                    [long, terms::short_grams(word).collect()].into_iter().flat_map(|grams| {
+                        let step = grams.len().div_ceil(GRAMS_MAX).max(1);
+                        grams.into_iter().rev().step_by(step)
+                    }),
+                ),
+            }
+        }
+        let all = Self::all(all.into_iter().map(|term| Self::term(term ^ salt)))?;
+        Some(Self::Any(vec![all, Self::term(terms::UNINDEXED_TEXT ^ salt)]))
     }
 
     /// Leaves out the terms that are known to be absent. Gives `None` if nothing can then match.
@@ -139,7 +156,7 @@ impl Lookup {
     pub fn blocks(&self, file: &Opened) -> Result<Vec<u32>, StorageError> {
         let mut blocks = Vec::new();
         match self {
-            Self::Terms(terms) => Postings::visit(file, terms, |_, block| blocks.push(block))?,
+            Self::Terms(terms) => postings::visit(file, terms, |_, block| blocks.push(block))?,
             Self::Any(lookups) => {
                 lookups
                     .iter()

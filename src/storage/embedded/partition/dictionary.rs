@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::tables::MetadataRows;
-use crate::model::{Batch, Stream};
+use crate::model::{Batch, Factors, Source, Stream};
 
 #[derive(Default)]
 pub struct Dictionary {
@@ -69,4 +69,9 @@ impl Dictionary {
 pub fn shared_bytes(stream: &Arc<Stream>) -> usize {
     let source = stream.source.bytes() / Arc::strong_count(&stream.source);
     size_of_val(stream) + (stream.bytes + source) / Arc::strong_count(stream)
+}
+
+/// The memory that one holder of some sources and shapes is charged.
+pub fn bytes_of(Factors { sources, shapes }: &Factors) -> usize {
+    sources.iter().map(Source::shared_bytes).chain(shapes.iter().map(shared_bytes)).sum()
 }

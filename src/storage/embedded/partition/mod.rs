@@ -2,6 +2,7 @@
 //! each commit makes a new one.
 
 pub mod checksum;
+pub mod columns;
 pub mod dictionary;
 pub mod head_index;
 pub mod points;
@@ -12,6 +13,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use self::columns::PackedRows;
 use self::head_index::HeadIndex;
 use self::points::SealedPoints;
 use self::segments::Segment;
@@ -27,7 +29,7 @@ use super::disk::sealed_files::SealedFiles;
 use super::disk::sidecar::{SIDECAR_FILE, Sidecar};
 use super::index::widths::{self, Widths};
 use super::index::zones::{self, Zone};
-use crate::model::{Batch, Columns, RowId, Signal, Stream, TimeRange};
+use crate::model::{Batch, Columns, RowId, Signal, Stream, StreamTable, TimeRange};
 use crate::storage::{ErrorKind, StorageError, versions};
 
 #[derive(Clone)]
@@ -83,8 +85,12 @@ impl Partition {
         let (first_row, rows) = (ids.start, (ids.end - ids.start) as u32);
         let manifest = Manifest { first_row, rows, block_rows, generation, ..Manifest::default() };
         let mut partition = Self::sealed(context, signal, path, manifest, Inventory::default());
-        partition.manifest.chunked = signal == Signal::Metrics
-            && points::directory::Directory::read(&*partition.reader).is_ok();
+        // Only a packed partition has the tables that these read.
+        partition.manifest.packed = true;
+        partition.manifest.packed = match signal {
+            Signal::Metrics => points::directory::Directory::read(&*partition.reader).is_ok(),
+            _ => partition.open_packed().is_some_and(|rows| rows.is_ok()),
+        };
         partition
     }
 
@@ -132,7 +138,7 @@ impl Partition {
     /// Fails unless the database has just the rows that the manifest says, each with its stream.
     pub fn count_rows(&self) -> Result<(), StorageError> {
         let all = Vec::from_iter(std::iter::once(tables::WHOLE));
-        let found = self.read(&self.streams()?, Columns::NONE, all, Vec::new())?.len();
+        let found = self.read(&self.streams()?, Columns::NONE, all)?.len();
         let wrong =
             StorageError::corruption(format!("it has {found} rows, not {}", self.manifest.rows));
         if found == self.manifest.rows as usize { Ok(()) } else { Err(wrong) }
@@ -153,12 +159,48 @@ impl Partition {
         match &self.state {
             State::Open { streams, .. } => Ok(streams.clone()),
             State::Sealed { files } => files.cached("dictionary", || {
-                let streams =
-                    self.suspect_on_error(tables::read_streams(&*self.reader, self.signal))?;
+                let streams = match self.packed()? {
+                    Some(_) => {
+                        let table = self.stream_table()?;
+                        (0..table.len()).map(|id| table.stream(id)).collect()
+                    }
+                    None => {
+                        self.suspect_on_error(tables::read_streams(&*self.reader, self.signal))?
+                    }
+                };
                 let bytes = streams.iter().map(dictionary::shared_bytes).sum();
                 Ok((streams, bytes))
             }),
         }
+    }
+
+    /// The streams of spans or logs, in a form that takes far less time and memory than a list.
+    pub fn stream_table(&self) -> Result<StreamTable, StorageError> {
+        match (&self.state, self.packed()?) {
+            (State::Open { streams, .. }, _) => Ok(StreamTable::of(self.signal, streams)),
+            (_, Some(packed)) => self.suspect_on_error(packed.stream_table()),
+            (State::Sealed { files }, None) => {
+                let table = files.cached("stream table", || {
+                    let streams =
+                        self.suspect_on_error(tables::read_streams(&*self.reader, self.signal))?;
+                    let table = StreamTable::of(self.signal, &streams);
+                    let bytes = dictionary::bytes_of(&table.factors) + 8 * table.len();
+                    Ok((table, bytes))
+                });
+                table.map(|table| StreamTable::clone(&table))
+            }
+        }
+    }
+
+    /// Opens the rows of spans or logs, if they are packed.
+    pub fn packed(&self) -> Result<Option<PackedRows<'_>>, StorageError> {
+        self.suspect_on_error(self.open_packed().transpose())
+    }
+
+    fn open_packed(&self) -> Option<Result<PackedRows<'_>, StorageError>> {
+        let State::Sealed { files } = &self.state else { return None };
+        (self.manifest.packed && self.signal != Signal::Metrics)
+            .then(|| PackedRows::open(&*self.reader, files, (self.signal, self.manifest.first_row)))
     }
 
     pub fn zones(&self) -> Result<Arc<Vec<Zone>>, StorageError> {
@@ -193,7 +235,7 @@ impl Partition {
     /// Whether it must be rebuilt: some derived data follows old rules, or its points are no chunks.
     pub fn is_stale(&self) -> bool {
         !self.manifest.derived.are_all_current(self.signal)
-            || self.points().is_some() && !self.manifest.chunked
+            || self.points().is_some() && !self.manifest.packed
     }
 
     /// The series and chunks of a sealed partition of points.
@@ -205,7 +247,8 @@ impl Partition {
 
     /// Whether the index follows the current rules, and so may be used.
     pub fn has_index(&self) -> bool {
-        self.manifest.derived.is_current(self.signal, versions::INDEX)
+        let is_current = |kind| self.manifest.derived.is_current(self.signal, kind);
+        is_current(versions::INDEX) && is_current(versions::POSTINGS)
     }
 
     /// Whether the rows hold what the current rules infer. If not, a read must infer it.
@@ -252,21 +295,36 @@ impl Partition {
         }
     }
 
-    /// Reads `time`, `stream` and `columns` of the rows at `positions`. Those that do not meet
-    /// `conditions` may be left out.
+    /// Reads `time`, `stream` and `columns` of the rows at `positions`.
     pub fn read(
         &self,
         streams: &Arc<Vec<Arc<Stream>>>,
         columns: Columns,
         positions: Vec<Range<u32>>,
+    ) -> Result<Batch, StorageError> {
+        let rows = match (self.points(), self.packed()?) {
+            (Some(points), _) => points.rows(columns, positions, TimeRange::ALL),
+            (_, Some(packed)) => packed.rows(columns, &positions),
+            _ => Ok(self.read_plain(columns, positions, Vec::new())?),
+        };
+        self.suspect_on_error(rows.and_then(|rows| tables::with_streams(rows, streams)))
+    }
+
+    /// Reads plain rows, without their streams. Those that do not meet `conditions` may be left out.
+    pub fn read_plain(
+        &self,
+        columns: Columns,
+        positions: Vec<Range<u32>>,
         conditions: Vec<Condition>,
     ) -> Result<Batch, StorageError> {
         let origin = (self.signal, self.manifest.first_row);
-        let rows = match self.points() {
-            Some(points) => points.rows(columns, positions, TimeRange::ALL),
-            None => tables::read_rows(&*self.reader, origin, columns, positions, conditions),
-        };
-        self.suspect_on_error(rows.and_then(|rows| tables::with_streams(rows, streams)))
+        self.suspect_on_error(tables::read_rows(
+            &*self.reader,
+            origin,
+            columns,
+            positions,
+            conditions,
+        ))
     }
 
     /// Reads the rows at `positions`, of which those outside `range` may be left out. Sealed points
@@ -278,7 +336,13 @@ impl Partition {
         range: TimeRange,
     ) -> Result<Batch, StorageError> {
         let Some(points) = self.points() else {
-            return self.read(&self.streams()?, columns, positions, Vec::new());
+            let streams = self.streams()?;
+            let unindexed =
+                self.read_unindexed(columns, &positions).filter(|_| self.signal == Signal::Metrics);
+            return match unindexed {
+                Some(rows) => Ok(Batch { streams, ..rows }),
+                None => self.read(&streams, columns, positions),
+            };
         };
         self.suspect_on_error(
             points.rows(columns, positions, range).and_then(|it| points.streams.attach(it)),
@@ -286,17 +350,9 @@ impl Partition {
     }
 
     /// Copies the rows at `positions` from a head's memory, if none of them has been indexed yet.
-    pub fn read_unindexed(
-        &self,
-        streams: &Arc<Vec<Arc<Stream>>>,
-        columns: Columns,
-        positions: &[Range<u32>],
-    ) -> Option<Batch> {
+    pub fn read_unindexed(&self, columns: Columns, positions: &[Range<u32>]) -> Option<Batch> {
         let id = |position| self.manifest.first_row + RowId::from(position);
-        let rows = self
-            .head_index()?
-            .copy(positions.iter().map(|it| id(it.start)..id(it.end)), columns)?;
-        Some(Batch { streams: streams.clone(), ..rows })
+        self.head_index()?.copy(positions.iter().map(|it| id(it.start)..id(it.end)), columns)
     }
 
     /// Reads every column of every row, in pieces that are small enough to hold twice.
@@ -304,7 +360,7 @@ impl Partition {
         &self,
         streams: Arc<Vec<Arc<Stream>>>,
     ) -> impl Iterator<Item = Result<Batch, StorageError>> {
-        self.pieces_by(move |positions| self.read(&streams, Columns::ALL, positions, Vec::new()))
+        self.pieces_by(move |positions| self.read(&streams, Columns::ALL, positions))
     }
 
     /// Like [`Self::pieces`], with the streams that [`Self::read_with_streams`] gives.

@@ -13,11 +13,12 @@ use crate::storage::StorageError;
 use crate::storage::aggregate::Aggregator;
 use crate::storage::embedded::disk::intervals::Intervals;
 use crate::storage::embedded::disk::manifest::Manifest;
-use crate::storage::embedded::disk::sidecar::{Postings, Sidecar, SidecarWriter};
+use crate::storage::embedded::disk::sidecar::{Sidecar, SidecarWriter};
 use crate::storage::embedded::index::indexer::Indexer;
-use crate::storage::embedded::index::postings::{self, Term};
+use crate::storage::embedded::index::postings::{self, Precision, Term};
 use crate::storage::embedded::index::widths::{self, Widths};
 use crate::storage::embedded::index::{terms, zones};
+use crate::storage::embedded::rollup::by_stream;
 use crate::storage::embedded::rollup::levels::{self, Rollup};
 
 /// What is derived from some of a partition's blocks.
@@ -33,6 +34,7 @@ pub struct SegmentBuilder {
     block_rows: usize,
     indexer: Indexer,
     aggregators: Vec<(&'static Rollup, Aggregator<'static>)>,
+    by_stream: by_stream::Builder,
     pub segments: Arc<Vec<Segment>>,
 }
 
@@ -45,6 +47,7 @@ impl SegmentBuilder {
             block_rows: block_rows as usize,
             indexer: Indexer::new(signal, block_rows),
             aggregators: Rollup::all_of(signal).map(aggregator).collect(),
+            by_stream: by_stream::Builder::default(),
             segments: Arc::default(),
         }
     }
@@ -55,7 +58,15 @@ impl SegmentBuilder {
         let blocks = first..first + rows.len().div_ceil(self.block_rows) as u32;
         let mut sidecar = SidecarWriter::new();
         let exceptions = Exception::in_batch(self.signal, rows);
-        Postings::write(&self.indexer.entries(rows, &exceptions), blocks.end, &mut sidecar);
+        postings::write(
+            &self.indexer.entries(rows, &exceptions),
+            blocks.end,
+            Precision::Full,
+            &mut sidecar,
+        );
+        if self.signal != Signal::Metrics {
+            self.by_stream.add(rows);
+        }
         let step = levels::finest_step(&Intervals::of(&rows.time), rows.len(), 1, self.block_rows);
         for (rollup, aggregator) in &mut self.aggregators {
             let cells = aggregator.roll_up(rows, &exceptions, step);
@@ -70,15 +81,16 @@ impl SegmentBuilder {
         let (mut sidecar, mut entries) = (SidecarWriter::new(), Vec::new());
         for segment in self.segments.iter() {
             let add = |term, block| entries.push(postings::entry(term, block));
-            Postings::visit(&segment.sidecar.open()?, &(0..=Term::MAX), add)?;
+            postings::visit(&segment.sidecar.open()?, &(0..=Term::MAX), add)?;
         }
         // The stable sort merges the runs that are in order already.
         entries.sort();
-        Postings::write(&entries, manifest.blocks(), &mut sidecar);
+        postings::write(&entries, manifest.blocks(), Precision::Sealed, &mut sidecar);
         drop(entries);
         for rollup in Rollup::all_of(self.signal) {
             self.join_rollups(rollup, manifest, &mut sidecar)?;
         }
+        self.by_stream.write(manifest, &mut sidecar);
         Ok(sidecar)
     }
 
@@ -149,7 +161,7 @@ pub fn of_sorted_points(
     let mut sidecar = SidecarWriter::new();
     entries.sort_unstable();
     entries.dedup();
-    Postings::write(&entries, manifest.blocks(), &mut sidecar);
+    postings::write(&entries, manifest.blocks(), Precision::Sealed, &mut sidecar);
     for (rollup, aggregator) in rollups.iter().zip(aggregators) {
         let mut cells = aggregator.into_aggregate();
         cells.retain(|group, _| {

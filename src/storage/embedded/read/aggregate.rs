@@ -2,13 +2,18 @@
 
 use std::ops::Range;
 
-use super::partition_scan::{PartitionScan, ScanPlan};
+use super::partition_scan::PartitionScan;
+use super::plan::ScanPlan;
 use super::{Result, SnapshotReader};
-use crate::model::{Aggregate, Aggregation, Filter, Measure, RowId, Selection, Signal, TimeRange};
+use crate::model::{
+    Aggregate, Aggregation, Columns, Filter, Measure, Outputs, RowId, Selection, Signal, TimeRange,
+};
 use crate::storage::ReadError;
 use crate::storage::aggregate::{Aggregator, Examples, Totals};
+use crate::storage::blocks::Classes;
 use crate::storage::embedded::disk::reach::WantedReach;
 use crate::storage::embedded::partition::Partition;
+use crate::storage::embedded::rollup::by_stream;
 use crate::storage::embedded::rollup::levels::Rollup;
 
 /// A part of an aggregation that one section of a rollup may answer.
@@ -26,7 +31,9 @@ impl SnapshotReader<'_> {
             let filter = selection.filter.clone().and(Filter::metrics([metric.to_owned()]));
             MetricPlan { metric: metric.into(), plan: self.plan(Selection { filter, ..selection }) }
         };
-        let whole = MetricPlan { metric: String::new(), plan: self.plan(selection.clone()) };
+        let fields = aggregation.fields().filter(|_| aggregation.measure != Measure::Exceptions);
+        let plan = self.plan_reading(selection.clone(), fields.cloned().collect());
+        let whole = MetricPlan { metric: String::new(), plan };
         let metrics = rollup.and(selection.filter.metric_names());
         let by_metric: Option<Vec<_>> = metrics.map(|names| names.into_iter().map(part).collect());
         let parts = by_metric.as_deref().unwrap_or(std::slice::from_ref(&whole));
@@ -40,11 +47,12 @@ impl SnapshotReader<'_> {
             &partitions,
             || Aggregator::new(aggregation),
             |aggregator, partition| {
-                let mut rest = 0..partition.manifest.blocks();
-                if let Some(rollup) = rollup.filter(|_| partition.is_inferred()) {
-                    self.add_segments(rollup, parts, partition, (aggregator, &totals))?;
-                    rest.start = partition.first_unindexed();
+                let (indexed, sink) = (0..partition.first_unindexed(), (&mut *aggregator, &totals));
+                match rollup.filter(|_| partition.is_inferred()) {
+                    Some(rollup) => self.add_segments(rollup, parts, partition, sink)?,
+                    None => self.add_rows(partition, &whole.plan, range, indexed.clone(), sink)?,
                 }
+                let rest = indexed.end..partition.manifest.blocks();
                 self.add_rows(partition, &whole.plan, range, rest, (aggregator, &totals))
             },
         )?;
@@ -123,14 +131,51 @@ impl SnapshotReader<'_> {
         let Some(scan) = PartitionScan::of_blocks(partition, plan, times, blocks)? else {
             return Ok(());
         };
+        if let Some(classes) = scan.classes.as_deref().filter(|_| !is_thrown) {
+            return self.add_blocks(&scan, (classes, range), (aggregator, totals));
+        }
         scan.batches(aggregator.aggregation.columns(), self.deadline).try_for_each(|batch| {
-            if is_thrown {
-                aggregator.add_thrown(&batch?, range)
-            } else {
-                aggregator.add(&batch?)
+            match is_thrown {
+                true => aggregator.add_thrown(&batch?, range),
+                false => aggregator.add_rows(batch?)?,
             }
             totals.account(aggregator)
         })
+    }
+
+    /// Adds a scan's rows in `range`. Where their streams decide all, the rollup by stream adds most.
+    fn add_blocks<'t>(
+        &self,
+        scan: &PartitionScan,
+        (classes, range): (&Classes, TimeRange),
+        (aggregator, totals): (&mut Aggregator<'t>, &Totals<'t>),
+    ) -> Result<()> {
+        let (partition, aggregation) = (scan.partition, &aggregator.aggregation);
+        let Outputs { sum, percentiles, .. } = aggregation.outputs;
+        let columns =
+            if sum || percentiles { aggregation.measure.columns() } else { Columns::NONE };
+        // A part of the range is what another rollup has left over, so this one would add no slice.
+        let leftovers = match partition.is_sealed()
+            && classes.are_settled()
+            && range == aggregation.selection.range
+        {
+            true => partition.suspect_on_error(by_stream::add_to(
+                aggregator,
+                &*partition.sidecar()?,
+                classes,
+            ))?,
+            false => vec![range],
+        };
+        for range in leftovers {
+            scan.narrowed_to(range)?.for_each_block(
+                (columns, aggregator),
+                |aggregator, block, rows| aggregator.add_block(block, classes, rows),
+                |aggregator| {
+                    totals.account(aggregator).and(self.deadline.check().map_err(ReadError::from))
+                },
+            )?;
+        }
+        totals.account(aggregator)
     }
 
     fn find_examples(&self, plan: &ScanPlan, mut examples: Examples) -> Result<()> {

@@ -7,7 +7,7 @@ use crate::model::RowId;
 use crate::storage::embedded::catalog::snapshot::Snapshot;
 use crate::storage::embedded::index::bloom::{MEMBERS, Members};
 use crate::storage::embedded::index::lookup::Lookup;
-use crate::storage::embedded::index::postings::Term;
+use crate::storage::embedded::index::postings::{EXACT_TERMS, Term};
 use crate::storage::embedded::partition::Partition;
 
 /// One query's probes of a snapshot's Bloom filters.
@@ -35,6 +35,9 @@ impl BloomProbes {
         });
         let Some((holder, bloom_filter, member)) = found else { return Some(lookup.clone()) };
         lookup.narrow(&|term| {
+            if !EXACT_TERMS.contains(&term) {
+                return true;
+            }
             let key = (holder.manifest.first_row, term);
             let known = self.answers.lock().get(&key).copied();
             // The indexes can answer without the filter, so a damaged one just rules nothing out.

@@ -8,6 +8,7 @@ mod bloom;
 mod new_series;
 mod pages;
 mod partition_scan;
+mod plan;
 mod presence;
 mod scan;
 mod select;
@@ -20,10 +21,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use self::bloom::BloomProbes;
-use self::partition_scan::{PartitionScan, ScanPlan};
+use self::partition_scan::PartitionScan;
+use self::plan::ScanPlan;
 use super::catalog::snapshot::Snapshot;
 use super::partition::Partition;
-use crate::model::{Batch, Columns, Deadline, Selection, Signal, TimeRange};
+use crate::model::{Batch, Columns, Deadline, Field, Selection, Signal, TimeRange};
 use crate::storage::{MemoryReservation, Options, ReadError};
 
 /// The fewest blocks worth a thread: fewer are read faster than a thread and a statement start.
@@ -94,7 +96,7 @@ impl SnapshotReader<'_> {
                 &runs,
                 || (),
                 |(), (scan, run)| {
-                    let batch = scan.read(run, columns, range)?;
+                    let batch = scan.read(run, (columns, range), &|_, rows| Ok(rows))?;
                     if batch.is_empty() { Ok(()) } else { sink(batch) }
                 },
             )?;
@@ -103,7 +105,12 @@ impl SnapshotReader<'_> {
     }
 
     fn plan(&self, selection: Selection) -> ScanPlan {
-        ScanPlan::new(selection, BloomProbes::new(self.snapshot.clone()), self.options)
+        self.plan_reading(selection, Vec::new())
+    }
+
+    /// Plans a selection, of whose rows `fields` will be read a block at a time.
+    fn plan_reading(&self, selection: Selection, fields: Vec<Field>) -> ScanPlan {
+        ScanPlan::new(selection, fields, BloomProbes::new(self.snapshot.clone()), self.options)
     }
 
     fn partitions_in(&self, range: TimeRange) -> Vec<&Partition> {

@@ -3,26 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::bloom::BloomProbes;
+use super::Result;
+use super::plan::{Candidate, ScanPlan};
 use crate::model::rules::inference;
-use crate::model::{
-    Batch, Column, Columns, Deadline, Filter, IndexHint, RowFilter, Selection, Signal, Stream,
-    TimeRange,
-};
+use crate::model::{Batch, Column, Columns, Deadline, TimeRange};
 use crate::pressure;
-use crate::storage::Options;
-use crate::storage::ReadError;
+use crate::storage::StorageError;
+use crate::storage::blocks::{self, Block, Classes, PlainBlock};
 use crate::storage::embedded::backend::database::Condition;
-use crate::storage::embedded::disk::reach::WantedReach;
-use crate::storage::embedded::index::lookup::Lookup;
 use crate::storage::embedded::partition::Partition;
-use crate::storage::embedded::partition::segments::Segment;
+use crate::storage::embedded::partition::columns::PackedRows;
 use crate::storage::embedded::partition::tables::field_of;
 
-type Result<T> = std::result::Result<T, ReadError>;
-
-/// Bounds one read's memory, and the time between two checks of the deadline.
-const READ_BYTES_MAX: usize = 8 << 20;
 /// A row's size without its texts, and the minimum that is counted for it with them.
 const ROW_BYTES: usize = 32;
 const ROW_BYTES_MIN_WITH_TEXT: usize = 128;
@@ -32,119 +24,19 @@ const READ_RANGES_MAX: usize = 16;
 /// The positions of the rows that one read takes.
 pub type ReadRanges = Vec<Range<u32>>;
 
-/// A block that may hold selected rows.
-#[derive(Clone, Copy)]
-pub struct Block {
-    pub index: u32,
-    /// The selected times that it may hold.
-    pub times: TimeRange,
-    /// The least and the greatest stream id that it may hold.
-    streams: (u32, u32),
-}
+/// Takes a block, and those of its rows that are selected.
+pub type BlockVisitor<'a> =
+    &'a mut dyn FnMut(&dyn Block, Vec<u32>) -> std::result::Result<(), StorageError>;
 
-/// A selection, with what is worked out for it once for all partitions.
-pub struct ScanPlan {
-    pub selection: Selection,
-    pub reach: WantedReach,
-    lookup: Option<Lookup>,
-    probes: BloomProbes,
-    scan_only: bool,
-    read_bytes: usize,
-}
-
-impl ScanPlan {
-    pub fn new(selection: Selection, probes: BloomProbes, options: &Options) -> Self {
-        let Options { scan_only, query_bytes, .. } = *options;
-        let lookup = Lookup::of(&selection).filter(|_| !scan_only);
-        // A read is held about three times over, by each thread, and no query counts it.
-        let read_bytes = READ_BYTES_MAX.min(query_bytes / 32);
-        let mut reach = WantedReach::default();
-        for hint in selection.filter.index_hints(selection.signal) {
-            match hint {
-                _ if scan_only || selection.signal != Signal::Traces => {}
-                IndexHint::MinEnd(least) => reach.min_end = reach.min_end.max(least),
-                IndexHint::Exception(filter) => reach.thrown = Some(filter.range),
-                _ => {}
-            }
-        }
-        Self { selection, reach, lookup, probes, scan_only, read_bytes }
-    }
-
-    pub fn uses_index(&self) -> bool {
-        self.lookup.is_some()
-    }
-
-    /// The `blocks` that the index does not rule out.
-    pub fn candidates(&self, partition: &Partition, blocks: Range<u32>) -> Result<Vec<u32>> {
-        let Some(lookup) =
-            self.lookup.as_ref().filter(|_| !blocks.is_empty() && partition.has_index())
-        else {
-            return Ok(blocks.collect());
-        };
-        let Some(lookup) = self.probes.narrow(lookup, partition) else { return Ok(Vec::new()) };
-        let mut found = Vec::new();
-        for Segment { blocks: own, sidecar } in partition.segments()?.iter() {
-            if own.start < blocks.end && blocks.start < own.end {
-                found.extend(
-                    partition.suspect_on_error(sidecar.open().and_then(|it| lookup.blocks(&it)))?,
-                );
-            }
-        }
-        found.extend(partition.first_unindexed()..blocks.end);
-        found.retain(|block| blocks.contains(block));
-        Ok(found)
-    }
-
-    /// The `blocks` that neither the index nor the zone maps rule out, with `range` and `reach` in
-    /// place of the plan's.
-    pub fn blocks(
-        &self,
-        partition: &Partition,
-        (range, reach): (TimeRange, WantedReach),
-        blocks: Range<u32>,
-    ) -> Result<Vec<Block>> {
-        let candidates = self.candidates(partition, blocks)?;
-        let has_zones = !self.scan_only && !candidates.is_empty();
-        let zones = if has_zones { partition.zones()? } else { Arc::default() };
-        let block = |index: u32| {
-            let Some(zone) = zones.get(index as usize) else {
-                return Some(Block { index, times: range, streams: (0, u32::MAX) });
-            };
-            let range = zone.reach.map_or(Some(range), |own| own.narrow(range, reach))?;
-            Some(Block { index, times: zone.times.hull_within(range)?, streams: zone.streams })
-        };
-        Ok(candidates.into_iter().filter_map(block).collect())
-    }
-}
-
+#[derive(Clone)]
 pub struct PartitionScan<'a> {
     pub partition: &'a Partition,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<Candidate>,
+    /// The [classes](ScanPlan::classify) of the partition's streams. Without them, each batch comes
+    /// with its own streams, and is filtered once it has been read.
+    pub classes: Option<Arc<Classes<'a>>>,
     plan: &'a ScanPlan,
     range: TimeRange,
-    /// The partition's streams, and what the filter makes of them. Without this, each batch comes
-    /// with its own streams, and is filtered once it has been read.
-    streams: Option<FilteredStreams<'a>>,
-}
-
-struct FilteredStreams<'a> {
-    all: Arc<Vec<Arc<Stream>>>,
-    /// For each stream, the checks left for its rows, or `None` if none can match.
-    filters: Vec<Option<RowFilter<'a>>>,
-    /// The streams that may match.
-    wanted: Vec<u32>,
-    /// The columns that `filters` read.
-    columns: Columns,
-}
-
-impl<'a> FilteredStreams<'a> {
-    fn of(partition: &Partition, filter: &'a Filter) -> Result<Self> {
-        let all = pressure::in_turn(|| partition.streams())?;
-        let filters = Vec::from_iter(all.iter().map(|stream| filter.for_stream(stream)));
-        let columns = filters.iter().flatten().fold(Columns::NONE, |all, it| all | it.columns());
-        let wanted = (0..).zip(&filters).filter_map(|(id, it)| it.as_ref().map(|_| id)).collect();
-        Ok(Self { all, filters, wanted, columns })
-    }
 }
 
 impl<'a> PartitionScan<'a> {
@@ -175,28 +67,25 @@ impl<'a> PartitionScan<'a> {
         partition: &'a Partition,
         plan: &'a ScanPlan,
         range: TimeRange,
-        mut blocks: Vec<Block>,
+        mut blocks: Vec<Candidate>,
     ) -> Result<Option<Self>> {
-        let Some(hull) = blocks.iter().map(|block| block.times).reduce(TimeRange::hull) else {
-            return Ok(None);
-        };
-        let range = if plan.reach.thrown.is_some() { hull } else { range };
-        // Sealed points may have too many streams to hold, and inference changes stale rows' streams.
-        let streams = (partition.is_inferred() && partition.points().is_none())
-            .then(|| FilteredStreams::of(partition, &plan.selection.filter))
-            .transpose()?;
-        if let Some(FilteredStreams { wanted, .. }) = &streams {
-            blocks.retain(|Block { streams: (least, most), .. }| {
-                wanted.get(wanted.partition_point(|id| id < least)).is_some_and(|id| id <= most)
-            });
-        }
-        Ok((!blocks.is_empty()).then_some(Self { partition, blocks, plan, range, streams }))
+        let classes = plan.classify(partition, &mut blocks)?.map(Arc::new);
+        let hull = blocks.iter().map(|block| block.times).reduce(TimeRange::hull);
+        let range = hull.map(|hull| if plan.reach.thrown.is_some() { hull } else { range });
+        Ok(range.map(|range| Self { partition, blocks, classes, plan, range }))
+    }
+
+    /// The same scan, of a part of its range.
+    pub fn narrowed_to(&self, range: TimeRange) -> Result<Self> {
+        let indexes = Vec::from_iter(self.blocks.iter().map(|block| block.index));
+        let blocks = self.plan.within(self.partition, (range, self.plan.reach), &indexes)?;
+        Ok(Self { blocks, range, ..self.clone() })
     }
 
     /// The columns that are read to apply the filter.
     fn filter_columns(&self) -> Columns {
-        match &self.streams {
-            Some(streams) => streams.columns,
+        match &self.classes {
+            Some(classes) => classes.columns(),
             None if self.partition.is_inferred() => self.plan.selection.filter.columns(),
             None => Columns::ALL,
         }
@@ -252,56 +141,123 @@ impl<'a> PartitionScan<'a> {
         };
         let batches = runs.into_iter().map(move |run| {
             deadline.check()?;
-            self.read(&run, columns, self.range)
+            self.read(&run, (columns, self.range), &|_, rows| Ok(rows))
         });
         batches.filter(|batch| !batch.as_ref().is_ok_and(Batch::is_empty)).chain(error)
     }
 
-    /// The selected rows of `run` that lie in `range`, with just these `columns`.
-    pub fn read(&self, run: &ReadRanges, columns: Columns, range: TimeRange) -> Result<Batch> {
-        pressure::in_turn(|| self.select(run.clone(), columns, range))
+    /// Visits each block that has selected rows, and calls `between` after each read. It needs classes.
+    pub fn for_each_block<S>(
+        &self,
+        (columns, state): (Columns, &mut S),
+        visit: impl Fn(&mut S, &dyn Block, Vec<u32>) -> std::result::Result<(), StorageError>,
+        between: impl Fn(&mut S) -> Result<()>,
+    ) -> Result<()> {
+        let Some(classes) = self.classes.as_deref().filter(|_| !self.blocks.is_empty()) else {
+            return Ok(());
+        };
+        let packed = self.partition.packed()?;
+        for run in self.runs(self.blocks.iter().map(|block| block.index), columns)? {
+            let visit: BlockVisitor = &mut |block, rows| visit(state, block, rows);
+            pressure::in_turn(|| {
+                self.visit((classes, packed.as_ref()), &run, (columns, self.range), visit)
+            })?;
+            between(state)?;
+        }
+        Ok(())
     }
 
-    fn select(&self, positions: ReadRanges, columns: Columns, range: TimeRange) -> Result<Batch> {
-        let (wanted_columns, columns) = (columns, columns | self.filter_columns());
-        let Self { partition, plan, .. } = self;
-        let mut batch;
-        let rows: Vec<u32> = if let Some(streams @ FilteredStreams { all, filters, .. }) =
-            &self.streams
-        {
-            let in_memory =
-                (!plan.scan_only).then(|| partition.read_unindexed(all, columns, &positions));
-            batch = match in_memory.flatten() {
-                Some(batch) => batch,
-                None => partition.read(all, columns, positions, self.conditions(streams, range))?,
+    /// The selected rows of `run` that lie in `range`, with just these `columns`. Of each block's,
+    /// those that `pick` leaves out may be left out, and are then never unpacked.
+    pub fn read(
+        &self,
+        run: &ReadRanges,
+        (columns, range): (Columns, TimeRange),
+        pick: &dyn Fn(&dyn Block, Vec<u32>) -> std::result::Result<Vec<u32>, StorageError>,
+    ) -> Result<Batch> {
+        pressure::in_turn(|| {
+            let Some(classes) = &self.classes else {
+                return self.read_unclassified(run, columns, range);
             };
-            let matches = |row: &u32| {
-                let row = *row as usize;
-                let filter = filters[batch.stream[row] as usize].as_ref();
-                range.contains(batch.time[row]) && filter.is_some_and(|f| f.matches(&batch, row))
+            let (packed, mut all) = (self.partition.packed()?, Batch::default());
+            self.visit((classes, packed.as_ref()), run, (columns, range), &mut |block, rows| {
+                let rows = block.batch(columns, &pick(block, rows)?)?;
+                if all.is_empty() {
+                    all = rows
+                } else {
+                    all.append(&rows, |stream| stream)
+                }
+                Ok(())
+            })?;
+            classes.table.attach(&mut all);
+            Ok(all)
+        })
+    }
+
+    fn visit(
+        &self,
+        (classes, packed): (&Classes, Option<&PackedRows>),
+        run: &ReadRanges,
+        (columns, range): (Columns, TimeRange),
+        visit: BlockVisitor,
+    ) -> Result<()> {
+        let mut select =
+            |block: &dyn Block, within| match blocks::select(block, classes, (within, range))? {
+                rows if rows.is_empty() => Ok(()),
+                rows => visit(block, rows),
             };
-            (0..batch.len() as u32).filter(matches).collect()
+        let (partition, columns) = (self.partition, columns | classes.columns());
+        let outcome = if let Some(packed) = packed {
+            packed.groups(run, Some(classes)).try_for_each(|(group, within)| select(&group, within))
         } else {
-            batch = partition.read_with_streams(columns, positions, range)?;
-            if !partition.is_inferred() {
-                inference::apply_but_for_times(partition.signal, &mut batch);
-            }
-            let rows = plan.selection.filter.rows_in(&batch);
-            rows.filter(|row| range.contains(batch.time[*row])).map(|row| row as u32).collect()
+            let rows = match partition.read_unindexed(columns, run) {
+                Some(rows) => rows,
+                None => {
+                    let wanted = classes.wanted_streams();
+                    partition.read_plain(
+                        columns,
+                        run.clone(),
+                        self.conditions((&wanted, classes.table.len()), range),
+                    )?
+                }
+            };
+            PlainBlock::new(rows, classes).and_then(|block| select(&block, 0..u32::MAX))
         };
-        batch.keep_columns(wanted_columns);
+        Ok(partition.suspect_on_error(outcome)?)
+    }
+
+    fn read_unclassified(
+        &self,
+        run: &ReadRanges,
+        columns: Columns,
+        range: TimeRange,
+    ) -> Result<Batch> {
+        let Self { partition, plan, .. } = self;
+        let mut batch =
+            partition.read_with_streams(columns | self.filter_columns(), run.clone(), range)?;
+        if !partition.is_inferred() {
+            inference::apply_but_for_times(partition.signal, &mut batch);
+        }
+        let rows =
+            plan.selection.filter.rows_in(&batch).filter(|row| range.contains(batch.time[*row]));
+        let rows = Vec::from_iter(rows.map(|row| row as u32));
+        batch.keep_columns(columns);
         Ok(if rows.len() == batch.len() { batch } else { batch.take(&rows) })
     }
 
     /// The conditions to push down: those that cost the database less than returning the rows.
-    fn conditions<'s>(&self, streams: &'s FilteredStreams, range: TimeRange) -> Vec<Condition<'s>> {
+    fn conditions<'s>(
+        &self,
+        (wanted, streams): (&'s [u32], usize),
+        range: TimeRange,
+    ) -> Vec<Condition<'s>> {
         let mut conditions = Vec::new();
         let times = self.partition.manifest.times.hull_within(TimeRange::ALL);
         if times.is_some_and(|times| !range.covers(times)) {
             conditions.push(Condition::Within(field_of(Column::Time), range));
         }
-        if streams.wanted.len() <= streams.all.len() / 2 {
-            conditions.push(Condition::AmongIndexes(field_of(Column::Stream), &streams.wanted));
+        if wanted.len() <= streams / 2 {
+            conditions.push(Condition::AmongIndexes(field_of(Column::Stream), wanted));
         }
         if let Some(ids) = self.plan.selection.filter.named_traces() {
             let ids = ids.iter().copied().collect();

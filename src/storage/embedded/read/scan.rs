@@ -10,12 +10,14 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use super::partition_scan::{PartitionScan, ScanPlan};
+use super::partition_scan::PartitionScan;
+use super::plan::ScanPlan;
 use super::{Result, SnapshotReader};
 use crate::model::{
     Batch, ByteBudget, Direction, Page, Position, RowId, Scan, Selection, Stopped, TimeRange,
 };
 use crate::storage::ReadError;
+use crate::storage::blocks::Block;
 use crate::storage::embedded::partition::Partition;
 
 /// The most queue entries in one wave of reads. Waves start at one entry and double, so that a
@@ -250,7 +252,16 @@ impl<'a> Search<'a> {
             &runs,
             || (),
             |(), (part_scan, run)| {
-                let best = self.best_of(&part_scan.read(run, self.scan.columns, range)?);
+                let pick = |block: &dyn Block, rows| {
+                    let times = block.times(&|_| false)?;
+                    let mut rows = self.first_of(rows, |row| Position {
+                        time: times[row as usize],
+                        id: block.id(row),
+                    });
+                    rows.sort_unstable();
+                    Ok(rows)
+                };
+                let best = self.best_of(&part_scan.read(run, (self.scan.columns, range), &pick)?);
                 let found = &mut *found.lock();
                 found.extend(Some(best.rows).filter(|rows| !rows.is_empty()));
                 // Each read of wide rows may give a whole page.
@@ -264,22 +275,28 @@ impl<'a> Search<'a> {
         Ok(found.into_inner())
     }
 
-    fn best_of(&self, batch: &Batch) -> Best {
+    /// Those of `rows` that could be in the page or right after it, in the scan's order.
+    fn first_of(&self, mut rows: Vec<u32>, position: impl Fn(u32) -> Position) -> Vec<u32> {
         let Scan { direction, after, limit, floor, .. } = *self.scan;
-        let after = after.map(|after| direction.rank(after));
-        let rank = |row: &u32| direction.rank(batch.position(*row as usize));
-        let unseen = |row: &u32| {
-            (floor..self.horizon).contains(&batch.id[*row as usize]) && Some(rank(row)) > after
-        };
-        let mut rows: Vec<u32> = (0..batch.len() as u32).filter(unseen).collect();
+        let (after, rank) =
+            (after.map(|after| direction.rank(after)), |row: &u32| direction.rank(position(*row)));
+        rows.retain(|row| {
+            (floor..self.horizon).contains(&position(*row).id) && Some(rank(row)) > after
+        });
         if rows.len() > limit + 1 {
             rows.select_nth_unstable_by_key(limit, rank);
             rows.truncate(limit + 1);
         }
         rows.sort_unstable_by_key(rank);
+        rows
+    }
+
+    fn best_of(&self, batch: &Batch) -> Best {
+        let mut rows =
+            self.first_of((0..batch.len() as u32).collect(), |row| batch.position(row as usize));
         let (mut budget, repeats) = (ByteBudget::new(self.page_bytes), self.scan.repeats());
         let fits = |row: &&u32| budget.admits_row(batch, **row as usize, repeats);
-        let fitting = rows.iter().take(limit).take_while(fits).count();
+        let fitting = rows.iter().take(self.scan.limit).take_while(fits).count();
         rows.truncate(fitting + 1);
         Best { rows: batch.take(&rows), fitting, bytes: budget.offered() }
     }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::partition_scan::PartitionScan;
 use super::{Result, SnapshotReader};
-use crate::model::{ByteBudget, Columns, Selection, Stream, TimeRange};
+use crate::model::{ByteBudget, Columns, Selection, Signal, Stream, TimeRange};
 
 impl SnapshotReader<'_> {
     pub fn series(&self, selection: &Selection) -> Result<Vec<Arc<Stream>>> {
@@ -25,7 +25,11 @@ impl SnapshotReader<'_> {
             let whole = !self.options.scan_only
                 && within(partition.manifest.times.hull_within(TimeRange::ALL));
             let mut unsettled = false;
-            for stream in partition.streams()?.iter() {
+            let streams = match partition.signal {
+                Signal::Metrics => partition.streams()?,
+                _ => partition.stream_table()?.one_for_each_source().into(),
+            };
+            for stream in streams.iter() {
                 match selection.filter.for_stream(stream) {
                     None => {}
                     Some(_) if found.contains_key(&stream.lineage()) => {}

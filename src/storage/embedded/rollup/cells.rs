@@ -27,7 +27,7 @@ pub fn write(measure: Measure, cell: &Accumulator, times: TimeRange, into: &mut 
     let until_end = |time: Nanos| (times.to - 1 - time) as u64;
     write_varint(cell.count, into);
     match measure {
-        Measure::Count => write_varint(until_end(cell.last_time), into),
+        Measure::Count | Measure::Numbers => write_varint(until_end(cell.last_time), into),
         Measure::Exceptions => {
             let Exceptions { throws, newest, traced, .. } = cell.exceptions();
             let mut throws = throws.clone();
@@ -72,7 +72,7 @@ pub fn merge(
     let mut cell =
         Accumulator { count, first_time: times.from, last_time: time(0), ..Accumulator::default() };
     match measure {
-        Measure::Count => cell.last_time = time(read_varint(&mut bytes)?),
+        Measure::Count | Measure::Numbers => cell.last_time = time(read_varint(&mut bytes)?),
         Measure::Exceptions => {
             let (stored, keys) = postcard::take_from_bytes(bytes).ok()?;
             let StoredExceptions { last, first, row: (id, lead), traced, untraced, sample } =

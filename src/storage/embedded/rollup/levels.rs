@@ -11,6 +11,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::cells::{self, entries, write_entry};
+use super::cover::Cover;
 use super::per_group::{self, PerGroupLevel};
 use crate::model::time::{self, DAY, HOUR, MINUTE, SECOND};
 use crate::model::{
@@ -249,47 +250,19 @@ impl Rollup {
         let file = sidecar.open()?;
         let root = file.unpack(place)?;
         let Root { finest_step, levels, .. } = postcard::from_bytes(&root).map_err(damaged)?;
-        let (measure, taken, leftovers) = (self.measure, Vec::new(), vec![TimeRange::ALL]);
-        let mut cover = RollupCover { file, measure, finest_step, root, taken, leftovers };
-        for (level, (slices, place)) in levels.into_iter().enumerate() {
-            let slices = cover.descend(slices, aggregation);
-            if !slices.is_empty() {
-                cover.taken.push(Taken { level, slices, place });
-            }
-        }
-        cover.join_leftovers(aggregation.selection.range);
-        Ok(Some(cover))
+        let (measure, mut cover) = (self.measure, Cover::new(aggregation));
+        let taken = levels.into_iter().enumerate().map(|(level, (slices, place))| Taken {
+            level,
+            slices: cover.descend(slices, |slice| slice.times),
+            place,
+        });
+        let taken = taken.filter(|taken| !taken.slices.is_empty()).collect();
+        let leftovers = cover.into_leftovers();
+        Ok(Some(RollupCover { file, measure, finest_step, root, taken, leftovers }))
     }
 }
 
 impl RollupCover<'_> {
-    /// Gives those of `slices` that are parts of the leftovers and can be taken. The other parts
-    /// become the leftovers.
-    fn descend(&mut self, slices: Vec<Slice>, aggregation: &Aggregation) -> Vec<(usize, Slice)> {
-        let (range, open) = (aggregation.selection.range, std::mem::take(&mut self.leftovers));
-        let is_taken = |&(_, Slice { times, .. }): &(usize, Slice)| {
-            let parent = open.get(open.partition_point(|open| open.to <= times.from));
-            let wanted = parent.is_some_and(|p| p.covers(times)) && range.overlap(times).is_some();
-            let fits = wanted
-                && range.covers(times)
-                && aggregation.bucket_of(times.from) == aggregation.bucket_of(times.to - 1);
-            self.leftovers.extend((wanted && !fits).then_some(times));
-            fits
-        };
-        slices.into_iter().enumerate().filter(is_taken).collect()
-    }
-
-    /// Joins neighbours with nothing taken between them, so that their rows are read in one go.
-    fn join_leftovers(&mut self, range: TimeRange) {
-        let taken_before = |times: &TimeRange| -> usize {
-            let before = |(_, slice): &(usize, Slice)| slice.times.from < times.from;
-            self.taken.iter().map(|level| level.slices.partition_point(before)).sum()
-        };
-        let runs = self.leftovers.chunk_by(|a, b| taken_before(a) == taken_before(b));
-        self.leftovers =
-            runs.filter_map(|run| run[0].hull(run[run.len() - 1]).overlap(range)).collect();
-    }
-
     /// Adds the cells of the chosen slices to `aggregator`.
     pub fn add_to(&self, aggregator: &mut Aggregator) -> Result<(), StorageError> {
         let Root { groups, .. } = postcard::from_bytes(&self.root).map_err(damaged)?;

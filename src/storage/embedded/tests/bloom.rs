@@ -3,33 +3,27 @@
 use std::path::PathBuf;
 
 use super::*;
-use crate::model::text::Needle;
 use crate::storage::embedded::index::bloom::MEMBERS;
 
 const PARTITION_BYTES: usize = 8 << 10;
 
-/// Makes a word that shares no four letters in a row with any other number's.
-fn word(number: usize) -> String {
-    [number / 26, number % 26]
-        .map(|digit| char::from(b'a' + digit as u8))
-        .repeat(2)
-        .iter()
-        .collect()
+fn trace_id(number: usize) -> TraceId {
+    TraceId([number as u8 + 1; 16])
 }
 
-/// Leaves a sealed partition for each of `numbers`, whose logs have it as their time and word.
+/// Leaves a sealed partition for each of `numbers`, whose logs have it as their time and trace.
 fn write_partitions(engine: &Embedded, numbers: impl IntoIterator<Item = usize>) {
     for number in numbers {
         let [batch] = logs("a", [number as Nanos; 12]);
-        let body = vec![word(number); 12].into_iter().collect();
-        engine.write(Signal::Logs, &[Batch { body, ..batch }]).unwrap();
+        let trace_id = vec![trace_id(number); 12];
+        engine.write(Signal::Logs, &[Batch { trace_id, ..batch }]).unwrap();
         engine.close().unwrap();
     }
 }
 
 fn finds(engine: &Embedded, number: usize) -> bool {
     let mut scan = all_logs(Direction::Forward, 100);
-    scan.selection.filter = Filter::body_contains(Needle::new(&word(number)));
+    scan.selection.filter = Filter::trace_ids(&[trace_id(number)]);
     engine.scan(&scan, &Deadline::never()).is_ok_and(|page| page.rows.time == [number as Nanos; 12])
 }
 
@@ -106,22 +100,29 @@ fn a_damaged_member_holds_up_no_sealing() {
     assert_eq!(holders(&engine), [MEMBERS + 1]);
 }
 
-/// A repair at another block size can index words that the old Bloom filter rules out.
+/// A repair may index other terms than the old Bloom filter knows.
 #[test]
 fn a_member_whose_index_is_rebuilt_leaves_its_bloom_filter() {
     let dir = tempfile::tempdir().unwrap();
     let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    // These have too many words for the index of so small a partition.
     let [batch] = logs("a", [0; 12]);
-    let wordy =
-        |row: usize| Vec::from_iter((0..50).map(|n| word(n * 12 + row))).concat() + " " + &word(0);
-    engine.write(Signal::Logs, &[Batch { body: (0..12).map(wordy).collect(), ..batch }]).unwrap();
+    let wordy = |row: usize| String::from_iter((0..80).map(|it| format!("{} ", it * 12 + row)));
+    let (body, trace_id) = ((0..12).map(wordy).collect(), vec![trace_id(0); 12]);
+    engine.write(Signal::Logs, &[Batch { body, trace_id, ..batch }]).unwrap();
     engine.close().unwrap();
     write_partitions(&engine, 1..=MEMBERS);
-    assert!(finds(&engine, 0) && holders(&engine) == [MEMBERS]);
+    let is_member = |engine: &Embedded| {
+        let snapshot = engine.store.signals.logs.catalog.snapshot();
+        let (first, holder) = (snapshot.iter().next().unwrap(), snapshot.iter().last().unwrap());
+        holder.manifest.bloom_filter.as_ref().unwrap().members.first().map(String::as_str) == first.sidecar_checksum()
+    };
+    assert!(is_member(&engine));
 
     std::fs::remove_file(&files(&engine, "derived.bin")[0]).unwrap();
     let options = Options { partition_bytes: 64 << 20, ..engine.store.context.options.clone() };
     drop(engine);
     crate::storage::check(&options, true, &mut drop).unwrap();
-    assert!(finds(&open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES), 0));
+    let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
+    assert!(!is_member(&engine) && finds(&engine, 0));
 }

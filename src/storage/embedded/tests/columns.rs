@@ -103,13 +103,15 @@ fn columns_come_back_from_a_head_its_seal_and_a_load() {
             assert!(writer.commit(&[append_of(&batch)]).is_ok());
             loader.append(&append_of(&batch)).unwrap();
         }
-        writer.seal(sealed).and(loader.finish()).unwrap();
+        let is_linked = loader.finish().and(writer.link(sealed)).unwrap();
         let open = |dir: &Path| {
             let inventory = Inventory::record(files::list(dir).unwrap(), dir).unwrap();
             let cache = engine.store.context.cache.clone();
             database.open_sealed(SealedFiles::new(dir.into(), inventory, cache))
         };
-        for reader in [writer.reader(), open(sealed), open(loaded)] {
+        for reader in
+            [writer.reader(), open(loaded)].into_iter().chain(is_linked.then(|| open(sealed)))
+        {
             assert_holds(&*reader, batch_of(&numbers));
         }
     }

@@ -252,8 +252,7 @@ fn a_heads_last_rows_are_read_from_memory_until_they_are_indexed() {
         let query = engine.query(Signal::Logs, &deadline);
         let head = query.snapshot.iter().next().unwrap();
         let in_memory = |positions| {
-            let rows =
-                head.read_unindexed(&head.streams().unwrap(), Columns::NONE, &[positions])?;
+            let rows = head.read_unindexed(Columns::NONE, &[positions])?;
             Some((rows.time, rows.span_id.len()))
         };
         assert_eq!(in_memory(130..140), Some((Vec::from_iter(130..140), 0)));

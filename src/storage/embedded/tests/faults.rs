@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::storage::embedded::backend::database::{
-    Append, CommitError, Loader, Reader, Table, Writer,
+    Append, CommitError, CreateBlobFile, Loader, Reader, Table, Writer,
 };
 use crate::storage::embedded::disk::sealed_files::SealedFiles;
 use crate::storage::{StorageError, WriteError};
@@ -44,6 +44,10 @@ impl Database for Faulty<Box<dyn Database>> {
 
     fn log_file(&self) -> &'static str {
         self.0.log_file()
+    }
+
+    fn blob_files(&self) -> Option<CreateBlobFile> {
+        self.0.blob_files()
     }
 
     fn open_head(
@@ -91,8 +95,8 @@ impl Writer for Faulty<Box<dyn Writer>> {
         self.0.reader()
     }
 
-    fn seal(&mut self, dir: &Path) -> Result<(), StorageError> {
-        self.0.seal(dir).and_then(|()| self.strikes(Mishap::CannotSeal))
+    fn link(&mut self, dir: &Path) -> Result<bool, StorageError> {
+        self.0.link(dir).and_then(|linked| self.strikes(Mishap::CannotSeal).map(|()| linked))
     }
 }
 

@@ -6,5 +6,6 @@ pub mod head;
 pub mod merge;
 pub mod recovery;
 pub mod reinfer;
+mod rows;
 pub mod seal;
 pub mod signal_store;

@@ -21,7 +21,6 @@ pub struct Piece {
 #[derive(Default)]
 pub struct Survey {
     pub dictionary: Dictionary,
-    pub entries: MetadataRows,
     pub times: Intervals,
     pub is_changed: bool,
 }
@@ -47,7 +46,7 @@ impl Survey {
             let Piece { rows, is_changed } = piece?;
             survey.is_changed |= is_changed;
             survey.times.add_times(&rows.time);
-            survey.dictionary.number(rows, &mut survey.entries);
+            survey.dictionary.number(rows, &mut MetadataRows::default());
         }
         Ok(survey)
     }

@@ -10,6 +10,7 @@ use super::bloom;
 use super::by_series::{self, SeriesMerge};
 use super::head::Head;
 use super::reinfer::{self, Survey};
+use super::rows::RowsWriter;
 use crate::failpoint::failpoint;
 use crate::model::{Batch, Signal, Stream, TimeRange, time};
 use crate::storage::StorageError;
@@ -63,8 +64,15 @@ pub fn seal(
         let parts = slice::from_ref(&*partition);
         return write_points(context, parts, joined(context, parts), members, (groups, sorted));
     }
-    publish(context, partition.signal, &partition.manifest, members, |dir, _| {
-        writer.seal(dir)?;
+    publish(context, partition.signal, &partition.manifest, members, |dir, written| {
+        if !writer.link(dir)? {
+            let (streams, commits) =
+                (partition.streams()?, commits_of(slice::from_ref(partition))?);
+            let mut rows =
+                RowsWriter::create(context, (partition.signal, dir), written, (&streams, commits))?;
+            partition.pieces(streams).try_for_each(|piece| rows.add(&piece?))?;
+            rows.finish()?;
+        }
         Ok(Derived { sidecar: index.finish(&partition.manifest)?, zones: partition.zones()? })
     })
 }
@@ -80,7 +88,7 @@ pub fn merge(
     if signal == Signal::Metrics {
         return write_points(context, parts, manifest, members, merged_points(parts)?);
     }
-    let (mut entries, mut dictionary) = (commits_of(parts)?, Dictionary::default());
+    let (mut entries, mut dictionary) = (MetadataRows::default(), Dictionary::default());
     let mut inputs = Vec::new();
     for part in parts {
         let streams = part.streams()?;
@@ -88,7 +96,8 @@ pub fn merge(
         inputs.push(part.pieces(streams).map(move |piece| Ok(renumber(piece?, &ids))));
     }
     manifest.set_stream_bytes(dictionary.bytes);
-    let rewrite = Rewrite { signal, manifest, streams: dictionary.streams, entries };
+    let rewrite =
+        Rewrite { signal, manifest, streams: dictionary.streams, commits: commits_of(parts)? };
     rewrite.write(context, members, inputs.into_iter().flatten())
 }
 
@@ -117,13 +126,13 @@ fn write_points(
         let mut writer = PointsWriter::create(&*context.database, dir, commits_of(parts)?)?;
         let derived = derive(Signal::Metrics, &manifest, groups, sorted, |rows| writer.add(rows))?;
         written.set_stream_bytes(writer.finish()?);
-        written.chunked = true;
+        written.packed = true;
         Ok(derived)
     })
 }
 
 /// Writes the next generation of a sealed partition, by the current rules. It has the same files of
-/// rows, unless inference now finds something else in them, or they are points in no chunks.
+/// rows, unless inference now finds something else in them, or they are yet to be packed.
 pub fn rebuild(
     context: &Context,
     old: &Partition,
@@ -135,7 +144,7 @@ pub fn rebuild(
     verify(old)?;
     let (generation, derived) = (old.manifest.generation + 1, Versions::current(old.signal));
     let manifest = Manifest { generation, derived, ..old.manifest.clone() };
-    if old.points().is_some() && !old.manifest.chunked {
+    if old.points().is_some() && !old.manifest.packed {
         let (parts, block_rows) = (slice::from_ref(old), context.block_rows);
         return write_points(
             context,
@@ -145,8 +154,9 @@ pub fn rebuild(
             merged_points(parts)?,
         );
     }
-    let survey = (!old.is_inferred()).then(|| Survey::of(old)).transpose()?;
-    if let Some(survey) = survey.filter(|survey| survey.is_changed) {
+    let is_to_pack = !old.manifest.packed && context.database.blob_files().is_some();
+    let survey = (is_to_pack || !old.is_inferred()).then(|| Survey::of(old)).transpose()?;
+    if let Some(survey) = survey.filter(|survey| is_to_pack || survey.is_changed) {
         return rewrite_inferred(context, old, manifest, survey, members);
     }
     publish(context, old.signal, &manifest, members, |dir, _| {
@@ -162,14 +172,14 @@ fn rewrite_inferred(
     context: &Context,
     old: &Partition,
     manifest: Manifest,
-    Survey { mut dictionary, mut entries, times, .. }: Survey,
+    Survey { mut dictionary, times, .. }: Survey,
     members: &[Partition],
 ) -> Result<Partition, StorageError> {
-    copy_commits(old, &mut entries)?;
+    let commits = commits_of(slice::from_ref(old))?;
     let mut manifest = Manifest { times, block_rows: context.block_rows, ..manifest };
     manifest.set_stream_bytes(dictionary.bytes);
     let rewrite =
-        Rewrite { signal: old.signal, manifest, streams: dictionary.streams.clone(), entries };
+        Rewrite { signal: old.signal, manifest, streams: dictionary.streams.clone(), commits };
     let batches = reinfer::pieces(old)?
         .map(|piece| Ok(dictionary.number(piece?.rows, &mut MetadataRows::default())));
     rewrite.write(context, members, batches)
@@ -177,13 +187,11 @@ fn rewrite_inferred(
 
 fn commits_of(parts: &[Partition]) -> Result<MetadataRows, StorageError> {
     let mut entries = MetadataRows::default();
-    parts.iter().try_for_each(|part| copy_commits(part, &mut entries)).map(|()| entries)
-}
-
-fn copy_commits(partition: &Partition, entries: &mut MetadataRows) -> Result<(), StorageError> {
-    let commits = tables::read_commits_with_requests(&*partition.reader, time::now())?;
-    commits.iter().for_each(|(commit, requests)| entries.push_commit(*commit, requests));
-    Ok(())
+    for part in parts {
+        let commits = tables::read_commits_with_requests(&*part.reader, time::now())?;
+        commits.iter().for_each(|(commit, requests)| entries.push_commit(*commit, requests));
+    }
+    Ok(entries)
 }
 
 /// Fails if a file has changed, so that damage never comes out under a new checksum.
@@ -242,7 +250,7 @@ struct Rewrite {
     signal: Signal,
     manifest: Manifest,
     streams: Arc<Vec<Arc<Stream>>>,
-    entries: MetadataRows,
+    commits: MetadataRows,
 }
 
 impl Rewrite {
@@ -252,15 +260,13 @@ impl Rewrite {
         members: &[Partition],
         batches: impl Iterator<Item = Rows>,
     ) -> Result<Partition, StorageError> {
-        let Self { signal, manifest, streams, mut entries } = self;
-        publish(context, signal, &manifest, members, |dir, _| {
-            let mut loader = context.database.create_sealed(dir, tables::all(signal))?;
+        let Self { signal, manifest, streams, commits } = self;
+        publish(context, signal, &manifest, members, |dir, written| {
+            let mut writer =
+                RowsWriter::create(context, (signal, dir), written, (&streams, commits))?;
             let batches = batches.map(|rows| Ok(Batch { streams: streams.clone(), ..rows? }));
-            let derived = derive(signal, &manifest, 1, batches, |rows| {
-                let entries = std::mem::take(&mut entries);
-                entries.with_rows(signal, rows).iter().try_for_each(|one| loader.append(one))
-            })?;
-            loader.finish().map(|()| derived)
+            let derived = derive(signal, &manifest, 1, batches, |rows| writer.add(rows))?;
+            writer.finish().map(|()| derived)
         })
     }
 }

@@ -12,6 +12,7 @@ conformance!(
     conditions_select_their_spans,
     a_search_goes_on_past_traces_that_fail_as_a_whole,
     what_is_not_supported_is_refused_by_name,
+    metrics_count_and_measure_spans,
 );
 
 #[derive(Message)]
@@ -186,5 +187,44 @@ fn what_is_not_supported_is_refused_by_name(engine: Engine) {
         server.assert_refuses(route("search").with("q", query), 400, naming);
     }
     server.assert_refuses(route("search").with("tags", "a=b"), 400, "`tags`");
-    server.assert_refuses(route("metrics/query_range"), 400, "TraceQL metrics");
+    server.assert_refuses(route("metrics/query"), 400, "TraceQL metrics");
+    for (query, naming) in [
+        ("{} | compare({})", "`compare`"),
+        ("{} | quantile_over_time(span.a, .5)", "the duration"),
+        ("{} | quantile_over_time(duration, 2)", "from 0 to 1"),
+        ("{} | rate() by (rootName)", "whole trace"),
+    ] {
+        server.assert_refuses(route("metrics/query_range").with("q", query), 400, naming);
+    }
+}
+
+fn metrics_count_and_measure_spans(engine: Engine) {
+    let server = Server::start(engine);
+    let with_code =
+        |number, code: i64| Span { attributes: vec![attr("code", code)], ..span(number) };
+    server.store(&records([
+        with_code(1, 200),
+        with_code(2, 200),
+        with_code(61, 200),
+        with_code(3, 503),
+        span(4),
+    ]));
+    let series = |query: &str| {
+        let query = route("metrics/query_range").with("step", "1m").with("q", query);
+        let answer: serde_json::Value =
+            serde_json::from_str(&server.fetch(&query.to_string()).1).unwrap();
+        answer["series"].clone()
+    };
+    let sample = |minute: u64, value: f64| json!({"timestampMs": ((T0 + minute * MINUTE) / MILLISECOND).to_string(), "value": value});
+    let code = |text| json!([{"key": "span.code", "value": {"stringValue": text}}]);
+    let by_code = json!([
+        {"labels": code("nil"), "samples": [sample(0, 1.0)]},
+        {"labels": code("200"), "samples": [sample(0, 2.0), sample(1, 1.0)]},
+        {"labels": code("503"), "samples": [sample(0, 1.0)]},
+    ]);
+    assert_eq!(series("{} | count_over_time() by (span.code)"), by_code);
+    assert_eq!(series("{span.code >= 500} | rate()")[0]["samples"], json!([sample(0, 1.0 / 60.0)]));
+    let median = series("{} | quantile_over_time(duration, .5)");
+    assert_eq!(median[0]["labels"], json!([{"key": "p", "value": {"doubleValue": 0.5}}]));
+    Expect::near(0.01, 1e-4).assert(&median[0]["samples"][0]["value"]);
 }

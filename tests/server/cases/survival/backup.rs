@@ -246,7 +246,7 @@ fn a_backup_takes_back_what_its_server_has_regained(engine: Engine) {
 fn a_backup_that_lacks_a_damaged_partition_says_so(engine: Engine) {
     let (server, copy, later) = (small_store(engine), Copy::in_directory(), Copy::in_directory());
     succeeds(&copy.backup(&server));
-    let rows = if engine.0 == "sqlite" { "data.sqlite" } else { "logs.parquet" };
+    let rows = if engine.0 == "sqlite" { "data.sqlite" } else { "packed.parquet" };
     flip_a_bit(&server.sealed_partitions(Signal::Logs)[0].join(rows));
     assert_says(&fails(&later.backup(&server)), "lacks 1 damaged partition");
     assert_says(&fails(&later.check()), "lacks 1 partition");

@@ -57,7 +57,7 @@ fn a_store_that_is_in_use_or_damaged_is_not_converted_unawares(engine: Engine) {
     let line = format!("{} {}", convert(&server, engine, ""), target.words);
     assert_says(&fails(&line), "in use");
     server.stop();
-    let rows = if engine.0 == "sqlite" { "data.sqlite" } else { "logs.parquet" };
+    let rows = if engine.0 == "sqlite" { "data.sqlite" } else { "packed.parquet" };
     flip_a_bit(&server.sealed_partitions(Signal::Logs)[0].join(rows));
     assert_says(&fails(&line), "--skip-damaged");
     assert!(target.files().is_empty());

@@ -61,7 +61,7 @@ pub fn body(rng: &mut SmallRng, mut fields: Vec<KeyValue>) -> Option<AnyValue> {
         fields.sort_by_key(|field| field.key.clone());
         any(fields)
     };
-    Some(match rng.random_range(0..20) {
+    Some(match rng.random_range(0..24) {
         0 => return None,
         1 => any(rng.random_range(0..1000_i64)),
         2 => any(vec![any(line), any(false)]),
@@ -69,8 +69,21 @@ pub fn body(rng: &mut SmallRng, mut fields: Vec<KeyValue>) -> Option<AnyValue> {
         6..9 => any(text(&map(fields))),
         9..12 => any(logfmt(&fields) + &format!("msg={}", Value::from("no payment"))),
         12..15 => any(format!("{}{line}", rng.pick(&LEADS))),
+        15 | 16 => any(arbitrary(rng)),
+        17 | 18 => any(format!("took {} ms for 10.0.{}.7", rng.random_range(0..999), line.len())),
         _ => any(line),
     })
+}
+
+/// Any signs but logfmt's, with many of those at which a template is cut.
+fn arbitrary(rng: &mut SmallRng) -> String {
+    let length = rng.random_range(0..30);
+    let sign = |_| match rng.random_range(0..8) {
+        0 => rng.random_range('\u{4e00}'..'\u{4e10}'),
+        1..4 => rng.random_range('\0'..'\u{7f}'),
+        _ => rng.pick(&['0', '0', '7', 'a', 'F', ' ', '.', '_']),
+    };
+    format!("> {}", String::from_iter((0..length).map(sign)).replace('=', "-"))
 }
 
 /// The fields that are no maps, each with a space after it.

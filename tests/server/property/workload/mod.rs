@@ -118,6 +118,15 @@ impl Workload {
         let mut attributes: Vec<_> =
             (0..rng.random_range(0..4)).map(|_| rng.pick(&options)).collect();
         attributes.push(attr("request.id", format!("r{:x}", self.serial * 0x9e37_79b9)));
+        // This key has few values, then so many that it leaves the streams, and then other types.
+        attributes.extend(rng.random::<bool>().then(|| match self.serial / 200 % 4 {
+            0 => attr("moving", rng.random_range(0..2_i64)),
+            1 => attr("moving", self.serial as i64 - 300),
+            2 => {
+                attr("moving", rng.pick(&[any(self.serial as i64), any(self.serial as f64 / 4.0)]))
+            }
+            _ => attr("moving", rng.pick(&[any(self.serial.to_string()), any("x1"), any(1)])),
+        }));
         attributes.shuffle(rng);
         attributes
     }

@@ -35,7 +35,7 @@ impl Explored {
             && let Some(minute) = self.0.at(log.time)
         {
             minute.seen.add(log.time);
-            minute.errors += u64::from(log.template().severity >= ERROR);
+            minute.errors += u64::from(log.template.severity >= ERROR);
         }
     }
 

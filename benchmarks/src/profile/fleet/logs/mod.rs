@@ -1,8 +1,10 @@
 //! Logs, most of them written while serving a trace.
 
 mod explore;
+pub mod questions;
 mod tally;
 mod templates;
+mod varied;
 
 use std::collections::VecDeque;
 
@@ -25,7 +27,7 @@ const TIED_SHARE: f64 = 0.85;
 pub struct Log {
     time: Nanos,
     instance: Instance,
-    template: u8,
+    template: &'static Template,
     /// The seed that fills the template's holes.
     seed: u64,
     context: Option<Context>,
@@ -39,22 +41,21 @@ struct Context {
     user: u32,
 }
 
-impl Log {
-    fn template(&self) -> &'static Template {
-        &TEMPLATES[usize::from(self.template)]
-    }
-}
-
 pub struct Logs {
     traces: Traces,
     random: SmallRng,
     ready: VecDeque<Log>,
+    is_varied: bool,
 }
 
 impl Logs {
     pub fn new(plan: &Plan) -> Self {
         let random = draw::stream(plan.seed, draw::Stream::Logs);
-        Self { traces: Traces::new(plan), random, ready: VecDeque::new() }
+        Self { traces: Traces::new(plan), random, ready: VecDeque::new(), is_varied: false }
+    }
+
+    pub fn varied(self, is_varied: bool) -> Self {
+        Self { is_varied, ..self }
     }
 }
 
@@ -69,10 +70,14 @@ impl Source for Logs {
                 let (seed, usual) = (random.random(), zipf(random));
                 let tied = random.random_bool(TIED_SHARE) || span.parent == 0;
                 let Span { trace_id, id: span_id, user, .. } = *span;
+                let rank = if span.failed { templates::error_like(usual, seed) } else { usual };
                 Log {
                     time: span.start + random.random_range(0..=span.duration),
                     instance: span.instance,
-                    template: if span.failed { templates::error_like(usual, seed) } else { usual },
+                    template: match self.is_varied {
+                        true => varied::draw(random, span.failed),
+                        false => &TEMPLATES[usize::from(rank)],
+                    },
                     seed,
                     context: tied.then_some(Context { trace_id, span_id, user }),
                 }
@@ -88,8 +93,8 @@ impl Source for Logs {
 
 fn write_log(wire: &mut Wire, log: &Log) {
     wire.fixed64(1, log.time);
-    wire.raw(&log.template().fields);
-    wire.message(5, |body| log.template().write(body, log.seed));
+    wire.raw(&log.template.fields);
+    wire.message(5, |body| log.template.write(body, log.seed));
     built_attribute(wire, 6, "thread.name", |text| {
         text.extend_from_slice(b"worker-");
         push_decimal(text, log.seed >> 59);

@@ -85,13 +85,13 @@ fn check_row(row: &Value, log: &Log) -> Result<()> {
     let trace_id = log.context.map(|context| format!("{:032x}", context.trace_id));
     same("a log's time", &row["time"], &rfc3339(log.time))?;
     same("a log's service", &row["service"], SERVICES[log.instance.service()])?;
-    same("a log's severity", &row["severity_number"], log.template().severity)?;
+    same("a log's severity", &row["severity_number"], log.template.severity)?;
     same("a log's trace id", &row["trace_id"], &Value::from(trace_id))?;
-    same("a log's body", &row["body"], &log.template().json(log.seed))
+    same("a log's body", &row["body"], &log.template.json(log.seed))
 }
 
-impl Tally<Log> for Tallies {
-    fn new(plan: &Plan) -> Self {
+impl Tallies {
+    pub fn new(plan: &Plan) -> Self {
         let hours = Cells::buckets(plan, HOUR, |_| Hour::default());
         Self {
             hours,
@@ -100,10 +100,12 @@ impl Tally<Log> for Tallies {
             of_user: Vec::new(),
         }
     }
+}
 
+impl Tally<Log> for Tallies {
     fn add(&mut self, log: &Log) {
         self.explored.add(log);
-        let (Some(hour), template) = (self.hours.at(log.time), log.template()) else { return };
+        let (Some(hour), template) = (self.hours.at(log.time), log.template) else { return };
         hour.services[log.instance.service()].add(log.time);
         if template.severity >= ERROR {
             hour.errors.add(log);

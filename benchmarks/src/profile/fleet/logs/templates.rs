@@ -9,16 +9,16 @@ use crate::profile::fleet::system::built_attribute;
 use crate::wire::Wire;
 
 pub const ERROR: u8 = 17;
-const WARN: u8 = 13;
-const INFO: u8 = 9;
-const DEBUG: u8 = 5;
+pub const WARN: u8 = 13;
+pub const INFO: u8 = 9;
+pub const DEBUG: u8 = 5;
 
 /// The words that probes search for. No hole can spell either, so the template decides a match.
 pub const WORDS: [&str; 2] = ["error", "request"];
 
 /// Each pattern's severity and text. `@` is the subject. The holes are `%n` a number, `%a` an
-/// address, `%h` a hexadecimal id and `%o` an order id. A pattern that starts with `{` is a map, of
-/// `key=value` pairs.
+/// address, `%h` a hexadecimal id and `%o` an order id. A pattern that starts with `{` and no quote
+/// is a map, of `key=value` pairs of which `event` is the first.
 const PATTERNS: [(u8, &str); 25] = [
     (INFO, "Handled @ request %h from %a in %n ms"),
     (DEBUG, "Cache hit for @:%n, expires in %n s"),
@@ -60,10 +60,14 @@ const ERROR_PATTERNS: usize = 5;
 
 /// The templates, commonest first.
 pub static TEMPLATES: LazyLock<[Template; ZIPF_RANKS]> =
-    LazyLock::new(|| std::array::from_fn(Template::new));
+    LazyLock::new(|| std::array::from_fn(Template::of_fleet));
 
 pub struct Template {
     pub severity: u8,
+    pub logger: String,
+    pub line: u64,
+    /// The value of the body's field `event`.
+    pub event: Option<String>,
     /// Which of [`WORDS`] the template has.
     pub words: [bool; 2],
     pub has_order_id: bool,
@@ -95,26 +99,68 @@ pub fn order_id(seed: u64) -> [u8; 24] {
 }
 
 impl Template {
-    fn new(rank: usize) -> Self {
+    fn of_fleet(rank: usize) -> Self {
         let (severity, pattern) = PATTERNS[rank % PATTERNS.len()];
         let subject = SUBJECTS[rank / PATTERNS.len()];
-        let pattern = pattern.replace('@', subject);
+        Self::new(
+            rank,
+            severity,
+            format!("com.shop.{subject}.Service"),
+            &pattern.replace('@', subject),
+        )
+    }
+
+    pub fn level(severity: u8) -> &'static str {
+        ["DEBUG", "INFO", "WARN", "ERROR"][usize::from(severity - DEBUG) / 4]
+    }
+
+    /// Makes a template from a pattern like those of [`PATTERNS`].
+    pub fn new(rank: usize, severity: u8, logger: String, pattern: &str) -> Self {
         let pair = |pair: &str| {
             let (key, value) = pair.split_once('=').expect("a map's pattern has only pairs");
             (key.to_owned(), Text::parse(value))
         };
-        let body = match pattern.strip_prefix('{') {
-            Some(pairs) => Body::Map(pairs.split(' ').map(pair).collect()),
-            None => Body::Text(Text::parse(&pattern)),
+        let (body, event) = match pattern.strip_prefix('{').filter(|it| !it.starts_with('"')) {
+            Some(pairs) => {
+                let pairs = Vec::from_iter(pairs.split(' ').map(pair));
+                let event = pairs[0].1.0.clone();
+                (Body::Map(pairs), Some(event))
+            }
+            None => (Body::Text(Text::parse(pattern)), None),
         };
+        let line = mix(rank as u64) % 500 + 1;
         let fields = Wire::encode(|log| {
             log.varint(2, severity.into());
-            log.bytes(3, ["DEBUG", "INFO", "WARN", "ERROR"][usize::from(severity - DEBUG) / 4]);
-            log.text_attribute(6, "logger.name", format!("com.shop.{subject}.Service"));
-            log.int_attribute(6, "code.line.number", (mix(rank as u64) % 500) as i64 + 1);
+            log.bytes(3, Self::level(severity));
+            log.text_attribute(6, "logger.name", &logger);
+            log.int_attribute(6, "code.line.number", line as i64);
         });
         let words = WORDS.map(|word| pattern.to_lowercase().contains(word));
-        Self { severity, words, has_order_id: pattern.contains("%o"), fields, body }
+        Self {
+            severity,
+            logger,
+            line,
+            event,
+            words,
+            has_order_id: pattern.contains("%o"),
+            fields,
+            body,
+        }
+    }
+
+    /// Appends the body's text, which for a map is JSON.
+    pub fn push_text(&self, text: &mut Vec<u8>, seed: u64) {
+        match &self.body {
+            Body::Text(body) => body.push(text, seed, 0),
+            Body::Map(pairs) => {
+                for (salt, (key, value)) in (0..).zip(pairs) {
+                    let parts = [if salt == 0 { "{\"" } else { "\",\"" }, key, "\":\""];
+                    parts.iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
+                    value.push(text, seed, salt);
+                }
+                text.extend_from_slice(b"\"}");
+            }
+        }
     }
 
     /// Writes the body as an `AnyValue`.

@@ -46,6 +46,8 @@ struct Increases {
 struct Spread {
     by_hour: BTreeMap<Nanos, f64>,
     covered: Option<(Nanos, Nanos)>,
+    /// The start and the pace of each process that began before the history. A range cuts those.
+    early: Vec<(Nanos, f64)>,
 }
 
 /// A point, with the time that it covers and its increase per nanosecond.
@@ -94,14 +96,15 @@ impl Increases {
             if let Some(ended) = previous.filter(|it| since - it.point.time <= it.length) {
                 spread.add(ended.point.time, since, ended.rate);
             }
-            spread.add(since, point.time, rate);
+            spread.early.extend((since < self.start).then_some((since, rate)));
+            spread.add(since.max(self.start), point.time, rate);
         }
         Paced { point, length, rate }
     }
 }
 
-impl<const HISTOGRAMS: bool> Tally<Point> for Tallies<HISTOGRAMS> {
-    fn new(plan: &Plan) -> Self {
+impl<const HISTOGRAMS: bool> Tallies<HISTOGRAMS> {
+    pub fn new(plan: &Plan) -> Self {
         Self {
             quarters: Cells::buckets(plan, AVERAGE_STEP, |_| Quarter::default()),
             increases: Increases {
@@ -112,7 +115,9 @@ impl<const HISTOGRAMS: bool> Tally<Point> for Tallies<HISTOGRAMS> {
             tails: HashMap::default(),
         }
     }
+}
 
+impl<const HISTOGRAMS: bool> Tally<Point> for Tallies<HISTOGRAMS> {
     fn add(&mut self, point: &Point) {
         let Some(quarter) = self.quarters.at(point.time) else { return };
         let (metric, service) = (point.series().metric, point.instance.service());
@@ -146,6 +151,11 @@ impl<const HISTOGRAMS: bool> Tally<Point> for Tallies<HISTOGRAMS> {
             let spread = &mut increases.counter[point.instance.service()];
             if let Some((_, end)) = spread.covered.filter(|(_, end)| end - point.time < length) {
                 spread.add(point.time, end, rate);
+            }
+        }
+        for spread in &mut increases.counter {
+            for (since, rate) in std::mem::take(&mut spread.early) {
+                spread.add(since.max(ranges.all.from), increases.start, rate);
             }
         }
         let averages = |range| [0..3, 3..7, 0..7].map(|metrics| self.averages(range, metrics));
@@ -202,7 +212,7 @@ impl<const HISTOGRAMS: bool> Tallies<HISTOGRAMS> {
 
 fn rate(increases: &Increases, range: Range) -> Probe {
     let line = |service: usize| {
-        let Spread { by_hour, covered } = &increases.counter[service];
+        let Spread { by_hour, covered, .. } = &increases.counter[service];
         let (first, last) = covered.unwrap_or_default();
         let rate = |(hour, increase): (&Nanos, &f64)| {
             let (from, to) = (first.max(*hour), last.min(hour + HOUR));

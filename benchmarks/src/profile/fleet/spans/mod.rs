@@ -1,8 +1,9 @@
 //! The traces' spans, as their services export them.
 
-mod durations;
+pub mod durations;
 mod exceptions;
 mod probes;
+pub mod questions;
 mod tally;
 mod throws;
 
@@ -71,10 +72,6 @@ impl Source for Spans {
 }
 
 impl Tally<Span> for Tallies {
-    fn new(plan: &Plan) -> Self {
-        Self::new(plan)
-    }
-
     fn add(&mut self, span: &Span) {
         self.add(span);
     }
@@ -152,7 +149,7 @@ impl Shape {
     }
 }
 
-/// Encodes a span. Details that no probe asks about come from the bits of its random id.
+/// Encodes a span. Its lesser details come from the bits of its random id.
 fn write_span(wire: &mut Wire, span: &Span) {
     wire.bytes(1, span.trace_id.to_be_bytes());
     wire.bytes(2, span.id.to_be_bytes());
@@ -163,19 +160,18 @@ fn write_span(wire: &mut Wire, span: &Span) {
     wire.fixed64(8, span.start + span.duration);
     wire.raw(&Shape::of(span.operation).fields);
     built_attribute(wire, ATTRIBUTES, "user.id", |text| push_user(text, span.user));
-    let size = (span.id >> 16 & 0xffff) >> (span.id >> 32 & 7);
+    if let Some(status) = status(span) {
+        wire.int_attribute(ATTRIBUTES, "http.response.status_code", status);
+    }
+    let size = response_size(span);
     match span.operation {
         Operation::Query(_) => {
             wire.int_attribute(ATTRIBUTES, "db.response.returned_rows", (size >> 9) as i64);
         }
         Operation::Call(_) => {
-            wire.int_attribute(ATTRIBUTES, "http.response.status_code", status(span, span.id));
             wire.int_attribute(ATTRIBUTES, "http.response.body.size", size as i64);
         }
         Operation::Serve(_) => {
-            // A server span has the same status code as the client span that called it.
-            let bits = if span.parent == 0 { span.id } else { span.parent };
-            wire.int_attribute(ATTRIBUTES, "http.response.status_code", status(span, bits));
             built_attribute(wire, ATTRIBUTES, "client.address", |text| push_address(text, span.id));
             built_attribute(wire, ATTRIBUTES, "thread.name", |text| {
                 text.extend_from_slice(b"http-worker-");
@@ -191,12 +187,22 @@ fn write_span(wire: &mut Wire, span: &Span) {
     }
 }
 
-fn status(span: &Span, bits: u64) -> i64 {
-    match (span.failed, bits >> 40 & 63) {
+fn response_size(span: &Span) -> u64 {
+    (span.id >> 16 & 0xffff) >> (span.id >> 32 & 7)
+}
+
+fn status(span: &Span) -> Option<i64> {
+    let bits = match span.operation {
+        Operation::Query(_) => return None,
+        // A server span has the same status code as the client span that called it.
+        Operation::Serve(_) if span.parent != 0 => span.parent,
+        _ => span.id,
+    };
+    Some(match (span.failed, bits >> 40 & 63) {
         (true, 0..16) => 503,
         (true, _) => 500,
         (false, 0) => 401,
         (false, 1..3) => 404,
         (false, _) => 200,
-    }
+    })
 }

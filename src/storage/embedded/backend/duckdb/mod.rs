@@ -10,10 +10,10 @@ mod write;
 use std::path::Path;
 use std::sync::Arc;
 
-use self::parquet::{ParquetFiles, ParquetReader};
+use self::parquet::{ParquetBlobs, ParquetFiles, ParquetReader};
 use self::succession::Succession;
 use self::write::AttachedWriter;
-use super::database::{Database, Loader, Reader, Table, Writer};
+use super::database::{CreateBlobFile, Database, Loader, Reader, Table, Writer};
 use crate::storage::embedded::disk::sealed_files::SealedFiles;
 use crate::storage::{ErrorKind, Options, StorageError};
 
@@ -47,6 +47,10 @@ impl Database for DuckDb {
     /// the text of its error says where that is.
     fn sound_log_bytes(&self, error: &StorageError) -> Option<u64> {
         error.message.split_once("entry at byte position ")?.1.split(' ').next()?.parse().ok()
+    }
+
+    fn blob_files(&self) -> Option<CreateBlobFile> {
+        Some(|path| Ok(Box::new(ParquetBlobs::create(path)?)))
     }
 
     fn open_head(

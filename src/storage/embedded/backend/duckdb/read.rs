@@ -10,7 +10,7 @@ use super::attachment::Attachment;
 use crate::model::TraceId;
 use crate::storage::StorageError;
 use crate::storage::embedded::backend::database::{
-    Append, Dialect, FieldType, Read, Reader, Rows, Table, TableField, Values, in_list, select_list,
+    Dialect, FieldType, Read, Reader, Rows, Table, TableField, Values, in_list,
 };
 
 /// The longest `IN` list. Planning takes tens of microseconds for each literal, and returning rows
@@ -84,26 +84,6 @@ fn select(
         extend(&mut rows.columns, &arrays[1..]).ok_or_else(|| unfit(read.table))
     })?;
     Ok(rows)
-}
-
-/// Hands all of an attached table to `take`, in order and a little at a time.
-pub fn stream(
-    connection: &Connection,
-    database: &str,
-    table: &Table,
-    mut take: impl FnMut(&Append) -> Result<(), StorageError>,
-) -> Result<(), StorageError> {
-    let from = format!("{database}.{}", table.name);
-    let fields = select_list(table.fields, &missing(connection, &from, table.fields)?);
-    each_chunk(connection, &format!("SELECT {fields} FROM {from}"), |arrays| {
-        let mut columns = Vec::from_iter(table.fields.iter().map(|f| Values::none_of(f.kind)));
-        extend(&mut columns, arrays).ok_or_else(|| unfit(table))?;
-        take(&Append {
-            table,
-            rows: arrays[0].len(),
-            columns: columns.iter().map(Values::as_slice).collect(),
-        })
-    })
 }
 
 fn each_chunk(

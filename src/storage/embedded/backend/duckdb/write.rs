@@ -1,4 +1,4 @@
-//! Writes a head's tables through DuckDB's appender, and seals them as Parquet.
+//! Writes a head's tables through DuckDB's appender.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -14,19 +14,16 @@ use duckdb::arrow::datatypes::{Field as ArrowField, Schema};
 use duckdb::arrow::error::ArrowError;
 
 use super::attachment::Attachment;
-use super::parquet::ParquetFiles;
 use super::pool::Pool;
-use super::read;
 use crate::pressure;
 use crate::storage::StorageError;
 use crate::storage::embedded::backend::database::{
-    Append, CommitError, FieldType, Loader, Reader, Slice, Table, TableField, Writer,
+    Append, CommitError, FieldType, Reader, Slice, Table, TableField, Writer,
 };
 
 pub struct AttachedWriter {
     connection: Connection,
     attachment: Arc<Attachment>,
-    tables: &'static [Table],
 }
 
 /// The SQL type of a head's column. No other program opens a head, so these are the types that
@@ -62,7 +59,7 @@ impl AttachedWriter {
         let create = |table: &Table| table.create_sql(&attachment.name, type_of);
         let schema: String = tables.iter().map(create).collect();
         connection.execute_batch(&format!("BEGIN; {schema} COMMIT;"))?;
-        Ok(Self { connection, attachment: Arc::new(attachment), tables })
+        Ok(Self { connection, attachment: Arc::new(attachment) })
     }
 
     fn append(&self, Append { table, columns, .. }: &Append) -> Result<(), StorageError> {
@@ -123,16 +120,6 @@ impl Writer for AttachedWriter {
 
     fn reader(&self) -> Arc<dyn Reader> {
         self.attachment.clone()
-    }
-
-    fn seal(&mut self, dir: &Path) -> Result<(), StorageError> {
-        let mut files = Box::new(ParquetFiles::create(dir, self.tables)?);
-        for table in self.tables {
-            read::stream(&self.connection, &self.attachment.name, table, |rows| {
-                files.append(rows)
-            })?;
-        }
-        files.finish()
     }
 }
 

@@ -40,10 +40,6 @@ impl Database for Sqlite {
         "data.sqlite-wal"
     }
 
-    fn keeps_plain_points(&self) -> bool {
-        true
-    }
-
     fn open_head(
         &self,
         dir: &Path,

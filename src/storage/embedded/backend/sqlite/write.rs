@@ -179,8 +179,8 @@ impl Writer for FileWriter {
     }
 
     /// Checkpoints the log, and hard-links the main file into `dir`.
-    fn seal(&mut self, dir: &Path) -> Result<(), StorageError> {
+    fn link(&mut self, dir: &Path) -> Result<bool, StorageError> {
         self.checkpoint()?;
-        files::link_or_copy(&self.path, &dir.join(FILE_NAME))
+        files::link_or_copy(&self.path, &dir.join(FILE_NAME)).map(|()| true)
     }
 }

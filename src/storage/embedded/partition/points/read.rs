@@ -49,7 +49,7 @@ impl<'a> SealedPoints<'a> {
     }
 
     pub fn directory(self) -> Result<Arc<Directory>> {
-        if !self.manifest.chunked {
+        if !self.manifest.packed {
             return Ok(format_1::survey(self.streams, self.manifest)?.directory.clone());
         }
         self.streams.files.cached("directory", || {
@@ -70,7 +70,7 @@ impl<'a> SealedPoints<'a> {
 
     pub fn chunks(self, page: &Page) -> Result<Arc<Vec<Chunk>>> {
         self.streams.files.cached_nth("page of chunks", page.chunks.start, || {
-            let chunks = match self.manifest.chunked {
+            let chunks = match self.manifest.packed {
                 true => page.read_chunks(self.streams.reader)?,
                 false => {
                     let all = &format_1::survey(self.streams, self.manifest)?.chunks;
@@ -84,7 +84,7 @@ impl<'a> SealedPoints<'a> {
 
     /// Reads `parts` of some chunks, which are given in order with their positions.
     pub fn read_chunks(self, chunks: &[(u32, Chunk)], parts: Parts) -> Result<ChunkReader<'a>> {
-        let stored = if !self.manifest.chunked {
+        let stored = if !self.manifest.packed {
             let ranges = joined(chunks.iter().map(|(_, chunk)| chunk.positions()));
             let mut batch = Batch::default();
             for ranges in ranges.chunks(READ_RANGES_MAX) {

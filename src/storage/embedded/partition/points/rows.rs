@@ -22,7 +22,7 @@ impl SealedPoints<'_> {
         range: TimeRange,
     ) -> Result<Batch> {
         let first_row = self.manifest.first_row;
-        if !self.manifest.chunked {
+        if !self.manifest.packed {
             let conditions = vec![Condition::Within(field_of(Column::Time), range)];
             return tables::read_rows(
                 self.streams.reader,

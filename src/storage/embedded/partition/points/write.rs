@@ -44,7 +44,7 @@ struct Waiting {
 impl PointsWriter {
     /// Creates the tables in `dir`. `entries` has the partition's commits.
     pub fn create(database: &dyn Database, dir: &Path, entries: MetadataRows) -> Result<Self> {
-        let has_plain_rows = database.keeps_plain_points();
+        let has_plain_rows = database.blob_files().is_none();
         let loader = database.create_sealed(dir, directory::tables(has_plain_rows))?;
         let (dictionary, series, directory, times, samples) = Default::default();
         let waiting = Waiting { entries, ..Waiting::default() };

@@ -97,8 +97,8 @@ impl Times {
     }
 }
 
-impl Tally<Point> for Tallies {
-    fn new(plan: &Plan) -> Self {
+impl Tallies {
+    pub fn new(plan: &Plan) -> Self {
         let (asks, start) = (questions::draw(plan.seed), plan.clock.after(0));
         let mut steps = std::array::from_fn(|_| Vec::new());
         for round in rounds(plan) {
@@ -121,7 +121,9 @@ impl Tally<Point> for Tallies {
         }
         Self { asks, start, steps }
     }
+}
 
+impl Tally<Point> for Tallies {
     fn add(&mut self, point: &Point) {
         let steps = self.steps[point.series().metric].iter_mut();
         for step in steps.filter(|step| step.window.contains(point.time)) {

@@ -1,5 +1,6 @@
 //! A sealed partition's tables as Parquet files, which DuckDB and other tools can open.
 
+mod blobs;
 mod column;
 mod read;
 mod schema;
@@ -7,6 +8,7 @@ mod write;
 
 use parquet::errors::ParquetError;
 
+pub use self::blobs::ParquetBlobs;
 pub use self::read::ParquetReader;
 pub use self::write::ParquetFiles;
 use crate::storage::StorageError;

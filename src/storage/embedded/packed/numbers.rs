@@ -17,12 +17,14 @@ const ZEROS: u8 = 0x7f;
 const BITS: u8 = 0xfe;
 const ALL_ABSENT: u8 = 0xff;
 const POWERS_OF_TEN: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
+/// The most values that a frame is fitted to. A longer column gives a sample of them.
+const SAMPLE_MAX: usize = 1024;
 
 fn zigzag(value: i64) -> u64 {
     (value << 1 ^ value >> 63) as u64
 }
 
-fn bit_length(value: u64) -> usize {
+pub fn bit_length(value: u64) -> usize {
     (u64::BITS - value.leading_zeros()) as usize
 }
 
@@ -38,9 +40,12 @@ struct Frame {
 impl Frame {
     /// The smallest frame whose base is the least value, or else the least but for a few.
     fn best(values: &[i64]) -> Self {
-        let mut sorted = values.to_vec();
-        let (lower, low, _) = sorted.select_nth_unstable(values.len() / 32);
-        let (low, least) = (*low, lower.iter().copied().min());
+        let stride =
+            if values.len() > SAMPLE_MAX { (values.len() / (SAMPLE_MAX / 4)) | 1 } else { 1 };
+        let mut sample = Vec::from_iter(values.iter().step_by(stride).copied());
+        let rank = sample.len() / 32;
+        let (lower, low, _) = sample.select_nth_unstable(rank);
+        let (low, least) = (*low, if stride == 1 { &*lower } else { values }.iter().copied().min());
         let mut factor = 0;
         for value in values {
             factor = gcd(factor, value.wrapping_sub(low).unsigned_abs());
@@ -53,7 +58,7 @@ impl Frame {
             *least != low
                 && (factor == 1 || values.iter().all(|it| it.checked_sub(*least).is_some()))
         };
-        let frame = |base| Self::fitted(values, base, factor.max(1) as i64);
+        let frame = |base| Self::fitted(&sample, base, factor.max(1) as i64);
         least.filter(is_exact).map(frame).into_iter().fold(frame(low), Self::smaller)
     }
 
@@ -93,22 +98,28 @@ impl Frame {
         if self.factor != 1 {
             write_varint(self.factor as u64, into);
         }
-        let (mut pending, mut bits) = (0_u128, 0);
-        for step in steps {
-            pending |= u128::from(if fits(step) { step as u64 } else { 0 }) << bits;
-            bits += self.width;
-            if bits >= 64 {
-                into.extend((pending as u64).to_le_bytes());
-                (pending, bits) = (pending >> 64, bits - 64);
-            }
-        }
-        into.extend(&pending.to_le_bytes()[..bits.div_ceil(8)]);
+        pack_bits(steps.map(|step| if fits(step) { step as u64 } else { 0 }), self.width, into);
         let mut previous = 0;
         for (index, step) in exceptions {
             write_varint((index - std::mem::replace(&mut previous, index)) as u64, into);
             write_varint(zigzag(step), into);
         }
     }
+}
+
+/// Appends numbers of `width` bits, lowest bit first and padded to a byte.
+#[inline]
+pub fn pack_bits(numbers: impl Iterator<Item = u64>, width: usize, into: &mut Vec<u8>) {
+    let (mut pending, mut bits) = (0_u128, 0);
+    for number in numbers {
+        pending |= u128::from(number) << bits;
+        bits += width;
+        if bits >= 64 {
+            into.extend((pending as u64).to_le_bytes());
+            (pending, bits) = (pending >> 64, bits - 64);
+        }
+    }
+    into.extend(&pending.to_le_bytes()[..bits.div_ceil(8)]);
 }
 
 fn gcd(mut a: u64, mut b: u64) -> u64 {
@@ -135,6 +146,19 @@ pub fn pack_integers(values: &[i64], into: &mut Vec<u8>) {
             into.push(plain.width as u8);
             plain.write(values, into);
         }
+    }
+}
+
+/// Packs integers like [`pack_integers`], but spends no time on the few that a search could not help.
+pub fn pack_few_integers(values: &[i64], into: &mut Vec<u8>) {
+    const FEW: usize = 64;
+    match values.iter().copied().min().zip(values.iter().copied().max()) {
+        Some((base, most)) if values.len() < FEW && !values.is_sorted() => {
+            let width = bit_length(most.wrapping_sub(base) as u64);
+            into.push(width as u8);
+            Frame { base, factor: 1, width, bits: 0 }.write(values, into);
+        }
+        _ => pack_integers(values, into),
     }
 }
 
@@ -169,6 +193,11 @@ pub struct Unpacker<'a> {
 impl<'a> Unpacker<'a> {
     pub fn new(bytes: &'a [u8], length: usize, wanted: Range<usize>) -> Self {
         Self { bytes, length, wanted, skips: false, steps: Vec::new() }
+    }
+
+    /// Reads whole columns of `length` values.
+    pub fn whole(bytes: &'a [u8], length: usize) -> Self {
+        Self::new(bytes, length, 0..length)
     }
 
     /// The bytes that follow the columns read so far.
@@ -261,7 +290,7 @@ impl<'a> Unpacker<'a> {
 }
 
 /// Fills `into` with numbers of `width` bits. `packed` may go on beyond them.
-fn unpack_bits(packed: &[u8], width: usize, into: &mut [i64]) -> Option<()> {
+pub fn unpack_bits(packed: &[u8], width: usize, into: &mut [i64]) -> Option<()> {
     /// Eight numbers take whole bytes, so with a constant width every shift is a constant too.
     fn in_eights<const WIDTH: usize>(packed: &[u8], into: &mut [i64]) -> usize {
         let mut done = 0;
@@ -320,7 +349,9 @@ mod tests {
             total = if rises { total.wrapping_add(step) } else { step };
             total
         };
-        (0..1 + shift * 3 % 130).map(value).collect()
+        (0..1 + shift * 3 % 130 + if shift % 16 == 5 { 2 * SAMPLE_MAX } else { 0 })
+            .map(value)
+            .collect()
     }
 
     #[test]

@@ -1,0 +1,110 @@
+//! Hashes what a query reads of a source and of a shape. Streams that agree in both hashes give it
+//! the same answers, so it need look at only one of them.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{
+    Attributes, Computed, Descriptor, Field, Filter, Level, Record, Signal, Source, Stream,
+    Template, details, json,
+};
+
+/// Collects bytes, and hashes them at the end.
+#[derive(Default)]
+pub struct Digest(Vec<u8>);
+
+impl Hasher for Digest {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        xxh3_64(&self.0)
+    }
+}
+
+/// What a query reads of its streams.
+pub struct Dependencies {
+    signal: Signal,
+    fields: Vec<Field>,
+    /// Whether the filter has an opaque predicate, and whether one reads the whole source.
+    is_opaque: bool,
+    reads_sources: bool,
+}
+
+impl Dependencies {
+    pub fn of(signal: Signal, filter: &Filter, fields: &[Field]) -> Self {
+        let mut all =
+            Self { signal, fields: fields.into(), is_opaque: false, reads_sources: false };
+        for leaf in filter.leaves() {
+            match leaf {
+                Filter::Compare(field, _) if !all.fields.contains(field) => {
+                    all.fields.push(field.clone());
+                }
+                Filter::Opaque(predicate) => {
+                    all.is_opaque = true;
+                    all.reads_sources |= predicate.reads_sources();
+                }
+                _ => {}
+            }
+        }
+        all
+    }
+
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    pub fn of_source(&self, source: &Arc<Source>) -> u64 {
+        static BLANK: LazyLock<Template> = LazyLock::new(|| Descriptor::default().into());
+        let blank = Stream::new(Signal::Logs, source.clone(), &BLANK, Attributes::default());
+        let digest = &mut Digest::default();
+        self.is_opaque.then_some(&source.service).hash(digest);
+        self.reads_sources.then_some(source.identity).hash(digest);
+        for field in &self.fields {
+            match field {
+                Field::Computed(Computed(own)) if own.reads_intrinsics() => {
+                    source.identity.hash(digest);
+                }
+                Field::Computed(Computed(own)) => {
+                    hash_members(&source.resource, |key| own.reads_key(key), digest);
+                }
+                _ => hash_values(field, &blank, digest),
+            }
+        }
+        digest.finish()
+    }
+
+    pub fn of_shape(&self, shape: &Stream) -> u64 {
+        let (digest, Stream { descriptor, attributes, .. }) = (&mut Digest::default(), shape);
+        let bodies = (descriptor.log.body as u8, descriptor.inferred.fields);
+        (shape.error, shape.weight.to_bits(), bodies).hash(digest);
+        self.is_opaque.then_some(shape.shape).hash(digest);
+        for field in &self.fields {
+            match (field, field.row_attribute()) {
+                (_, Some(key)) => hash_members(attributes, |own| key.may_be_under(own), digest),
+                (Field::Computed(Computed(own)), _) => {
+                    own.reads_intrinsics().then(|| details::to_stored(&**descriptor)).hash(digest);
+                    hash_members(attributes, |key| own.reads_key(key), digest);
+                }
+                (Field::Searched, _) => attributes.0.hash(digest),
+                _ if field.level(self.signal) == Level::Stream => hash_values(field, shape, digest),
+                _ => {}
+            }
+        }
+        digest.finish()
+    }
+}
+
+fn hash_members(list: &Attributes, is_read: impl Fn(&str) -> bool, digest: &mut Digest) {
+    Vec::from_iter(json::members(&list.0).filter(|(key, _)| is_read(key))).hash(digest);
+}
+
+fn hash_values(field: &Field, stream: &Stream, digest: &mut Digest) {
+    // The debug form shows each value's type too.
+    format!("{:?}", field.values(Record::of_stream(stream))).hash(digest);
+    // A name is grouped by with whether it is an endpoint's.
+    (*field == Field::Name && stream.key.endpoint).hash(digest);
+}

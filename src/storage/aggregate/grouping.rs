@@ -1,0 +1,315 @@
+//! Adds a block's rows to their cells, also where the rows themselves tell their groups.
+//!
+//! A class gives a *draft* of its rows' group. Each label that lies in the rows then leads from one
+//! draft to the next, so a row costs a lookup of two numbers and builds no text.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+
+use super::{Aggregator, NO_BUCKET, group_bytes};
+use crate::model::{
+    Accumulator, Batch, Field, FieldValue, Filter, Group, Locus, Measure, Nanos, Outputs, Record,
+    Stream, StreamTable, TimeRange,
+};
+use crate::storage::StorageError;
+use crate::storage::blocks::{Block, Class, Classes, Classifier, PairIds, PlainBlock, keep};
+
+type Result<T> = std::result::Result<T, StorageError>;
+
+/// The size at which drafts are forgotten. They only spare work.
+const DRAFT_BYTES_MAX: usize = 8 << 20;
+const UNKNOWN: u32 = u32::MAX;
+
+#[derive(Default)]
+pub struct Drafts {
+    all: Vec<Draft>,
+    /// The draft that a class gives, by its id.
+    of_classes: HashMap<u64, u32>,
+    of_groups: HashMap<Group, u32>,
+    /// The draft that follows from another by a label: by its place, and its text's number.
+    steps: HashMap<(u32, usize, u32), u32>,
+    /// The texts of labels, and the number of each.
+    texts: Vec<Box<str>>,
+    numbers: HashMap<Box<str>, u32>,
+    pub bytes: usize,
+}
+
+struct Draft {
+    group: Group,
+    /// The aggregator's id for the group, once that has been asked for.
+    id: u32,
+    /// The cell of the draft's last row, which is nearly always that of its next row too.
+    bucket: TimeRange,
+    cell: u32,
+}
+
+impl Drafts {
+    fn add(&mut self, group: Group) -> u32 {
+        self.bytes += group_bytes(&group) / 4;
+        self.all.push(Draft { group, id: UNKNOWN, bucket: NO_BUCKET, cell: 0 });
+        self.all.len() as u32 - 1
+    }
+
+    fn number_of(&mut self, text: &str) -> u32 {
+        self.numbers.get(text).copied().unwrap_or_else(|| {
+            self.bytes += 2 * text.len() + 64;
+            self.texts.push(text.into());
+            self.numbers.insert(text.into(), self.texts.len() as u32 - 1);
+            self.texts.len() as u32 - 1
+        })
+    }
+
+    /// The draft that has the text `number` as its label at `place`, and is otherwise `draft`.
+    fn step(&mut self, draft: u32, place: usize, number: u32) -> u32 {
+        self.steps.get(&(draft, place, number)).copied().unwrap_or_else(|| {
+            let mut group = self.all[draft as usize].group.clone();
+            group
+                .labels
+                .get_mut(place)
+                .into_iter()
+                .for_each(|label| *label = self.texts[number as usize].to_string());
+            let next = self.add(group);
+            self.steps.insert((draft, place, number), next);
+            next
+        })
+    }
+}
+
+/// What `read` makes of the first value that each of `rows` has for a field. A row that has none at
+/// `locus` gives `None`.
+fn first_values<T: Copy>(
+    block: &dyn Block,
+    (field, locus): (&Field, &Locus),
+    rows: &[u32],
+    mut read: impl FnMut(FieldValue) -> T,
+) -> Result<Vec<Option<T>>> {
+    let mut values = match block.coded(field, locus, rows)? {
+        Some(coded) => coded.map(None, |stored| {
+            let mut first = None;
+            field
+                .any_stored(locus, stored, &mut |it| (first = Some(read(it)), true).1)
+                .map(|_| Some(first))
+        }),
+        None => vec![None; rows.len()],
+    };
+    let mut unclear = rows.to_vec();
+    keep(&mut unclear, |_, place| values[place].is_none());
+    let mut open = values.iter_mut().filter(|value| value.is_none());
+    block.each_row(field.columns_at(locus), &unclear, &mut |batch, row| {
+        let mut first = None;
+        field.any_at(locus, (batch, row), &mut |it| (first = Some(read(it)), true).1);
+        open.next().into_iter().for_each(|value| *value = Some(first));
+    })?;
+    Ok(values.into_iter().map(Option::flatten).collect())
+}
+
+/// The [`first_values`] of the field at `index`, each from where the row's class says. A row whose
+/// class decides the field gives `None`.
+fn open_values<T: Copy>(
+    (block, classes): (&dyn Block, &Classes),
+    (index, rows): (usize, &[u32]),
+    mut read: impl FnMut(FieldValue) -> T,
+) -> Result<Vec<Option<T>>> {
+    let (of_rows, mut values) = (block.classes()?, vec![None; rows.len()]);
+    let mut loci = Vec::<&Locus>::new();
+    for locus in classes.all.iter().filter_map(|class| class.loci.get(index)) {
+        loci.extend((*locus != Locus::Stream && !loci.contains(&locus)).then_some(locus));
+    }
+    for locus in loci {
+        let is_own = Vec::from_iter(classes.all.iter().map(|it| it.loci.get(index) == Some(locus)));
+        let mut places = Vec::from_iter(0..rows.len() as u32);
+        keep(&mut places, |place, _| is_own[of_rows[rows[place] as usize] as usize]);
+        let own = Vec::from_iter(places.iter().map(|place| rows[*place as usize]));
+        if !own.is_empty() {
+            let found = first_values(block, (&classes.fields[index], locus), &own, &mut read)?;
+            places.iter().zip(found).for_each(|(place, value)| values[*place as usize] = value);
+        }
+    }
+    Ok(values)
+}
+
+impl Aggregator<'_> {
+    /// Adds rows that are all selected, and that have the aggregation's columns.
+    pub fn add_rows(&mut self, batch: Batch) -> Result<()> {
+        let aggregation = &*self.aggregation;
+        if aggregation.measure == Measure::Exceptions || aggregation.is_by_stream() {
+            self.add(&batch);
+            return Ok(());
+        }
+        let (signal, fields) = (aggregation.selection.signal, aggregation.fields().cloned());
+        let new = || Classifier::new(signal, Filter::ANYTHING, fields.collect());
+        let classifier = self.classifier.take().unwrap_or_else(new);
+        let classes = classifier.classify(StreamTable::of(signal, &batch.streams));
+        let rows = Vec::from_iter(0..batch.len() as u32);
+        self.add_block(&PlainBlock::new(batch, &classes)?, &classes, rows)?;
+        drop(classes);
+        self.classifier = Some(classifier);
+        Ok(())
+    }
+
+    /// Adds `rows` of a block. `classes` must be for the aggregation's fields.
+    pub fn add_block(
+        &mut self,
+        block: &dyn Block,
+        classes: &Classes,
+        mut rows: Vec<u32>,
+    ) -> Result<()> {
+        let (of_rows, Outputs { times, sum, percentiles }) =
+            (block.classes()?, self.aggregation.outputs);
+        let numbers = self.numbers(block, classes, &mut rows)?;
+        let drafts = self.drafts_of_rows(block, classes, &rows)?;
+        let is_alike = |range: TimeRange| {
+            let bucket_of = |time| self.aggregation.bucket_of(time);
+            !times && bucket_of(range.from) == bucket_of(range.to - 1)
+        };
+        let times: Cow<[Nanos]> = block.times(&is_alike)?;
+        let facts = Vec::from_iter(classes.streams.iter().map(|it| (it.error, it.weight)));
+        let (facts_of, placed) =
+            (|row: usize| facts[of_rows[row] as usize], (&rows[..], &drafts[..]));
+        match self.aggregation.measure {
+            Measure::Durations if sum || percentiles => {
+                let durations = block.durations()?;
+                self.add_placed(placed, &times, |cell, row, _| {
+                    let (is_error, weight) = facts_of(row);
+                    cell.add_duration(durations[row].max(0), is_error, weight);
+                });
+            }
+            Measure::Durations => self.add_placed(placed, &times, |cell, row, _| {
+                let (is_error, weight) = facts_of(row);
+                cell.add_outcomes(1, is_error, weight);
+            }),
+            Measure::Numbers => self.add_placed(placed, &times, |cell, row, place| {
+                let (all, number, (_, weight)) =
+                    (cell.numbers_mut(), numbers[place], facts_of(row));
+                all.add(number, weight);
+                if percentiles {
+                    all.rank(number, weight);
+                }
+            }),
+            _ => self.add_placed(placed, &times, |_, _, _| {}),
+        }
+        Ok(())
+    }
+
+    /// The number that each row has for the measured field. Rows that have none are dropped.
+    fn numbers(
+        &self,
+        block: &dyn Block,
+        classes: &Classes,
+        rows: &mut Vec<u32>,
+    ) -> Result<Vec<f64>> {
+        let Some(field) = &self.aggregation.of else { return Ok(Vec::new()) };
+        let of_stream = |stream: &Stream| {
+            FieldValue::from(field.values(Record::of_stream(stream)).first()?).to_number()
+        };
+        let (of_rows, mut shared) = (block.classes()?, vec![None; classes.all.len()]);
+        let own =
+            open_values((block, classes), (self.aggregation.by.len(), rows), |it| it.to_number())?;
+        let mut numbers = Vec::with_capacity(rows.len());
+        keep(rows, |row, place| {
+            let class = of_rows[row] as usize;
+            let of_class =
+                || *shared[class].get_or_insert_with(|| of_stream(&classes.streams[class]));
+            own[place].unwrap_or_else(of_class).map(|number| numbers.push(number)).is_some()
+        });
+        Ok(numbers)
+    }
+
+    fn drafts_of_rows(
+        &mut self,
+        block: &dyn Block,
+        classes: &Classes,
+        rows: &[u32],
+    ) -> Result<Vec<u32>> {
+        let (of_classes, of_rows) = (self.drafts_of_classes(classes), block.classes()?);
+        let of_classes = Vec::from_iter(of_classes.into_iter().map(Option::unwrap_or_default));
+        let mut drafts =
+            Vec::from_iter(rows.iter().map(|row| of_classes[of_rows[*row as usize] as usize]));
+        let labels = self.aggregation.by.iter().enumerate().filter(|(_, field)| field.is_label());
+        for (place, (index, _)) in labels.enumerate() {
+            if classes
+                .all
+                .iter()
+                .all(|class| class.loci.get(index).is_none_or(|it| *it == Locus::Stream))
+            {
+                continue;
+            }
+            let known = &mut self.drafts;
+            let texts =
+                open_values((block, classes), (index, rows), |it| known.number_of(&it.to_text()))?;
+            let mut steps = PairIds::new((known.all.len(), known.texts.len()), rows.len());
+            for (draft, text) in drafts.iter_mut().zip(texts) {
+                if let Some(text) = text {
+                    *draft = steps
+                        .get_or_insert_with((*draft, text), || known.step(*draft, place, text));
+                }
+            }
+        }
+        Ok(drafts)
+    }
+
+    /// The draft of each class whose rows may match. Earlier drafts may no longer be used.
+    pub fn drafts_of_classes(&mut self, classes: &Classes) -> Vec<Option<u32>> {
+        let Self { drafts, aggregation, .. } = self;
+        if drafts.bytes > DRAFT_BYTES_MAX {
+            *drafts = Drafts::default();
+        }
+        let mut draft_of = |class: &Class| {
+            drafts.of_classes.get(&class.id).copied().unwrap_or_else(|| {
+                let group = aggregation.own_group_of(Record::of_stream(&class.stream), 0);
+                let draft = drafts
+                    .of_groups
+                    .get(&group)
+                    .copied()
+                    .unwrap_or_else(|| drafts.add(group.clone()));
+                drafts.of_groups.insert(group, draft);
+                drafts.of_classes.insert(class.id, draft);
+                drafts.bytes += 32;
+                draft
+            })
+        };
+        let wanted = classes.all.iter().zip(&classes.filter_of);
+        wanted.map(|(class, filter)| filter.map(|_| draft_of(class))).collect()
+    }
+
+    #[inline]
+    fn add_placed(
+        &mut self,
+        (rows, drafts): (&[u32], &[u32]),
+        times: &[Nanos],
+        measure: impl Fn(&mut Accumulator, usize, usize),
+    ) {
+        self.added_since_measured += rows.len();
+        for (place, (row, draft)) in rows.iter().zip(drafts).enumerate() {
+            let time = times[*row as usize];
+            let cell = self.cell_of_draft(*draft, time);
+            measure(cell, *row as usize, place);
+            cell.count_at(time);
+        }
+    }
+
+    /// The cell of a draft's group for `time`, which the caller must not leave empty.
+    #[inline]
+    pub fn cell_of_draft(&mut self, draft: u32, time: Nanos) -> &mut Accumulator {
+        let Draft { bucket, cell, .. } = self.drafts.all[draft as usize];
+        let cell = if bucket.contains(time) { cell } else { self.move_draft(draft as usize, time) };
+        &mut self.cells[cell as usize]
+    }
+
+    #[cold]
+    fn move_draft(&mut self, draft: usize, time: Nanos) -> u32 {
+        let id = match &self.drafts.all[draft] {
+            Draft { id: UNKNOWN, group, .. } => {
+                self.group_id(self.aggregation.pooled(group.clone()))
+            }
+            known => known.id,
+        };
+        let bucket = self.bucket_around(time);
+        let cell = self.cell_id(id, bucket.from);
+        self.added_since_measured += 4;
+        let draft = &mut self.drafts.all[draft];
+        (draft.id, draft.bucket, draft.cell) = (id, bucket, cell);
+        cell
+    }
+}

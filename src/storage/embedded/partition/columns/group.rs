@@ -1,0 +1,294 @@
+//! One group of packed rows, as a block. Each column is unpacked only if it is asked for.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use bytes::Bytes;
+use foldhash::HashSet;
+
+use super::pieces::{self, RUNS};
+use super::read::PackedRows;
+use crate::model::{
+    Batch, Column, Columns, Field, Locus, Nanos, Part, RowId, TextTest, Texts, TimeRange, TraceId,
+};
+use crate::storage::StorageError;
+use crate::storage::blocks::{Block, Classes, Coded, RowVisitor, Verdict, keep};
+use crate::storage::embedded::packed::attributes::Layouts;
+use crate::storage::embedded::packed::ids::Ids;
+use crate::storage::embedded::packed::numbers::Unpacker;
+use crate::storage::embedded::packed::runs::{self, Run};
+use crate::storage::embedded::packed::search::{IsDisguised, TextSearch};
+use crate::storage::embedded::packed::texts::{Fetch, TextColumn, get_or_try};
+use crate::storage::embedded::packed::{codes, damaged};
+
+type Result<T> = std::result::Result<T, StorageError>;
+
+pub struct Group<'a> {
+    pub(super) partition: &'a PackedRows<'a>,
+    positions: Range<u32>,
+    pub(super) query: Option<&'a Classes<'a>>,
+    runs: OnceCell<Vec<Run>>,
+    times: OnceCell<Vec<Nanos>>,
+    durations: OnceCell<Vec<Nanos>>,
+    streams: OnceCell<Vec<u32>>,
+    classes: OnceCell<Vec<u32>>,
+    bodies: OnceCell<Option<TextColumn<'a>>>,
+    pub(super) layouts: OnceCell<Option<Layouts>>,
+}
+
+impl<'a> Group<'a> {
+    pub fn new(
+        partition: &'a PackedRows<'a>,
+        positions: Range<u32>,
+        query: Option<&'a Classes<'a>>,
+    ) -> Self {
+        let (runs, times, durations, streams, classes, bodies, layouts) = Default::default();
+        Self {
+            partition,
+            positions,
+            query,
+            runs,
+            times,
+            durations,
+            streams,
+            classes,
+            bodies,
+            layouts,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.positions.len()
+    }
+
+    pub(super) fn fetch(&self, name: &str) -> Result<Bytes> {
+        self.partition.fetch(name, self.positions.start)
+    }
+
+    pub(super) fn variables_of(&self, name: &str) -> Fetch<'a> {
+        let (partition, name, first_row) =
+            (self.partition, pieces::of_variables(name), self.positions.start);
+        Box::new(move || partition.fetch(&name, first_row))
+    }
+
+    /// The column of `length` texts in the piece `name`, unless they are all empty.
+    pub(super) fn texts(&self, name: &str, length: usize) -> Result<Option<TextColumn<'a>>> {
+        let head = self.fetch(name)?;
+        if head.is_empty() {
+            return Ok(None);
+        }
+        let column =
+            TextColumn::new(&head, length, self.partition.templates()?, self.variables_of(name));
+        column.map(Some).ok_or_else(damaged)
+    }
+
+    fn bodies(&self) -> Result<Option<&TextColumn<'a>>> {
+        let unpack = || self.texts(pieces::of_column(Column::Body), self.len());
+        get_or_try(&self.bodies, unpack).map(Option::as_ref)
+    }
+
+    fn integers(&self, column: Column) -> Result<Vec<i64>> {
+        Unpacker::whole(&self.fetch(pieces::of_column(column))?, self.len())
+            .integers()
+            .ok_or_else(damaged)
+    }
+
+    fn runs(&self) -> Result<&Vec<Run>> {
+        get_or_try(&self.runs, || {
+            runs::unpack(&self.fetch(RUNS)?, self.len() as u32).ok_or_else(damaged)
+        })
+    }
+
+    fn exact_times(&self) -> Result<&Vec<Nanos>> {
+        get_or_try(&self.times, || self.integers(Column::Time))
+    }
+
+    fn streams(&self) -> Result<&Vec<u32>> {
+        get_or_try(&self.streams, || {
+            let packed = self.fetch(pieces::of_column(Column::Stream))?;
+            let count = self.query.map_or(usize::MAX, |query| query.table.len());
+            codes::unpack_indexes(&mut &packed[..], self.len(), count).ok_or_else(damaged)
+        })
+    }
+
+    fn ids<const N: usize>(
+        &self,
+        column: Column,
+        rows: impl Iterator<Item = u32>,
+        known: &[[u8; N]],
+    ) -> Result<Vec<[u8; N]>> {
+        let packed = self.fetch(pieces::of_column(column))?;
+        let ids = Ids::unpack(&packed, self.len(), known.len()).ok_or_else(damaged)?;
+        Ok(rows.map(|row| ids.get(row, known)).collect())
+    }
+
+    /// Copies `rows` with just these `columns`.
+    fn copy(&self, columns: Columns, rows: &[u32]) -> Result<Batch> {
+        let (each, mut batch) = (|| rows.iter().copied(), Batch::default());
+        let take = |all: &[i64]| each().map(|row| all[row as usize]).collect();
+        let spans = |ids: Vec<[u8; 8]>| ids.into_iter().map(i64::from_be_bytes).collect();
+        let texts = |column: Option<&TextColumn>| match column {
+            Some(column) => column.texts(rows),
+            None => Ok(Texts::from_iter(each().map(|_| ""))),
+        };
+        (batch.time, batch.id) =
+            (take(self.exact_times()?), each().map(|row| self.id(row)).collect());
+        for column in
+            self.partition.signal.columns().iter().copied().filter(|it| columns.contains(*it))
+        {
+            match column {
+                Column::Duration => batch.duration = take(self.durations()?),
+                Column::ObservedAfter => batch.observed_after = take(&self.integers(column)?),
+                Column::TraceId => {
+                    batch.trace_id =
+                        self.ids(column, each(), &[])?.into_iter().map(TraceId).collect()
+                }
+                Column::SpanId => batch.span_id = spans(self.ids(column, each(), &[])?),
+                Column::ParentId => {
+                    let known = self.ids(Column::SpanId, 0..self.len() as u32, &[])?;
+                    batch.parent_id = spans(self.ids(column, each(), &known)?);
+                }
+                Column::Body => batch.body = texts(self.bodies()?)?,
+                Column::Attributes => batch.attributes = self.attributes(rows)?,
+                Column::Details => {
+                    batch.details =
+                        texts(self.texts(pieces::of_column(column), self.len())?.as_ref())?
+                }
+                Column::Time | Column::Stream | Column::StartTime | Column::Value => {}
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Searches `rows` of a column, and remembers what its templates hold for the next group.
+    pub(super) fn search_in(
+        &self,
+        (column, is_of_bodies): (&TextColumn, bool),
+        (test, is_disguised): (&TextTest, IsDisguised),
+        rows: &[u32],
+    ) -> Result<Vec<Verdict>> {
+        let (mut searches, key) =
+            (self.partition.searches.borrow_mut(), std::ptr::from_ref(test).addr());
+        let new = || TextSearch::new(test.phrases(), is_disguised);
+        searches.entry((key, is_of_bodies)).or_insert_with(new).verdicts(column, rows)
+    }
+
+    /// Where `field` lies in a template.
+    fn part_in(&self, field: &Field, id: u32, template: &'a str) -> Part<'a> {
+        let mut known = self.partition.parts.borrow_mut();
+        let place = known.entry((std::ptr::from_ref(field).addr(), id)).or_insert_with(|| {
+            match field.part_in_template(template) {
+                Part::Unclear => None,
+                Part::Absent => Some(None),
+                Part::At(part) => {
+                    let start = part.as_ptr().addr() - template.as_ptr().addr();
+                    Some(Some(start..start + part.len()))
+                }
+            }
+        });
+        place
+            .clone()
+            .map_or(Part::Unclear, |it| it.map_or(Part::Absent, |it| Part::At(&template[it])))
+    }
+}
+
+impl Block for Group<'_> {
+    fn classes(&self) -> Result<&[u32]> {
+        let classify = || {
+            self.query
+                .zip(Some(self.streams()?))
+                .and_then(|(query, it)| query.of_rows(it))
+                .ok_or_else(damaged)
+        };
+        get_or_try(&self.classes, classify).map(Vec::as_slice)
+    }
+
+    fn rows_within(&self, range: TimeRange) -> Result<Vec<u32>> {
+        let mut rows = Vec::with_capacity(self.len());
+        for run in self.runs()?.iter().filter(|run| range.overlap(run.times).is_some()) {
+            if range.covers(run.times) {
+                rows.extend(run.rows.clone());
+            } else {
+                let (times, mut own) = (self.exact_times()?, Vec::from_iter(run.rows.clone()));
+                keep(&mut own, |row, _| range.contains(times[row]));
+                rows.extend(own);
+            }
+        }
+        Ok(rows)
+    }
+
+    fn times(&self, is_alike: &dyn Fn(TimeRange) -> bool) -> Result<Cow<'_, [Nanos]>> {
+        let runs = self.runs()?;
+        if self.times.get().is_some() || !runs.iter().all(|run| is_alike(run.times)) {
+            return Ok(Cow::Borrowed(self.exact_times()?));
+        }
+        let mut times = Vec::with_capacity(self.len());
+        runs.iter().for_each(|run| times.resize(run.rows.end as usize, run.times.to - 1));
+        Ok(times.into())
+    }
+
+    fn durations(&self) -> Result<&[Nanos]> {
+        get_or_try(&self.durations, || self.integers(Column::Duration)).map(Vec::as_slice)
+    }
+
+    fn id(&self, row: u32) -> RowId {
+        self.partition.first_row + RowId::from(self.positions.start + row)
+    }
+
+    fn batch(&self, columns: Columns, rows: &[u32]) -> Result<Batch> {
+        let streams = self.streams()?;
+        Ok(Batch {
+            stream: rows.iter().map(|row| streams[*row as usize]).collect(),
+            ..self.copy(columns, rows)?
+        })
+    }
+
+    fn each_row(&self, columns: Columns, rows: &[u32], visit: RowVisitor) -> Result<()> {
+        if let Some(query) = self.query.filter(|_| !rows.is_empty()) {
+            let classes = self.classes()?;
+            let stream = rows.iter().map(|row| classes[*row as usize]).collect();
+            let batch =
+                Batch { stream, streams: query.streams.clone(), ..self.copy(columns, rows)? };
+            (0..batch.len()).for_each(|row| visit(&batch, row));
+        }
+        Ok(())
+    }
+
+    fn coded(&self, field: &Field, locus: &Locus, rows: &[u32]) -> Result<Option<Coded>> {
+        match locus {
+            Locus::Attribute(key) => self.attribute(key, rows).map(Some),
+            Locus::Template => Ok(self.bodies()?.map(|bodies| bodies.templates(rows))),
+            Locus::Body => {
+                let templates = self.partition.templates()?;
+                let part_of = |id| self.part_in(field, id, templates.get(id));
+                self.bodies()?.map(|bodies| bodies.parts(rows, &part_of)).transpose()
+            }
+            Locus::Stream | Locus::Row => Ok(None),
+        }
+    }
+
+    fn search(&self, field: &Field, test: &TextTest, rows: &[u32]) -> Result<Vec<Verdict>> {
+        // A structured body is searched without its tags. A search also drops colours, and undoes escapes.
+        let is_disguised: IsDisguised = match field {
+            Field::Body => |template| template.contains("\"$"),
+            _ => |template| template.contains("\"$") || template.contains(['\x1b', '\\']),
+        };
+        let mut verdicts = match self.bodies()? {
+            Some(bodies) => self.search_in((bodies, true), (test, is_disguised), rows)?,
+            None => vec![test.passes("").into(); rows.len()],
+        };
+        if *field == Field::Searched {
+            self.search_attributes(test, rows, &mut verdicts)?;
+        }
+        Ok(verdicts)
+    }
+
+    fn in_traces(&self, wanted: &HashSet<TraceId>, rows: &[u32]) -> Result<Vec<Verdict>> {
+        let packed = self.fetch(pieces::of_column(Column::TraceId))?;
+        let Ids { codes, new } = Ids::<16>::unpack(&packed, self.len(), 0).ok_or_else(damaged)?;
+        let all = new.iter().copied().map(TraceId).chain([TraceId::default()]);
+        let by_code = Vec::from_iter(all.map(|id| Verdict::from(wanted.contains(&id))));
+        Ok(rows.iter().map(|row| by_code[new.len().min(codes[*row as usize] as usize)]).collect())
+    }
+}
