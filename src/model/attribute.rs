@@ -99,7 +99,7 @@ pub fn repeats_a_gap(shared: &str) -> bool {
     last_gaps.count() < json::members(shared).filter(|(_, value)| *value == GAP).count()
 }
 
-const GAP: &str = "null";
+pub(super) const GAP: &str = "null";
 
 impl<'a> List<'a> {
     /// The last value of each of these very keys.

@@ -1,19 +1,27 @@
 //! Hashes what a query reads of a source and of a shape. Streams that agree in both hashes give it
 //! the same answers, so it need look at only one of them.
 
+use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
+use memchr::memmem::Finder;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::attribute::GAP;
 use super::{
     Attributes, Computed, Descriptor, Field, Filter, Level, Record, Signal, Source, Stream,
     Template, details, json,
 };
 
 /// Collects bytes, and hashes them at the end.
-#[derive(Default)]
 pub struct Digest(Vec<u8>);
+
+impl Default for Digest {
+    fn default() -> Self {
+        Self(Vec::with_capacity(256))
+    }
+}
 
 impl Hasher for Digest {
     fn write(&mut self, bytes: &[u8]) {
@@ -29,6 +37,8 @@ impl Hasher for Digest {
 pub struct Dependencies {
     signal: Signal,
     fields: Vec<Field>,
+    /// A quote and the first word of each attribute that a field names.
+    starts: Vec<Finder<'static>>,
     /// Whether the filter has an opaque predicate, and whether one reads the whole source.
     is_opaque: bool,
     reads_sources: bool,
@@ -36,8 +46,13 @@ pub struct Dependencies {
 
 impl Dependencies {
     pub fn of(signal: Signal, filter: &Filter, fields: &[Field]) -> Self {
-        let mut all =
-            Self { signal, fields: fields.into(), is_opaque: false, reads_sources: false };
+        let mut all = Self {
+            signal,
+            fields: fields.into(),
+            starts: Vec::new(),
+            is_opaque: false,
+            reads_sources: false,
+        };
         for leaf in filter.leaves() {
             match leaf {
                 Filter::Compare(field, _) if !all.fields.contains(field) => {
@@ -50,6 +65,9 @@ impl Dependencies {
                 _ => {}
             }
         }
+        let names = all.fields.iter().filter_map(Field::row_attribute).flat_map(|key| key.names());
+        let words = BTreeSet::from_iter(names.filter_map(|name| name.split('.').next()));
+        all.starts = words.iter().map(|it| Finder::new(&format!("\"{it}")).into_owned()).collect();
         all
     }
 
@@ -82,12 +100,19 @@ impl Dependencies {
         let bodies = (descriptor.log.body as u8, descriptor.inferred.fields);
         (shape.error, shape.weight.to_bits(), bodies).hash(digest);
         self.is_opaque.then_some(shape.shape).hash(digest);
+        let is_flat = self.hash_flat_members(&attributes.0, digest);
         for field in &self.fields {
             match (field, field.row_attribute()) {
+                (_, Some(_)) if is_flat => {}
                 (_, Some(key)) => hash_members(attributes, |own| key.may_be_under(own), digest),
                 (Field::Computed(Computed(own)), _) => {
                     own.reads_intrinsics().then(|| details::to_stored(&**descriptor)).hash(digest);
                     hash_members(attributes, |key| own.reads_key(key), digest);
+                    // A row's pairs fill the gaps in order, so the other gaps matter too.
+                    let gaps = || json::members(&attributes.0).filter(|(_, value)| *value == GAP);
+                    if gaps().any(|(key, _)| own.reads_key(&key)) {
+                        Vec::from_iter(gaps()).hash(digest);
+                    }
                 }
                 (Field::Searched, _) => attributes.0.hash(digest),
                 _ if field.level(self.signal) == Level::Stream => hash_values(field, shape, digest),
@@ -95,6 +120,27 @@ impl Dependencies {
             }
         }
         digest.finish()
+    }
+
+    /// Hashes the named attributes without walking the list, which takes ten times as long. It gives
+    /// `false` for a list with an escape, a map or an array, where a key's text may mean something else.
+    fn hash_flat_members(&self, list: &str, digest: &mut Digest) -> bool {
+        static NESTINGS: LazyLock<[Finder; 3]> =
+            LazyLock::new(|| ["\\", "\":{", "\":["].map(Finder::new));
+        if self.starts.is_empty() || NESTINGS.iter().any(|it| it.find(list.as_bytes()).is_some()) {
+            return false;
+        }
+        for start in self.starts.iter().flat_map(|it| it.find_iter(list.as_bytes())) {
+            let Some((key, rest)) = list[start + 1..].split_once('"') else { continue };
+            let mut named = self.fields.iter().filter_map(Field::row_attribute);
+            if let Some(value) =
+                rest.strip_prefix(':').filter(|_| named.any(|it| it.may_be_under(key)))
+            {
+                let end = json::quoted_length(value).filter(|_| value.starts_with('"'));
+                (key, &value[..end.or_else(|| value.find([',', '}'])).unwrap_or(0)]).hash(digest);
+            }
+        }
+        true
     }
 }
 

@@ -38,12 +38,16 @@ impl Numbers {
         (self.weight, self.sum) = (self.weight + weight, self.sum + weight * number);
     }
 
+    /// Counts a number towards percentiles, for so many `rows`.
     #[inline]
-    pub fn rank(&mut self, number: f64, weight: f64) {
+    pub fn rank(&mut self, number: f64, weight: f64, rows: u32) {
         (self.min, self.max) = (self.min.min(number), self.max.max(number));
         self.are_whole &= number == number as i64 as f64;
         let bucket = (number.abs().to_bits() >> DROPPED_BITS).clamp(FIRST_BUCKET, LAST_BUCKET);
-        let (side, count) = (&mut self.sides[usize::from(number > 0.0)], (weight + 0.5) as u32);
+        let (side, count) = (
+            &mut self.sides[usize::from(number > 0.0)],
+            rows.saturating_mul((weight + 0.5) as u32),
+        );
         match number == 0.0 {
             true => self.zeros += u64::from(count),
             false => side.add((bucket - FIRST_BUCKET) as u16, count),
@@ -92,7 +96,7 @@ mod tests {
     fn percentiles_are_near_whatever_the_signs_and_exact_for_small_integers() {
         let of = |all: &[f64], percent| {
             let mut numbers = Numbers::EMPTY;
-            all.iter().for_each(|number| numbers.rank(*number, 1.0));
+            all.iter().for_each(|number| numbers.rank(*number, 1.0, 1));
             numbers.percentile(percent)
         };
         assert_eq!(

@@ -154,7 +154,7 @@ impl Computation for Label {
     }
 
     fn reads_intrinsics(&self) -> bool {
-        let own = STREAM_FIELDS.into_iter().chain([SERVICE]);
+        let own = STREAM_FIELDS.into_iter().chain(ROW_FIELDS).chain([SERVICE]);
         own.into_iter().any(|field| self.names.iter().any(|name| name.starts_with(field)))
     }
 }

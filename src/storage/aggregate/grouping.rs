@@ -184,7 +184,7 @@ impl Aggregator<'_> {
                     (cell.numbers_mut(), numbers[place], facts_of(row));
                 all.add(number, weight);
                 if percentiles {
-                    all.rank(number, weight);
+                    all.rank(number, weight, 1);
                 }
             }),
             _ => self.add_placed(placed, &times, |_, _, _| {}),
@@ -199,10 +199,9 @@ impl Aggregator<'_> {
         classes: &Classes,
         rows: &mut Vec<u32>,
     ) -> Result<Vec<f64>> {
-        let Some(field) = &self.aggregation.of else { return Ok(Vec::new()) };
-        let of_stream = |stream: &Stream| {
-            FieldValue::from(field.values(Record::of_stream(stream)).first()?).to_number()
-        };
+        if self.aggregation.of.is_none() {
+            return Ok(Vec::new());
+        }
         let (of_rows, mut shared) = (block.classes()?, vec![None; classes.all.len()]);
         let own =
             open_values((block, classes), (self.aggregation.by.len(), rows), |it| it.to_number())?;
@@ -210,10 +209,16 @@ impl Aggregator<'_> {
         keep(rows, |row, place| {
             let class = of_rows[row] as usize;
             let of_class =
-                || *shared[class].get_or_insert_with(|| of_stream(&classes.streams[class]));
+                || *shared[class].get_or_insert_with(|| self.number_of(&classes.streams[class]));
             own[place].unwrap_or_else(of_class).map(|number| numbers.push(number)).is_some()
         });
         Ok(numbers)
+    }
+
+    /// The number that a stream has for the measured field.
+    pub fn number_of(&self, stream: &Stream) -> Option<f64> {
+        let values = self.aggregation.of.as_ref()?.values(Record::of_stream(stream));
+        FieldValue::from(values.first()?).to_number()
     }
 
     fn drafts_of_rows(

@@ -34,15 +34,17 @@ pub fn select(
         return narrow(block, &filters[0], rows);
     }
     let of_rows = block.classes()?;
-    let of_filter = |index: usize| {
+    let of_filter = |index: usize, mut own: Vec<u32>| {
         let is_own = Vec::from_iter(filter_of.iter().map(|it| *it == Some(index as u32)));
-        let mut own = rows.clone();
         keep(&mut own, |row, _| is_own[of_rows[row] as usize]);
         narrow(block, &filters[index], own)
     };
+    if filters.len() == 1 {
+        return of_filter(0, rows);
+    }
     let mut selected = Vec::new();
     for index in 0..filters.len() {
-        selected.extend(of_filter(index)?);
+        selected.extend(of_filter(index, rows.clone())?);
     }
     // The stable sort merges the runs that are in order already.
     selected.sort();

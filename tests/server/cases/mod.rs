@@ -12,6 +12,7 @@ mod damage;
 mod dashboard;
 mod grace;
 mod grafana;
+mod groups;
 mod import;
 mod large_answers;
 mod lifecycle;

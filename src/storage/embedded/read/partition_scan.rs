@@ -28,6 +28,10 @@ pub type ReadRanges = Vec<Range<u32>>;
 pub type BlockVisitor<'a> =
     &'a mut dyn FnMut(&dyn Block, Vec<u32>) -> std::result::Result<(), StorageError>;
 
+/// Takes a block and its selected rows, and gives those that are needed.
+pub type RowPicker<'a> =
+    &'a dyn Fn(&dyn Block, Vec<u32>) -> std::result::Result<Vec<u32>, StorageError>;
+
 #[derive(Clone)]
 pub struct PartitionScan<'a> {
     pub partition: &'a Partition,
@@ -173,7 +177,7 @@ impl<'a> PartitionScan<'a> {
         &self,
         run: &ReadRanges,
         (columns, range): (Columns, TimeRange),
-        pick: &dyn Fn(&dyn Block, Vec<u32>) -> std::result::Result<Vec<u32>, StorageError>,
+        pick: RowPicker,
     ) -> Result<Batch> {
         pressure::in_turn(|| {
             let Some(classes) = &self.classes else {

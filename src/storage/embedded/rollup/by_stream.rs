@@ -239,14 +239,21 @@ impl Slice {
             *least = until_end.get(cell).copied().unwrap_or(0).min(*least);
             *sum += own_sums.get(cell).unwrap_or(&0.0);
         }
-        let is_of_durations = aggregator.aggregation.measure == Measure::Durations;
+        let measure = aggregator.aggregation.measure;
         for ((count, until_end, sum), (draft, stream)) in
             totals.into_iter().zip(drafts.iter().zip(classes.streams.iter()))
         {
             let Some(draft) = draft.filter(|_| count > 0) else { continue };
+            let number = aggregator.number_of(stream);
+            if measure == Measure::Numbers && number.is_none() {
+                continue;
+            }
             let cell = aggregator.cell_of_draft(draft, last);
             cell.count_many_at(count, last.saturating_sub(until_end));
-            if is_of_durations {
+            if let Some(number) = number {
+                cell.numbers_mut().add(number, stream.weight * count as f64);
+                cell.numbers_mut().rank(number, stream.weight, count as u32);
+            } else if measure == Measure::Durations {
                 cell.add_outcomes(count, stream.error, stream.weight);
                 cell.durations_mut().sum += stream.weight * sum;
             }
@@ -274,7 +281,7 @@ pub fn add_to(
 ) -> Result<Vec<TimeRange>, StorageError> {
     let Aggregation { measure, outputs, selection, .. } = &*aggregator.aggregation;
     let wanted = match measure {
-        Measure::Count => Outputs { times: outputs.times, ..Outputs::COUNTS },
+        Measure::Count | Measure::Numbers => Outputs { times: outputs.times, ..Outputs::COUNTS },
         Measure::Durations => *outputs,
         _ => return Ok(vec![selection.range]),
     };

@@ -107,7 +107,8 @@ fn a_member_whose_index_is_rebuilt_leaves_its_bloom_filter() {
     let engine = open_idle(EngineKind::Sqlite, dir.path(), PARTITION_BYTES);
     // These have too many words for the index of so small a partition.
     let [batch] = logs("a", [0; 12]);
-    let wordy = |row: usize| String::from_iter((0..80).map(|it| format!("{} ", it * 12 + row)));
+    let letter = |at: usize| char::from(b'a' + (at * at % 1009 % 26) as u8);
+    let wordy = |row: usize| String::from_iter((40 * row..40 * row + 40).map(letter));
     let (body, trace_id) = ((0..12).map(wordy).collect(), vec![trace_id(0); 12]);
     engine.write(Signal::Logs, &[Batch { body, trace_id, ..batch }]).unwrap();
     engine.close().unwrap();
@@ -115,7 +116,8 @@ fn a_member_whose_index_is_rebuilt_leaves_its_bloom_filter() {
     let is_member = |engine: &Embedded| {
         let snapshot = engine.store.signals.logs.catalog.snapshot();
         let (first, holder) = (snapshot.iter().next().unwrap(), snapshot.iter().last().unwrap());
-        holder.manifest.bloom_filter.as_ref().unwrap().members.first().map(String::as_str) == first.sidecar_checksum()
+        holder.manifest.bloom_filter.as_ref().unwrap().members.first().map(String::as_str)
+            == first.sidecar_checksum()
     };
     assert!(is_member(&engine));
 

@@ -4,6 +4,7 @@ use super::*;
 
 conformance!(
     logql_reads_a_missing_label_under_its_other_name,
+    logql_reads_a_label_whatever_else_the_rows_hold,
     traceql_reaches_into_arrays_and_maps_and_knows_old_names,
     traceql_finds_a_span_while_it_runs,
 );
@@ -51,6 +52,15 @@ fn logql_reads_a_missing_label_under_its_other_name(engine: Engine) {
         assert_eq!(lines_found(server, "| http_response_status_code >= 500"), [1, 2]);
         assert_eq!(lines_found(server, "| http_status_code=\"503\""), [1, 2, 3]);
         assert_eq!(lines_found(server, "| http_response_status_code!=\"503\""), [3, 4]);
+    });
+}
+
+/// Both keys have too many values for a stream, and only some logs have the first.
+fn logql_reads_a_label_whatever_else_the_rows_hold(engine: Engine) {
+    let own = |n: i64| [attr("a", n), attr("b", n)][n as usize % 2..].to_vec();
+    let logs = numbered((1..=1200).map(|n| log_with("", own(n))));
+    stored_then_sealed(engine, &[&logs], |server| {
+        assert_eq!(lines_found(server, "| drop c | b >= 1199"), [1199, 1200]);
     });
 }
 

@@ -28,6 +28,9 @@ type Result<T> = std::result::Result<T, StorageError>;
 const READ_AHEAD_PIECES: u64 = 8;
 const READ_AHEAD_BYTES_MAX: u64 = 256 << 10;
 
+/// A [`Part`](crate::model::Part) as a place in its template: unclear, absent, or a range.
+type PartPlace = Option<Option<Range<usize>>>;
+
 pub struct PackedRows<'a> {
     pub(super) signal: Signal,
     pub(super) first_row: RowId,
@@ -41,7 +44,7 @@ pub struct PackedRows<'a> {
     /// The searches so far, by their test's address and by whether they are of bodies.
     pub(super) searches: RefCell<HashMap<(usize, bool), TextSearch>>,
     /// Where each field lies in each template, by the field's address and the template's id.
-    pub(super) parts: RefCell<HashMap<(usize, u32), Option<Option<Range<usize>>>>>,
+    pub(super) parts: RefCell<HashMap<(usize, u32), PartPlace>>,
 }
 
 impl<'a> PackedRows<'a> {
