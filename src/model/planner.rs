@@ -98,7 +98,7 @@ impl Field {
         })
     }
 
-    /// The same field, for logs whose bodies are known to lack it.
+    /// This field as it is for logs whose bodies are known to lack it.
     pub fn ignoring_bodies(&self) -> Self {
         match self {
             Self::Attribute(Owner::Anyone, key) => {
@@ -146,7 +146,7 @@ impl Filter {
         self.replacing(&|field| field.level(signal) > level, true)
     }
 
-    /// The same filter, for logs whose bodies are known to lack its attributes.
+    /// This filter as it is for logs whose bodies are known to lack its attributes.
     pub fn ignoring_bodies(&self) -> Self {
         match self {
             Self::And(filters) => Self::And(filters.iter().map(Self::ignoring_bodies).collect()),

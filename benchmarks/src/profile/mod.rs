@@ -50,7 +50,7 @@ pub enum Profile {
     FleetNumbers,
     /// The fleet, which is asked seeded questions that nobody could precompute
     Explore,
-    /// The same questions of a harder fleet: pods that come and go, and thousands of templates of logs
+    /// Seeded questions of a harder fleet: pods that come and go, and thousands of templates of logs
     Varied,
 }
 

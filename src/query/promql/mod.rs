@@ -22,6 +22,7 @@ mod parser;
 pub(super) mod series;
 mod totals;
 mod track;
+mod walk;
 mod windows;
 
 pub use self::answer::Answer;

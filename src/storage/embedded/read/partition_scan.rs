@@ -79,7 +79,7 @@ impl<'a> PartitionScan<'a> {
         Ok(range.map(|range| Self { partition, blocks, classes, plan, range }))
     }
 
-    /// The same scan, of a part of its range.
+    /// Narrows the scan to a part of its range.
     pub fn narrowed_to(&self, range: TimeRange) -> Result<Self> {
         let indexes = Vec::from_iter(self.blocks.iter().map(|block| block.index));
         let blocks = self.plan.within(self.partition, (range, self.plan.reach), &indexes)?;

@@ -114,7 +114,7 @@ impl ScanPlan {
         Ok(found)
     }
 
-    /// Those of `blocks` that the zone maps do not rule out, with `range` and `reach` in place of the
+    /// The `blocks` that the zone maps do not rule out, with `range` and `reach` in place of the
     /// plan's.
     pub fn within(
         &self,

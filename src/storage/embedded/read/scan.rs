@@ -275,7 +275,7 @@ impl<'a> Search<'a> {
         Ok(found.into_inner())
     }
 
-    /// Those of `rows` that could be in the page or right after it, in the scan's order.
+    /// The `rows` that could be in the page or right after it, in the scan's order.
     fn first_of(&self, mut rows: Vec<u32>, position: impl Fn(u32) -> Position) -> Vec<u32> {
         let Scan { direction, after, limit, floor, .. } = *self.scan;
         let (after, rank) =

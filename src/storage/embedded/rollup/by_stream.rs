@@ -36,7 +36,7 @@ struct Slice {
     times: TimeRange,
     /// How many streams have rows in the slice.
     cells: u32,
-    /// Those streams' ids, and then their counts.
+    /// The ids of the slice's streams, and then their counts.
     counts: BlockHandle,
     /// How long before the slice's end each has its last row.
     last_times: Option<BlockHandle>,

@@ -1,7 +1,7 @@
-//! Writes a question for the API, in LogQL or in TraceQL.
+//! Writes a question for the API, in LogQL or in TraceQL. Each gives the question and its short form,
+//! unless the language cannot express it.
 
 use super::ask::{Ask, Key, Match, Measure, Output, Place, Row, Test, Value};
-use super::logsql;
 use crate::probe::Question;
 use crate::profile::fleet::ranges::Range;
 use crate::time::{MILLISECOND, Nanos, SECOND};
@@ -25,21 +25,6 @@ pub fn limit<R: Row>() -> usize {
 }
 
 impl Language {
-    /// The question and its short form, unless the language cannot express it.
-    pub fn write<R: Row>(
-        self,
-        ask: &Ask<R>,
-        range: Range,
-        step: Nanos,
-    ) -> Option<(Question, String)> {
-        match self {
-            Self::Api => api(ask, range, step),
-            Self::LogQl => logql(ask, range, step),
-            Self::TraceQl => traceql(ask, range, step),
-            Self::LogsQl => Some(logsql::write(ask, range, step)),
-        }
-    }
-
     pub fn name_of<R: Row>(self, key: &Key<R>) -> String {
         match (self, key.place, key.name) {
             (Self::Api, _, "service.name") => "service".into(),
@@ -58,7 +43,7 @@ impl Language {
     }
 }
 
-fn api<R: Row>(ask: &Ask<R>, range: Range, step: Nanos) -> Option<(Question, String)> {
+pub fn api<R: Row>(ask: &Ask<R>, range: Range, step: Nanos) -> Option<(Question, String)> {
     let mut question = Question::new(match ask.output {
         Output::List if R::IS_SPAN => "traces",
         Output::List => "logs",
@@ -114,7 +99,7 @@ fn pattern_of(regex: &regex::bytes::Regex) -> &str {
     regex.as_str().trim_start_matches("(?-u)")
 }
 
-fn logql<R: Row>(ask: &Ask<R>, range: Range, step: Nanos) -> Option<(Question, String)> {
+pub fn logql<R: Row>(ask: &Ask<R>, range: Range, step: Nanos) -> Option<(Question, String)> {
     const INDEXED: [&str; 3] = ["service.name", "cloud.availability_zone", "k8s.pod.name"];
     let (mut matchers, mut stages) = (Vec::new(), String::new());
     for test in &ask.tests {
@@ -169,7 +154,7 @@ fn logql<R: Row>(ask: &Ask<R>, range: Range, step: Nanos) -> Option<(Question, S
     Some((question.with("query", &query), query))
 }
 
-fn traceql<R: Row>(ask: &Ask<R>, range: Range, step: Nanos) -> Option<(Question, String)> {
+pub fn traceql<R: Row>(ask: &Ask<R>, range: Range, step: Nanos) -> Option<(Question, String)> {
     let compare = |key: &Key<R>, operator, value: Value| {
         let value = value.number().map_or_else(|| format!("\"{value}\""), |it| it.to_string());
         format!("{} {operator} {value}", Language::TraceQl.name_of(key))

@@ -159,7 +159,12 @@ impl<R: Row> Tallied<R> {
         let expected = std::sync::Arc::new(self.expected(range));
         let probe =
             |language: Language| {
-                let (question, text) = language.write(&self.ask, range, self.step)?;
+                let (question, text) = match language {
+                    Language::Api => languages::api(&self.ask, range, self.step)?,
+                    Language::LogQl => languages::logql(&self.ask, range, self.step)?,
+                    Language::TraceQl => languages::traceql(&self.ask, range, self.step)?,
+                    Language::LogsQl => logsql::write(&self.ask, range, self.step),
+                };
                 let name = range.label(&format!("`{}`", text.replace('|', "\\|")));
                 let (ask, expected, step) = (self.ask.clone(), expected.clone(), self.step);
                 Some(question.probe(name, move |body| {

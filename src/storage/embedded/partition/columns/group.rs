@@ -37,8 +37,34 @@ pub struct Group<'a> {
     pub(super) layouts: OnceCell<Option<Layouts>>,
 }
 
+impl PackedRows<'_> {
+    /// Each group that has rows at `positions`, with the indexes of those rows in it.
+    pub fn groups<'g>(
+        &'g self,
+        positions: &'g [Range<u32>],
+        classes: Option<&'g Classes>,
+    ) -> impl Iterator<Item = (impl Block + 'g, Range<u32>)> {
+        positions.iter().flat_map(move |wanted| {
+            self.pieces.groups(wanted.clone()).map(move |own| {
+                let within =
+                    wanted.start.saturating_sub(own.start)..wanted.end.min(own.end) - own.start;
+                (Group::new(self, own, classes), within)
+            })
+        })
+    }
+
+    /// Reads the rows at `positions`, with the partition's stream ids and no streams.
+    pub fn rows(&self, columns: Columns, positions: &[Range<u32>]) -> Result<Batch> {
+        let mut all = Batch::default();
+        for (group, within) in self.groups(positions, None) {
+            all.append(&group.batch(columns, &Vec::from_iter(within))?, |stream| stream);
+        }
+        Ok(all)
+    }
+}
+
 impl<'a> Group<'a> {
-    pub fn new(
+    fn new(
         partition: &'a PackedRows<'a>,
         positions: Range<u32>,
         query: Option<&'a Classes<'a>>,

@@ -7,13 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::group::Group;
 use super::pieces::{FILE_NAME, Pieces, SHAPES, STREAMS, TEMPLATES};
-use crate::model::{
-    Batch, Columns, Factors, RowId, Signal, StreamPairs, StreamReader, StreamTable,
-};
+use crate::model::{Factors, RowId, Signal, StreamPairs, StreamReader, StreamTable};
 use crate::storage::StorageError;
-use crate::storage::blocks::{Block, Classes};
 use crate::storage::embedded::backend::database::{Reader, Values};
 use crate::storage::embedded::disk::sealed_files::{SealedFiles, VerifiedFile};
 use crate::storage::embedded::packed::search::TextSearch;
@@ -36,7 +32,7 @@ pub struct PackedRows<'a> {
     pub(super) first_row: RowId,
     reader: &'a dyn Reader,
     files: &'a SealedFiles,
-    pieces: Arc<Pieces>,
+    pub(super) pieces: Arc<Pieces>,
     file: VerifiedFile,
     templates: OnceCell<Arc<Templates>>,
     /// The pages that each column was last read from, and their offset.
@@ -133,29 +129,5 @@ impl<'a> PackedRows<'a> {
         let shapes = descriptors.iter().zip(attributes.iter()).map(shape).collect::<Option<_>>();
         let sources = tables::read_sources(self.reader, tables::WHOLE)?;
         Ok(Factors { sources, shapes: shapes.ok_or_else(|| tables::damaged(&SHAPES))? })
-    }
-
-    /// Each group that has rows at `positions`, with the indexes of those rows in it.
-    pub fn groups<'g>(
-        &'g self,
-        positions: &'g [Range<u32>],
-        classes: Option<&'g Classes>,
-    ) -> impl Iterator<Item = (impl Block + 'g, Range<u32>)> {
-        positions.iter().flat_map(move |wanted| {
-            self.pieces.groups(wanted.clone()).map(move |own| {
-                let within =
-                    wanted.start.saturating_sub(own.start)..wanted.end.min(own.end) - own.start;
-                (Group::new(self, own, classes), within)
-            })
-        })
-    }
-
-    /// Reads the rows at `positions`, with the partition's stream ids and no streams.
-    pub fn rows(&self, columns: Columns, positions: &[Range<u32>]) -> Result<Batch> {
-        let mut all = Batch::default();
-        for (group, within) in self.groups(positions, None) {
-            all.append(&group.batch(columns, &Vec::from_iter(within))?, |stream| stream);
-        }
-        Ok(all)
     }
 }
