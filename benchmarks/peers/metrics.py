@@ -9,6 +9,7 @@ from question import SECOND, Question
 from store import Row, Store
 
 LOOK_BACK = 3600 * SECOND
+ADDED = "CASE WHEN whole THEN value WHEN follows THEN value - earlier ELSE 0 END"
 
 
 def query(store: Store, question: Question) -> Json:
@@ -22,11 +23,12 @@ def query(store: Store, question: Question) -> Json:
     if agg in ("avg", "sum", "min", "max", "count"):
         source = f"points {where(store, question, named)}"
         rows = store.rows(f"SELECT {columns}, {agg}(value) FROM {source} GROUP BY {keys}")
-    elif agg in ("rate", "increase"):
+    elif agg == "increase":
         source = _increases(store, question, columns, named, "value", "value")
-        seconds = question.step / SECOND if agg == "rate" else 1
-        added = "CASE WHEN whole THEN value WHEN follows THEN value - earlier ELSE 0 END"
-        rows = store.rows(f"SELECT {keys}, sum({added}) / {seconds} FROM {source} GROUP BY {keys}")
+        rows = store.rows(f"SELECT {keys}, sum({ADDED}) FROM {source} GROUP BY {keys}")
+    elif agg == "rate":
+        source = _increases(store, question, f"{columns}, series", named, "value", "value")
+        rows = list(_rates(question, store.rows(_stretches(question, keys, source))))
     elif agg in ("p50", "p90", "p95", "p99"):
         source = _increases(store, question, f"{columns}, bounds", named, "counts", "observations")
         sums = store.rows(store.bucket_sums(f"{keys}, bounds", f"{source} WHERE whole OR follows"))
@@ -67,13 +69,53 @@ def _increases(
         FROM (
             SELECT {columns}, cumulative, {measure}, lag({measure}) OVER own AS earlier,
                 {store.nanos("time")} AS moment, {store.nanos("start_time")} AS started,
-                moment - lag(moment, 1, 0) OVER own <= {LOOK_BACK} AS near,
+                lag(moment, 1, 0) OVER own AS previous, moment - previous <= {LOOK_BACK} AS near,
+                lead(started, 1, 0) OVER own AS successor,
                 (started != 0 AND started != lag(started) OVER own)
                     OR (monotonic = 1 AND {rising} < lag({rising}) OVER own) AS restarted
             FROM points {where(store, question, named, look_back=LOOK_BACK)}
             WINDOW own AS (PARTITION BY series ORDER BY time)
         ) WHERE moment >= {question.time("from")}
     )"""
+
+
+def _stretches(question: Question, keys: str, source: str) -> str:
+    """A query for increases with the times that they cover, and their successors' start times.
+
+    Those that lie within a bucket are added up, and are not `apart`. Those that cross an edge, or
+    that end a process, each have a row.
+    """
+    step = question.step
+    return f"""
+        SELECT {keys}, sum(added), min(since), max(moment), min(successor), apart
+        FROM (
+            SELECT {keys}, series, moment, successor, {ADDED} AS added,
+                if(whole, started, previous) AS since,
+                if(successor = started AND since >= {question.time("from")}
+                    AND since >= moment - moment % {step}, 0, moment) AS apart
+            FROM {source} WHERE whole OR follows
+        ) GROUP BY {keys}, apart, if(apart = 0, 0, series)"""
+
+
+def _rates(question: Question, stretches: Sequence[Row]) -> Iterator[Row]:
+    """Spreads increases over their times. A line is taken to have no gap."""
+    lines: defaultdict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for *line, _, added, since, until, successor, apart in stretches:
+        lines[tuple(line)].append([added, *map(int, (since, until, successor, apart))])
+    step = question.step
+    for key, own in lines.items():
+        first = max(question.time("from"), min(row[1] for row in own))
+        last = max(row[2] for row in own)
+        sums: defaultdict[int, float] = defaultdict(float)
+        for added, since, until, successor, apart in own:
+            # A process keeps its pace until it restarts or the line ends, unless a report is due.
+            length, end = until - since, successor or last
+            end = end if apart and 0 < end - until < length else until
+            for start in range(max(since, first) // step * step, end, step):
+                sums[start] += added * (min(end, start + step) - max(since, first, start)) / length
+        for start, total in sums.items():
+            covered = min(last, start + step) - max(first, start)
+            yield *key, start // 10**6, total * SECOND / covered
 
 
 def _percentiles(sums: Sequence[Row], level: float) -> Iterator[Row]:
