@@ -58,6 +58,8 @@ fn leaves(value: &AnyValue) -> Vec<String> {
         Some(Any::KvlistValue(map)) => {
             map.values.iter().flat_map(|it| &it.value).flat_map(leaves).collect()
         }
+        // A whole double is searched without its fraction.
+        Some(Any::DoubleValue(double)) => vec![double.to_string()],
         _ => vec![text(value)],
     }
 }
