@@ -10,8 +10,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::attribute::GAP;
 use super::{
-    Attributes, Computed, Descriptor, Field, Filter, Level, Record, Signal, Source, Stream,
-    Template, details, json,
+    Attributes, Computed, Descriptor, Field, FieldValue, Filter, Level, Record, Signal, Source,
+    Stream, Template, Value, details, json,
 };
 
 /// Collects bytes, and hashes them at the end.
@@ -149,8 +149,16 @@ fn hash_members(list: &Attributes, is_read: impl Fn(&str) -> bool, digest: &mut 
 }
 
 fn hash_values(field: &Field, stream: &Stream, digest: &mut Digest) {
-    // The debug form shows each value's type too.
-    format!("{:?}", field.values(Record::of_stream(stream))).hash(digest);
+    field.any(Record::of_stream(stream), &mut |value| {
+        match value {
+            FieldValue::Text(text) => (0_u8, text).hash(digest),
+            FieldValue::Other(Value::Int(int)) => (1_u8, int).hash(digest),
+            // The debug form shows the value's type too.
+            FieldValue::Other(other) => (2_u8, format!("{other:?}")).hash(digest),
+        }
+        false
+    });
+    digest.write_u8(u8::MAX);
     // A name is grouped by with whether it is an endpoint's.
     (*field == Field::Name && stream.key.endpoint).hash(digest);
 }

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Debug;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::attribute::{self, Gaps, List};
@@ -149,18 +150,30 @@ impl Field {
     }
 
     /// Whether `visit` accepts a value that `stored` stands for, or `None` if the row must tell.
-    #[inline]
-    pub fn any_stored(&self, locus: &Locus, stored: Stored, visit: Visitor) -> Option<bool> {
+    #[inline(always)]
+    pub fn any_stored(
+        &self,
+        locus: &Locus,
+        stored: Stored,
+        mut visit: impl FnMut(FieldValue) -> bool,
+    ) -> Option<bool> {
+        match (self, stored) {
+            // This case is apart so that it is inlined in a loop over a column of integers.
+            (Self::Attribute(..), Stored::Integer(int)) => {
+                Some(visit(FieldValue::Other(&ManuallyDrop::new(Value::Int(int)))))
+            }
+            _ => self.any_other_stored(locus, stored, &mut visit),
+        }
+    }
+
+    fn any_other_stored(&self, locus: &Locus, stored: Stored, visit: Visitor) -> Option<bool> {
         Some(match (self, stored) {
             (Self::Attribute(..), Stored::Nothing) => false,
-            (Self::Attribute(..), Stored::Integer(int)) => {
-                visit(FieldValue::Other(&Value::Int(int)))
-            }
             (Self::Attribute(..), Stored::Text(json)) => {
                 attribute::any_in_value(json, &mut |json| visit_json(json, visit))
             }
             (Self::Computed(_), Stored::Integer(int)) => {
-                return self.any_stored(
+                return self.any_other_stored(
                     locus,
                     Stored::Text(itoa::Buffer::new().format(int)),
                     visit,
@@ -195,7 +208,7 @@ impl Field {
             },
             _ => None,
         };
-        let answer = stored.and_then(|stored| self.any_stored(locus, stored, visit));
+        let answer = stored.and_then(|stored| self.any_stored(locus, stored, &mut *visit));
         answer.or_else(|| self.any(Record::of_row(batch, row), visit)) == Some(true)
     }
 }

@@ -3,8 +3,6 @@
 //! A class gives a *draft* of its rows' group. Each label that lies in the rows then leads from one
 //! draft to the next, so a row costs a lookup of two numbers and builds no text.
 
-use std::borrow::Cow;
-
 use foldhash::HashMap;
 
 use super::{Aggregator, NO_BUCKET, group_bytes};
@@ -76,6 +74,14 @@ impl Drafts {
     }
 }
 
+/// Some rows of a block, with the class of each.
+struct Rows<'a> {
+    block: &'a dyn Block,
+    classes: &'a Classes<'a>,
+    indexes: Vec<u32>,
+    of_classes: Vec<u32>,
+}
+
 /// What `read` makes of the first value that each of `rows` has for a field. A row that has none at
 /// `locus` gives `None`.
 fn first_values<T: Copy>(
@@ -88,45 +94,56 @@ fn first_values<T: Copy>(
         Some(coded) => coded.map(None, |stored| {
             let mut first = None;
             field
-                .any_stored(locus, stored, &mut |it| (first = Some(read(it)), true).1)
+                .any_stored(locus, stored, |it| (first = Some(read(it)), true).1)
                 .map(|_| Some(first))
         }),
         None => vec![None; rows.len()],
     };
-    let mut unclear = rows.to_vec();
-    keep(&mut unclear, |_, place| values[place].is_none());
-    let mut open = values.iter_mut().filter(|value| value.is_none());
-    block.each_row(field.columns_at(locus), &unclear, &mut |batch, row| {
-        let mut first = None;
-        field.any_at(locus, (batch, row), &mut |it| (first = Some(read(it)), true).1);
-        open.next().into_iter().for_each(|value| *value = Some(first));
-    })?;
+    if values.iter().any(Option::is_none) {
+        let mut unclear = rows.to_vec();
+        keep(&mut unclear, |_, place| values[place].is_none());
+        let mut open = values.iter_mut().filter(|value| value.is_none());
+        block.each_row(field.columns_at(locus), &unclear, &mut |batch, row| {
+            let mut first = None;
+            field.any_at(locus, (batch, row), &mut |it| (first = Some(read(it)), true).1);
+            open.next().into_iter().for_each(|value| *value = Some(first));
+        })?;
+    }
     Ok(values.into_iter().map(Option::flatten).collect())
 }
 
-/// The [`first_values`] of the field at `index`, each from where the row's class says. A row whose
-/// class decides the field gives `None`.
-fn open_values<T: Copy>(
-    (block, classes): (&dyn Block, &Classes),
-    (index, rows): (usize, &[u32]),
-    mut read: impl FnMut(FieldValue) -> T,
-) -> Result<Vec<Option<T>>> {
-    let (of_rows, mut values) = (block.classes()?, vec![None; rows.len()]);
-    let mut loci = Vec::<&Locus>::new();
-    for locus in classes.all.iter().filter_map(|class| class.loci.get(index)) {
-        loci.extend((*locus != Locus::Stream && !loci.contains(&locus)).then_some(locus));
-    }
-    for locus in loci {
-        let is_own = Vec::from_iter(classes.all.iter().map(|it| it.loci.get(index) == Some(locus)));
-        let mut places = Vec::from_iter(0..rows.len() as u32);
-        keep(&mut places, |place, _| is_own[of_rows[rows[place] as usize] as usize]);
-        let own = Vec::from_iter(places.iter().map(|place| rows[*place as usize]));
-        if !own.is_empty() {
-            let found = first_values(block, (&classes.fields[index], locus), &own, &mut read)?;
-            places.iter().zip(found).for_each(|(place, value)| values[*place as usize] = value);
+impl Rows<'_> {
+    /// The [`first_values`] of the field at `index`, each from where the row's class says. A row whose
+    /// class decides the field gives `None`.
+    fn open_values<T: Copy>(
+        &self,
+        index: usize,
+        mut read: impl FnMut(FieldValue) -> T,
+    ) -> Result<Vec<Option<T>>> {
+        let Self { block, classes, indexes, of_classes } = self;
+        let (field, mut loci) = (&classes.fields[index], Vec::<&Locus>::new());
+        for locus in classes.all.iter().filter_map(|class| class.loci.get(index)) {
+            loci.extend((!loci.contains(&locus)).then_some(locus));
         }
+        if let [locus] = loci[..]
+            && *locus != Locus::Stream
+        {
+            return first_values(*block, (field, locus), indexes, read);
+        }
+        let mut values = vec![None; indexes.len()];
+        for locus in loci.into_iter().filter(|locus| **locus != Locus::Stream) {
+            let is_own =
+                Vec::from_iter(classes.all.iter().map(|it| it.loci.get(index) == Some(locus)));
+            let mut places = Vec::from_iter(0..indexes.len() as u32);
+            keep(&mut places, |place, _| is_own[of_classes[place] as usize]);
+            let own = Vec::from_iter(places.iter().map(|place| indexes[*place as usize]));
+            if !own.is_empty() {
+                let found = first_values(*block, (field, locus), &own, &mut read)?;
+                places.iter().zip(found).for_each(|(place, value)| values[*place as usize] = value);
+            }
+        }
+        Ok(values)
     }
-    Ok(values)
 }
 
 impl Aggregator<'_> {
@@ -153,65 +170,67 @@ impl Aggregator<'_> {
         &mut self,
         block: &dyn Block,
         classes: &Classes,
-        mut rows: Vec<u32>,
+        indexes: Vec<u32>,
     ) -> Result<()> {
-        let (of_rows, Outputs { times, sum, percentiles }) =
-            (block.classes()?, self.aggregation.outputs);
-        let numbers = self.numbers(block, classes, &mut rows)?;
-        let drafts = self.drafts_of_rows(block, classes, &rows)?;
+        let Outputs { times, sum, percentiles } = self.aggregation.outputs;
+        let of_classes = classes.of_rows(block, &indexes)?;
+        let mut rows = Rows { block, classes, indexes, of_classes };
+        let numbers = self.numbers(&mut rows)?;
+        let drafts = self.drafts_of_rows(&rows)?;
         let is_alike = |range: TimeRange| {
             let bucket_of = |time| self.aggregation.bucket_of(time);
             !times && bucket_of(range.from) == bucket_of(range.to - 1)
         };
-        let times: Cow<[Nanos]> = block.times(&is_alike)?;
+        let times = block.times(&rows.indexes, &is_alike)?;
         let facts = Vec::from_iter(classes.streams.iter().map(|it| (it.error, it.weight)));
-        let (facts_of, placed) =
-            (|row: usize| facts[of_rows[row] as usize], (&rows[..], &drafts[..]));
+        let facts_of = |place: usize| facts[rows.of_classes[place] as usize];
         match self.aggregation.measure {
             Measure::Durations if sum || percentiles => {
-                let durations = block.durations()?;
-                self.add_placed(placed, &times, |cell, row, _| {
-                    let (is_error, weight) = facts_of(row);
-                    cell.add_duration(durations[row].max(0), is_error, weight);
+                let durations = block.durations(&rows.indexes)?;
+                self.add_placed(&drafts, &times, |cell, place| {
+                    let (is_error, weight) = facts_of(place);
+                    cell.add_duration(durations[place].max(0), is_error, weight);
                 });
             }
-            Measure::Durations => self.add_placed(placed, &times, |cell, row, _| {
-                let (is_error, weight) = facts_of(row);
+            Measure::Durations => self.add_placed(&drafts, &times, |cell, place| {
+                let (is_error, weight) = facts_of(place);
                 cell.add_outcomes(1, is_error, weight);
             }),
-            Measure::Numbers => self.add_placed(placed, &times, |cell, row, place| {
+            Measure::Numbers => self.add_placed(&drafts, &times, |cell, place| {
                 let (all, number, (_, weight)) =
-                    (cell.numbers_mut(), numbers[place], facts_of(row));
+                    (cell.numbers_mut(), numbers[place], facts_of(place));
                 all.add(number, weight);
                 if percentiles {
                     all.rank(number, weight, 1);
                 }
             }),
-            _ => self.add_placed(placed, &times, |_, _, _| {}),
+            _ => self.add_placed(&drafts, &times, |_, _| {}),
         }
         Ok(())
     }
 
     /// The number that each row has for the measured field. Rows that have none are dropped.
-    fn numbers(
-        &self,
-        block: &dyn Block,
-        classes: &Classes,
-        rows: &mut Vec<u32>,
-    ) -> Result<Vec<f64>> {
+    fn numbers(&self, rows: &mut Rows) -> Result<Vec<f64>> {
         if self.aggregation.of.is_none() {
             return Ok(Vec::new());
         }
-        let (of_rows, mut shared) = (block.classes()?, vec![None; classes.all.len()]);
+        // A field's numbers are finite, so NaN can stand for none.
         let own =
-            open_values((block, classes), (self.aggregation.by.len(), rows), |it| it.to_number())?;
-        let mut numbers = Vec::with_capacity(rows.len());
-        keep(rows, |row, place| {
-            let class = of_rows[row] as usize;
-            let of_class =
-                || *shared[class].get_or_insert_with(|| self.number_of(&classes.streams[class]));
-            own[place].unwrap_or_else(of_class).map(|number| numbers.push(number)).is_some()
-        });
+            rows.open_values(self.aggregation.by.len(), |it| it.to_number().unwrap_or(f64::NAN))?;
+        let mut shared = vec![None; rows.classes.all.len()];
+        let mut of_class = |class: usize| {
+            let number = || self.number_of(&rows.classes.streams[class]).unwrap_or(f64::NAN);
+            *shared[class].get_or_insert_with(number)
+        };
+        let number =
+            |(own, class): (Option<f64>, &u32)| own.unwrap_or_else(|| of_class(*class as usize));
+        let mut numbers = Vec::from_iter(own.into_iter().zip(&rows.of_classes).map(number));
+        if numbers.iter().any(|number| number.is_nan()) {
+            for list in [&mut rows.indexes, &mut rows.of_classes] {
+                keep(list, |_, place| !numbers[place].is_nan());
+            }
+            numbers.retain(|number| !number.is_nan());
+        }
         Ok(numbers)
     }
 
@@ -221,16 +240,10 @@ impl Aggregator<'_> {
         FieldValue::from(values.first()?).to_number()
     }
 
-    fn drafts_of_rows(
-        &mut self,
-        block: &dyn Block,
-        classes: &Classes,
-        rows: &[u32],
-    ) -> Result<Vec<u32>> {
-        let (of_classes, of_rows) = (self.drafts_of_classes(classes), block.classes()?);
-        let of_classes = Vec::from_iter(of_classes.into_iter().map(Option::unwrap_or_default));
-        let mut drafts =
-            Vec::from_iter(rows.iter().map(|row| of_classes[of_rows[*row as usize] as usize]));
+    fn drafts_of_rows(&mut self, rows: &Rows) -> Result<Vec<u32>> {
+        let (classes, of_classes) = (rows.classes, self.drafts_of_classes(rows.classes));
+        let draft = |class: &u32| of_classes[*class as usize].unwrap_or_default();
+        let mut drafts = Vec::from_iter(rows.of_classes.iter().map(draft));
         let labels = self.aggregation.by.iter().enumerate().filter(|(_, field)| field.is_label());
         for (place, (index, _)) in labels.enumerate() {
             if classes
@@ -241,9 +254,8 @@ impl Aggregator<'_> {
                 continue;
             }
             let known = &mut self.drafts;
-            let texts =
-                open_values((block, classes), (index, rows), |it| known.number_of(&it.to_text()))?;
-            let mut steps = PairIds::new((known.all.len(), known.texts.len()), rows.len());
+            let texts = rows.open_values(index, |it| known.number_of(&it.to_text()))?;
+            let mut steps = PairIds::new((known.all.len(), known.texts.len()), drafts.len());
             for (draft, text) in drafts.iter_mut().zip(texts) {
                 if let Some(text) = text {
                     *draft = steps
@@ -281,16 +293,15 @@ impl Aggregator<'_> {
     #[inline]
     fn add_placed(
         &mut self,
-        (rows, drafts): (&[u32], &[u32]),
+        drafts: &[u32],
         times: &[Nanos],
-        measure: impl Fn(&mut Accumulator, usize, usize),
+        measure: impl Fn(&mut Accumulator, usize),
     ) {
-        self.added_since_measured += rows.len();
-        for (place, (row, draft)) in rows.iter().zip(drafts).enumerate() {
-            let time = times[*row as usize];
-            let cell = self.cell_of_draft(*draft, time);
-            measure(cell, *row as usize, place);
-            cell.count_at(time);
+        self.added_since_measured += drafts.len();
+        for (place, (draft, time)) in drafts.iter().zip(times).enumerate() {
+            let cell = self.cell_of_draft(*draft, *time);
+            measure(cell, place);
+            cell.count_at(*time);
         }
     }
 

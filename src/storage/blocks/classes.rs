@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::PairIds;
+use super::{Block, PairIds, Result};
 use crate::model::{
     Columns, Dependencies, Digest, Field, Filter, Locus, RowFilter, Signal, Stream, StreamTable,
 };
@@ -58,6 +58,8 @@ pub struct Classes<'a> {
     /// The distinct filters that are left for rows, and each class's index among them if it has any.
     pub filters: Vec<RowFilter<'a>>,
     pub filter_of: Vec<Option<u32>>,
+    /// Whether rows of each of the table's sources may match.
+    pub wants_source: Vec<bool>,
 }
 
 impl Classifier {
@@ -73,8 +75,7 @@ impl Classifier {
         let class_of = |(stream, (source, shape)): (usize, (&u32, &u32))| {
             let pair = (sources.ids[*source as usize], shapes.ids[*shape as usize]);
             ids.get_or_insert_with(pair, || {
-                let digests = (sources.distinct[pair.0 as usize], shapes.distinct[pair.1 as usize]);
-                firsts.push((digests, stream));
+                firsts.push((pair, stream));
                 firsts.len() as u32 - 1
             })
         };
@@ -82,10 +83,11 @@ impl Classifier {
         let of_streams = pairs.enumerate().map(class_of).collect();
         let all = {
             let known = &mut self.known.lock().classes;
-            let class = |(digests, stream)| {
+            let class = |&((source, shape), stream): &((u32, u32), usize)| {
+                let digests = (sources.distinct[source as usize], shapes.distinct[shape as usize]);
                 known.entry(digests).or_insert_with(|| self.class_of(table.stream(stream))).clone()
             };
-            Vec::from_iter(firsts.into_iter().map(class))
+            Vec::from_iter(firsts.iter().map(class))
         };
 
         let (mut filters, mut indexes) = (Vec::new(), HashMap::default());
@@ -95,13 +97,20 @@ impl Classifier {
                 filters.len() as u32 - 1
             }))
         };
-        let filter_of = all.iter().map(filter_of).collect();
+        let filter_of = Vec::from_iter(all.iter().map(filter_of));
+        let mut is_wanted = vec![false; sources.distinct.len()];
+        for (((source, _), _), filter) in firsts.iter().zip(&filter_of) {
+            is_wanted[*source as usize] |= filter.is_some();
+        }
+        let wants_source = sources.ids.iter().map(|id| is_wanted[*id as usize]).collect();
         let streams = Arc::new(all.iter().map(|class| class.stream.clone()).collect());
-        Classes { table, fields: &self.fields, all, streams, of_streams, filters, filter_of }
+        let fields = &self.fields;
+        Classes { table, fields, all, streams, of_streams, filters, filter_of, wants_source }
     }
 
     fn digests(&self, StreamTable { factors, .. }: &StreamTable) -> (Numbered, Numbered) {
         let known = &mut *self.known.lock();
+        known.shapes.reserve(factors.shapes.len().saturating_sub(known.shapes.len()));
         if known.classes.len() > CLASSES_MAX
             || known.sources.len() + known.shapes.len() > DIGESTS_MAX
         {
@@ -184,8 +193,18 @@ impl Classes<'_> {
         all
     }
 
-    /// Each row's class, given its stream. Gives `None` if a stream is not in the table.
-    pub fn of_rows(&self, streams: &[u32]) -> Option<Vec<u32>> {
+    /// The class of each of a block's `rows`.
+    pub fn of_rows(&self, block: &dyn Block, rows: &[u32]) -> Result<Vec<u32>> {
+        if self.all.len() == 1 {
+            return Ok(vec![0; rows.len()]);
+        }
+        let mut ids = block.streams(rows)?;
+        ids.iter_mut().for_each(|id| *id = self.of_streams[*id as usize]);
+        Ok(ids)
+    }
+
+    /// The class of each of `streams`. Gives `None` if one is not in the table.
+    pub fn of_ids(&self, streams: &[u32]) -> Option<Vec<u32>> {
         let is_sound =
             streams.iter().copied().max().is_none_or(|it| (it as usize) < self.table.len());
         is_sound.then(|| streams.iter().map(|id| self.of_streams[*id as usize]).collect())

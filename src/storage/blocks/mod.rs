@@ -9,8 +9,6 @@ mod narrow;
 mod pair_ids;
 mod plain;
 
-use std::borrow::Cow;
-
 use foldhash::HashSet;
 
 pub use self::classes::{Class, Classes, Classifier};
@@ -24,17 +22,19 @@ use crate::model::{
 
 type Result<T> = std::result::Result<T, StorageError>;
 
-/// Some thousands of rows. They are named by their indexes, and lists of those ascend.
+/// Some thousands of rows. They are named by their indexes, and lists of those ascend. What is read of
+/// such a list comes in its order, and costs the less the shorter it is.
 pub trait Block {
-    /// Each row's index among the query's [`Classes`].
-    fn classes(&self) -> Result<&[u32]>;
+    /// The rows that lie in `range`. Some that the query's classes rule out may be left out.
+    fn candidates(&self, range: TimeRange) -> Result<Vec<u32>>;
 
-    fn rows_within(&self, range: TimeRange) -> Result<Vec<u32>>;
+    /// The stream of each of `rows`, as an id in the table of the query's [`Classes`].
+    fn streams(&self, rows: &[u32]) -> Result<Vec<u32>>;
 
-    /// Each row's time. Where rows all lie in a range that `is_alike`, its last may stand for theirs.
-    fn times(&self, is_alike: &dyn Fn(TimeRange) -> bool) -> Result<Cow<'_, [Nanos]>>;
+    /// The time of each of `rows`. Where rows lie in a range that `is_alike`, its last may stand for theirs.
+    fn times(&self, rows: &[u32], is_alike: &dyn Fn(TimeRange) -> bool) -> Result<Vec<Nanos>>;
 
-    fn durations(&self) -> Result<&[Nanos]>;
+    fn durations(&self, rows: &[u32]) -> Result<Vec<Nanos>>;
 
     /// The id of the row at an index.
     fn id(&self, row: u32) -> u64;
@@ -106,15 +106,22 @@ impl Coded {
         };
         let mut is_used = vec![false; Self::FIRST as usize + entries];
         self.codes.iter().for_each(|code| is_used[*code as usize] = true);
-        let stored = |code: u32| match (code.checked_sub(Self::FIRST), &self.entries) {
-            (Some(entry), Entries::Integers(all)) => Some(Stored::Integer(all[entry as usize])),
-            (Some(entry), Entries::Texts(all)) => Some(Stored::Text(all.get(entry as usize))),
-            (None, _) => (code == Self::NOTHING).then_some(Stored::Nothing),
-        };
-        let result = |(code, is_used): (u32, bool)| {
-            is_used.then(|| stored(code).and_then(&mut read)).flatten().unwrap_or(unclear)
-        };
-        let results = Vec::from_iter((0..).zip(is_used).map(result));
+        let (first, is_used) = is_used.split_at(Self::FIRST as usize);
+        let mut result =
+            |is_used: bool, stored| if is_used { read(stored) } else { None }.unwrap_or(unclear);
+        let mut results = vec![unclear, result(first[Self::NOTHING as usize], Stored::Nothing)];
+        // Each kind has a loop of its own, in which `read` is compiled for just that kind.
+        match &self.entries {
+            Entries::Integers(all) => results.extend(
+                is_used.iter().zip(all).map(|(is_used, it)| result(*is_used, Stored::Integer(*it))),
+            ),
+            Entries::Texts(all) => results.extend(
+                is_used
+                    .iter()
+                    .zip(all.iter())
+                    .map(|(is_used, it)| result(*is_used, Stored::Text(it))),
+            ),
+        }
         self.codes.iter().map(|code| results[*code as usize]).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Block, Classes, Result, Verdict};
-use crate::model::{Field, Locus, Probe, RowCheck, RowFilter, TimeRange};
+use crate::model::{Field, Locus, Nanos, Probe, RowCheck, RowFilter, TimeRange};
 
 /// Keeps the rows for which `is_kept`, given a row and its place in the list. It has no branch to
 /// mispredict, which makes it several times faster than `retain`.
@@ -24,7 +24,7 @@ pub fn select(
     classes: &Classes,
     (within, range): (Range<u32>, TimeRange),
 ) -> Result<Vec<u32>> {
-    let mut rows = block.rows_within(range)?;
+    let mut rows = block.candidates(range)?;
     rows.truncate(rows.partition_point(|row| *row < within.end));
     rows.drain(..rows.partition_point(|row| *row < within.start));
     let Classes { filters, filter_of, .. } = classes;
@@ -33,10 +33,10 @@ pub fn select(
     } else if filter_of.iter().all(|filter| *filter == Some(0)) {
         return narrow(block, &filters[0], rows);
     }
-    let of_rows = block.classes()?;
+    let of_rows = classes.of_rows(block, &rows)?;
     let of_filter = |index: usize, mut own: Vec<u32>| {
         let is_own = Vec::from_iter(filter_of.iter().map(|it| *it == Some(index as u32)));
-        keep(&mut own, |row, _| is_own[of_rows[row] as usize]);
+        keep(&mut own, |_, place| is_own[of_rows[place] as usize]);
         narrow(block, &filters[index], own)
     };
     if filters.len() == 1 {
@@ -84,21 +84,20 @@ fn verdicts(block: &dyn Block, check: &RowCheck, rows: &[u32]) -> Result<Vec<Ver
             return passing_any(block, std::slice::from_ref(filter), rows, false);
         }
         RowCheck::Duration(relation, nanos) => {
-            let durations = block.durations()?;
-            let holds = |row: &u32| relation.holds(&durations[*row as usize].max(0), nanos).into();
-            return Ok(rows.iter().map(holds).collect());
+            let holds = |duration: Nanos| relation.holds(&duration.max(0), nanos).into();
+            return Ok(block.durations(rows)?.into_iter().map(holds).collect());
         }
         RowCheck::Body(test) => block.search(&Field::Body, test, rows)?,
         RowCheck::Searched(test) => block.search(&Field::Searched, test, rows)?,
         RowCheck::TraceIds(ids) => block.in_traces(ids, rows)?,
-        RowCheck::At(Probe { field, locus, comparison, .. }) => match block
-            .coded(field, locus, rows)?
-        {
-            Some(coded) => coded.map(Verdict::Unsure, |stored| {
-                field.any_stored(locus, stored, &mut |it| comparison.accepts(it)).map(Verdict::from)
-            }),
-            None => vec![Verdict::Unsure; rows.len()],
-        },
+        RowCheck::At(Probe { field, locus, comparison, .. }) => {
+            match block.coded(field, locus, rows)? {
+                Some(coded) => coded.map(Verdict::Unsure, |stored| {
+                    field.any_stored(locus, stored, |it| comparison.accepts(it)).map(Verdict::from)
+                }),
+                None => vec![Verdict::Unsure; rows.len()],
+            }
+        }
         RowCheck::Opaque(_) => vec![Verdict::Unsure; rows.len()],
     };
     if verdicts.iter().fold(false, |any, verdict| any | (*verdict == Verdict::Unsure)) {

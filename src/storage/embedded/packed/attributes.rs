@@ -7,14 +7,16 @@
 use bytes::Bytes;
 use foldhash::HashMap;
 
+use super::bitmap::{Bitmap, Planes};
 use super::codes::{self, NONE, Numbering};
-use super::numbers::pack_integers;
+use super::numbers::{Unpacker, pack_integers};
 use super::templates::{Templates, TemplatesBuilder};
 use super::texts::{self, Fetch, PackedTexts, TextColumn};
-use super::{read_count, read_integers, read_part, write_part};
+use super::{damaged, read_count, read_part, references, write_part};
 use crate::model::{Texts, json};
 use crate::storage::StorageError;
 use crate::storage::blocks::Entries;
+use crate::storage::embedded::backend::database::BLOCK_ROWS_MAX;
 use crate::storage::embedded::disk::varint::write_varint;
 
 /// The most keys that get a column in one block.
@@ -115,7 +117,7 @@ pub fn pack<'a>(rows: &'a Texts, templates: &mut TemplatesBuilder) -> PackedAttr
     keys.all.iter().for_each(|(key, _)| write_part(&mut packed, |it| it.extend(key.as_bytes())));
     write_varint(layouts.len() as u64, &mut packed);
     layouts.iter().for_each(|layout| write_part(&mut packed, |it| it.extend(layout)));
-    codes::pack(&codes, layouts.len(), &mut packed);
+    Planes::pack(&codes, layouts.len(), &mut packed);
 
     let used = keys.all.iter().filter(|(_, values)| !values.is_empty());
     let keys = used.map(|(key, values)| (*key, pack_values(values, templates))).collect();
@@ -137,11 +139,11 @@ fn pack_values(values: &[&str], templates: &mut TemplatesBuilder) -> PackedTexts
     // Many integers take no more than their codes would.
     let is_direct = count == values.len() || integers.is_some() && count > FEW_VALUES;
     write_varint(if is_direct { values.len() } else { count } as u64, &mut head);
-    match count {
+    write_part(&mut head, |part| match count {
         _ if is_direct => {}
-        ..=FEW_VALUES => codes::pack(&codes, count, &mut head),
-        _ => codes::pack_references(&codes, 0, &mut head),
-    }
+        ..=FEW_VALUES => codes::pack(&codes, count, part),
+        _ => references::pack(&codes, 0, part),
+    });
     let Some(mut integers) = integers else {
         let packed = texts::pack(numbering.distinct.into_iter(), templates);
         return PackedTexts { head: [&head[..], &[TEXTS], &packed.head].concat(), ..packed };
@@ -159,7 +161,9 @@ pub struct Layouts {
     pub keys: Vec<String>,
     /// The numbers of each layout's keys.
     all: Vec<Vec<u8>>,
-    codes: Vec<u32>,
+    codes: Planes,
+    /// The rows that overflow.
+    pub overflow: Bitmap,
 }
 
 impl Layouts {
@@ -171,92 +175,93 @@ impl Layouts {
         let is_sound = |layout: &&[u8]| layout.iter().all(|key| usize::from(*key) < keys.len());
         let layout = |_| read_part(&mut bytes).filter(is_sound).map(Vec::from);
         let all = (0..count).map(layout).collect::<Option<_>>()?;
-        Some(Self { keys, all, codes: codes::unpack(&mut bytes, length, count)? })
+        let codes = Planes::unpack(&mut bytes, length, count)?;
+        let overflow = codes.matching(&Vec::from_iter((0..count as u32).map(|it| it == OVERFLOW)));
+        Some(Self { keys, all, codes, overflow })
     }
 
-    #[inline]
-    pub fn overflows(&self, row: u32) -> bool {
-        self.codes[row as usize] == OVERFLOW
+    /// The places in the list `rows` of those that overflow.
+    pub fn overflowing(&self, rows: &[u32]) -> impl Iterator<Item = usize> {
+        let places = if self.overflow.count() == 0 { 0..0 } else { 0..rows.len() };
+        places.filter(|place| self.overflow.rank(rows[*place]).1)
     }
 
     /// The numbers of a row's keys.
     #[inline]
     pub fn of_row(&self, row: u32) -> &[u8] {
-        &self.all[self.codes[row as usize] as usize]
+        self.all.get(self.codes.get(row)).map_or(&[], Vec::as_slice)
     }
 
-    /// Each row's place in the column of a key, or without one in the overflow; or else [`NONE`].
-    /// Also gives the length of that column.
-    pub fn places_in(&self, key: Option<usize>) -> (Vec<u32>, usize) {
-        let has_key = |(code, layout): (u32, &Vec<u8>)| match key {
-            Some(key) => layout.contains(&(key as u8)),
-            None => code == OVERFLOW,
-        };
-        let (has_key, mut length) = (Vec::from_iter((0..).zip(&self.all).map(has_key)), 0);
-        let place = |code: &u32| {
-            let has_key = has_key[*code as usize];
-            length += u32::from(has_key);
-            if has_key { length - 1 } else { NONE }
-        };
-        (self.codes.iter().map(place).collect(), length as usize)
+    /// The rows that have the key with this number.
+    fn with_key(&self, key: usize) -> Bitmap {
+        self.codes.matching(&Vec::from_iter(self.all.iter().map(|it| it.contains(&(key as u8)))))
     }
 }
 
-/// One key's values.
+/// One key's column.
 pub struct KeyColumn<'a> {
-    /// Each row's index among the values, or [`NONE`].
-    pub codes: Vec<u32>,
+    layouts: &'a Layouts,
+    key: usize,
+    packed_codes: Bytes,
+    /// How many values it has.
     pub count: usize,
     pub values: KeyValues<'a>,
 }
 
 pub enum KeyValues<'a> {
-    Integers(Vec<i64>),
+    Integers(Bytes),
     /// The values as JSON.
     Texts(Box<TextColumn<'a>>),
 }
 
 impl<'a> KeyColumn<'a> {
-    /// Unpacks a column, given the rows' [places](Layouts::places_in) in it.
-    pub fn unpack(
+    /// Opens the column of the key with this number in `layouts`.
+    pub fn open(
         head: &Bytes,
-        (mut places, length): (Vec<u32>, usize),
+        (layouts, key): (&'a Layouts, usize),
         templates: &'a Templates,
         fetch_variables: Fetch<'a>,
     ) -> Option<Self> {
-        if length == 0 {
-            return Some(Self { codes: places, count: 0, values: KeyValues::Integers(Vec::new()) });
-        }
         let mut bytes = &head[..];
-        let count = read_count(&mut bytes, length)?;
-        let codes = match count {
-            _ if count == length => None,
-            ..=FEW_VALUES => Some(codes::unpack(&mut bytes, length, count)?),
-            _ => {
-                Some(codes::unpack_references(&mut bytes, length, 0).filter(|it| it.1 == count)?.0)
-            }
-        };
-        if let Some(mut codes) = codes {
-            codes.push(NONE);
-            places.iter_mut().for_each(|place| *place = codes[length.min(*place as usize)]);
-        }
-        let values = match *bytes.split_off_first()? {
-            INTEGERS => KeyValues::Integers(read_integers(&mut bytes, count)?),
+        let count = read_count(&mut bytes, BLOCK_ROWS_MAX as usize)?;
+        let packed_codes = head.slice_ref(read_part(&mut bytes)?);
+        let (form, values) = (*bytes.split_off_first()?, head.slice_ref(bytes));
+        let values = match form {
+            INTEGERS => KeyValues::Integers(values),
             _ => KeyValues::Texts(
-                TextColumn::new(&head.slice_ref(bytes), count, templates, fetch_variables)?.into(),
+                TextColumn::new(&values, count, templates, fetch_variables)?.into(),
             ),
         };
-        Some(Self { codes: places, count, values })
+        Some(Self { layouts, key, packed_codes, count, values })
+    }
+
+    /// The index among the values of each of `rows`, or [`NONE`].
+    pub fn codes(&self, rows: &[u32]) -> Result<Vec<u32>, StorageError> {
+        let (with_key, mut bytes) = (self.layouts.with_key(self.key), &self.packed_codes[..]);
+        let (places, length) = (with_key.places(rows), with_key.count());
+        let codes = match self.count {
+            count if count == length => Some(places),
+            count @ ..=FEW_VALUES => codes::pick(bytes, (length, count), &places),
+            count => references::pick(&mut bytes, (length, 0), &places)
+                .and_then(|(codes, values)| (values == count).then_some(codes)),
+        };
+        codes.ok_or_else(damaged)
+    }
+
+    /// The values with these `codes`.
+    pub fn values_of(&self, codes: &[u32]) -> Result<Entries, StorageError> {
+        match &self.values {
+            KeyValues::Integers(packed) => {
+                let integers = Unpacker::whole(packed, self.count).pick(codes, 0, |it| it);
+                integers.map(Entries::Integers).ok_or_else(damaged)
+            }
+            KeyValues::Texts(column) => column.texts(codes).map(Entries::Texts),
+        }
     }
 
     /// The values that `rows` need, and each row's index among them or [`NONE`].
     pub fn entries(&self, rows: &[u32]) -> Result<(Vec<u32>, Entries), StorageError> {
-        let mut codes = Vec::from_iter(rows.iter().map(|row| self.codes[*row as usize]));
-        let column = match &self.values {
-            KeyValues::Integers(all) => return Ok((codes, Entries::Integers(all.clone()))),
-            KeyValues::Texts(column) => column,
-        };
-        let mut needed = Vec::new();
+        let (mut codes, mut needed) = (self.codes(rows)?, Vec::new());
         if rows.len() < self.count {
             for code in codes.iter_mut().filter(|code| **code != NONE) {
                 needed.push(*code);
@@ -265,6 +270,6 @@ impl<'a> KeyColumn<'a> {
         } else {
             needed.extend(0..self.count as u32);
         }
-        Ok((codes, Entries::Texts(column.texts(&needed)?)))
+        Ok((codes, self.values_of(&needed)?))
     }
 }

@@ -15,12 +15,6 @@ const COMPRESSED_MIN: usize = 256;
 const IN_BITS: u8 = 0;
 const COMPRESSED: u8 = 1;
 
-/// What a reference is, beside the one before it.
-const NEW: u32 = 0;
-const SAME: u32 = 1;
-const LISTED: u32 = 2;
-const MISSING: u32 = 3;
-
 /// Numbers values as they first appear.
 pub struct Numbering<T> {
     pub distinct: Vec<T>,
@@ -96,6 +90,16 @@ pub fn unpack(bytes: &mut &[u8], length: usize, count: usize) -> Option<Vec<u32>
     below(codes, count)
 }
 
+/// Reads the codes of `rows`. A row that is [`NONE`] gives that.
+pub fn pick(mut bytes: &[u8], (length, count): (usize, usize), rows: &[u32]) -> Option<Vec<u32>> {
+    if let Some((&IN_BITS, mut rest)) = bytes.split_first() {
+        return pick_indexes(&mut rest, (length, count), rows);
+    }
+    let mut all = unpack(&mut bytes, length, count)?;
+    all.push(NONE);
+    Some(rows.iter().map(|row| all[length.min(*row as usize)]).collect())
+}
+
 /// Packs indexes in equal bits, which is the quickest to read.
 pub fn pack_indexes(indexes: &[u32], into: &mut Vec<u8>) {
     pack_few_integers(&Vec::from_iter(indexes.iter().copied().map(i64::from)), into);
@@ -109,44 +113,23 @@ pub fn unpack_indexes(bytes: &mut &[u8], length: usize, count: usize) -> Option<
     below(indexes, count)
 }
 
+/// Reads the indexes of `rows` in a column of `length`, unless one is not below `count`. A row that is
+/// [`NONE`] gives that.
+pub fn pick_indexes(
+    bytes: &mut &[u8],
+    (length, count): (usize, usize),
+    rows: &[u32],
+) -> Option<Vec<u32>> {
+    let mut unpacker = Unpacker::whole(bytes, length);
+    // Only a missing row may give `NONE`.
+    let indexes = unpacker.pick(rows, NONE, |index| index as u32 & NONE >> 1)?;
+    *bytes = unpacker.rest();
+    let count = u32::try_from(count).unwrap_or(NONE);
+    let is_sound = |all, index: &u32| all & (index.wrapping_add(1) <= count);
+    indexes.iter().fold(true, is_sound).then_some(indexes)
+}
+
 fn below(codes: Vec<u32>, count: usize) -> Option<Vec<u32>> {
     let count = u32::try_from(count).unwrap_or(u32::MAX);
     codes.iter().fold(true, |all, code| all & (*code < count)).then_some(codes)
-}
-
-/// Packs the codes of a [`Numbering`] with many values, of which `seeded` came before. A code that
-/// is new, or that of the row before, takes at most two bits.
-pub fn pack_references(codes: &[u32], seeded: usize, into: &mut Vec<u8>) {
-    let (mut next, mut last, mut listed) = (seeded as u32, NONE, Vec::new());
-    let kind = |code: &u32| match *code {
-        NONE => MISSING,
-        code if std::mem::replace(&mut last, code) == code => SAME,
-        code if code == next => (next += 1, NEW).1,
-        code => (listed.push(code), LISTED).1,
-    };
-    pack(&Vec::from_iter(codes.iter().map(kind)), MISSING as usize + 1, into);
-    pack_indexes(&listed, into);
-}
-
-/// Unpacks references. Also gives the number of values, with those that were seeded.
-pub fn unpack_references(
-    bytes: &mut &[u8],
-    length: usize,
-    seeded: usize,
-) -> Option<(Vec<u32>, usize)> {
-    let mut codes = unpack(bytes, length, MISSING as usize + 1)?;
-    let count = |kind| codes.iter().filter(|own| **own == kind).count();
-    let values = seeded + count(NEW);
-    let mut listed = unpack_indexes(bytes, count(LISTED), values)?;
-    listed.push(NONE);
-    // The kinds follow no pattern, so this has no branch.
-    let (mut next, mut last, mut taken) = (seeded as u32, NONE, 0);
-    for code in &mut codes {
-        let kind = *code;
-        *code = [next, last, listed[taken], NONE][kind as usize % 4];
-        last = if kind == MISSING { last } else { *code };
-        next += u32::from(kind == NEW);
-        taken += usize::from(kind == LISTED);
-    }
-    Some((codes, values))
 }

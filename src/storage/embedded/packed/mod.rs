@@ -4,9 +4,11 @@
 //! `docs/format.md` has the layouts.
 
 pub mod attributes;
+mod bitmap;
 pub mod codes;
 pub mod ids;
 pub mod numbers;
+mod references;
 pub mod runs;
 pub mod search;
 mod slot;

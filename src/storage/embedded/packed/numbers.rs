@@ -19,6 +19,8 @@ const ALL_ABSENT: u8 = 0xff;
 const POWERS_OF_TEN: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
 /// The most values that a frame is fitted to. A longer column gives a sample of them.
 const SAMPLE_MAX: usize = 1024;
+/// The share of a column, as one in so many, below which values are read one by one.
+const SPARSE_BELOW: usize = 4;
 
 fn zigzag(value: i64) -> u64 {
     (value << 1 ^ value >> 63) as u64
@@ -62,6 +64,13 @@ impl Frame {
         least.filter(is_exact).map(frame).into_iter().fold(frame(low), Self::smaller)
     }
 
+    /// The frame that all `values` fit in.
+    fn spanning(values: &[i64]) -> Self {
+        let [base, most] = [values.iter().min(), values.iter().max()].map(|it| *it.unwrap_or(&0));
+        let width = bit_length(most.wrapping_sub(base) as u64);
+        Self { base, factor: 1, width, bits: width * values.len() }
+    }
+
     fn smaller(self, other: Self) -> Self {
         if other.bits < self.bits { other } else { self }
     }
@@ -87,6 +96,12 @@ impl Frame {
     fn step(self, value: i64) -> i64 {
         let distance = value.wrapping_sub(self.base);
         if self.factor == 1 { distance } else { distance.wrapping_div(self.factor) }
+    }
+
+    /// Writes a column that holds the values themselves, and not their differences.
+    fn write_plain(self, values: &[i64], into: &mut Vec<u8>) {
+        into.push(self.width as u8);
+        self.write(values, into);
     }
 
     fn write(self, values: &[i64], into: &mut Vec<u8>) {
@@ -142,23 +157,28 @@ pub fn pack_integers(values: &[i64], into: &mut Vec<u8>) {
             write_varint(zigzag(values[0]), into);
             frame.write(&differences, into);
         }
-        None => {
-            into.push(plain.width as u8);
-            plain.write(values, into);
-        }
+        None => plain.write_plain(values, into),
     }
 }
 
 /// Packs integers like [`pack_integers`], but spends no time on the few that a search could not help.
 pub fn pack_few_integers(values: &[i64], into: &mut Vec<u8>) {
     const FEW: usize = 64;
-    match values.iter().copied().min().zip(values.iter().copied().max()) {
-        Some((base, most)) if values.len() < FEW && !values.is_sorted() => {
-            let width = bit_length(most.wrapping_sub(base) as u64);
-            into.push(width as u8);
-            Frame { base, factor: 1, width, bits: 0 }.write(values, into);
-        }
-        _ => pack_integers(values, into),
+    if values.len() < FEW && !values.is_sorted() {
+        Frame::spanning(values).write_plain(values, into)
+    } else {
+        pack_integers(values, into)
+    }
+}
+
+/// Packs integers of which queries [pick](Unpacker::pick) a few. That is quickest with neither
+/// differences nor exceptions, so those are used only where they save an eighth.
+pub fn pack_for_picking(values: &[i64], into: &mut Vec<u8>) {
+    let (start, frame) = (into.len(), Frame::spanning(values));
+    pack_integers(values, into);
+    if frame.width > 0 && 8 * (into.len() - start) >= frame.bits / 8 * 7 {
+        into.truncate(start);
+        frame.write_plain(values, into);
     }
 }
 
@@ -214,6 +234,7 @@ impl<'a> Unpacker<'a> {
         read_varint(&mut self.bytes)
     }
 
+    #[inline]
     fn signed(&mut self) -> Option<i64> {
         self.varint().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
     }
@@ -253,22 +274,76 @@ impl<'a> Unpacker<'a> {
         Some(())
     }
 
+    /// The values of the next column at `indexes`, each converted. An index past the end gives `absent`.
+    #[inline]
+    pub fn pick<T: Copy>(
+        &mut self,
+        indexes: &[u32],
+        absent: T,
+        convert: impl Fn(i64) -> T,
+    ) -> Option<Vec<T>> {
+        let (width, length) = (usize::from(*self.bytes.first()?), self.length);
+        if width > 64 || indexes.len() * SPARSE_BELOW >= length {
+            let mut all = Vec::with_capacity(length + 1);
+            self.extend(&mut all, convert)?;
+            let is_in_place = |all, (place, index): (u32, &u32)| all & (place == *index);
+            if indexes.len() == length && (0..).zip(indexes).fold(true, is_in_place) {
+                return Some(all);
+            }
+            all.push(absent);
+            return Some(indexes.iter().map(|index| all[length.min(*index as usize)]).collect());
+        }
+        let base = self.byte().and_then(|_| self.signed())?;
+        let (factor, packed, count) = self.read_frame(width, length)?;
+        let mut exceptions = Vec::new();
+        self.read_exceptions(count, |index, step| exceptions.push((index, step)))?;
+        let value = |index: usize| {
+            let step = match bits_at(packed, width, index) {
+                // An exception's own bits are zeros.
+                0 => exceptions
+                    .binary_search_by_key(&index, |it| it.0)
+                    .map_or(0, |at| exceptions[at].1),
+                step => step,
+            };
+            convert(step.wrapping_mul(factor).wrapping_add(base))
+        };
+        let indexes = indexes.iter().map(|index| *index as usize);
+        Some(indexes.map(|index| if index < length { value(index) } else { absent }).collect())
+    }
+
+    /// Passes a column's `length` packed steps. Gives their factor, the bytes that they start, and the
+    /// number of exceptions.
+    fn read_frame(&mut self, width: usize, length: usize) -> Option<(i64, &'a [u8], u64)> {
+        let flags = self.varint()?;
+        let factor = if flags & 1 == 1 { self.varint()? as i64 } else { 1 };
+        let packed = self.bytes;
+        self.bytes = packed.get((length * width).div_ceil(8)..)?;
+        Some((factor, packed, flags >> 1))
+    }
+
+    #[inline]
+    fn read_exceptions(&mut self, count: u64, mut take: impl FnMut(usize, i64)) -> Option<()> {
+        let mut index = 0_usize;
+        (0..count).try_for_each(|_| {
+            index = index.checked_add(self.varint()? as usize)?;
+            self.signed().map(|step| take(index, step))
+        })
+    }
+
     /// Unpacks the first `count` of a column's steps, and gives their factor. A first value that is
     /// stored apart has the step 0.
     fn read_steps(&mut self, width: usize, has_first: bool, count: usize) -> Option<i64> {
-        let flags = self.varint()?;
-        let factor = if flags & 1 == 1 { self.varint()? as i64 } else { 1 };
-        let (apart, packed) = (usize::from(has_first), self.bytes);
-        self.bytes = packed.get((self.length.checked_sub(apart)? * width).div_ceil(8)..)?;
-        self.steps.resize(count, 0);
-        self.steps.first_mut().into_iter().for_each(|first| *first = 0);
-        unpack_bits(packed, width, self.steps.get_mut(apart..).unwrap_or_default())?;
-        let mut index = apart;
-        for _ in 0..flags >> 1 {
-            index = index.checked_add(self.varint()? as usize)?;
-            let step = self.signed()?;
-            self.steps.get_mut(index).into_iter().for_each(|slot| *slot = step);
-        }
+        let (apart, mut steps) = (usize::from(has_first), std::mem::take(&mut self.steps));
+        let (factor, packed, exceptions) =
+            self.read_frame(width, self.length.checked_sub(apart)?)?;
+        steps.resize(count, 0);
+        steps.first_mut().into_iter().for_each(|first| *first = 0);
+        let own = steps.get_mut(apart..).unwrap_or_default();
+        unpack_bits(packed, width, own)?;
+        self.read_exceptions(exceptions, |index, step| {
+            own.get_mut(index).into_iter().for_each(|slot| *slot = step)
+        })?;
+        self.steps = steps;
         Some(factor)
     }
 
@@ -322,13 +397,18 @@ pub fn unpack_bits(packed: &[u8], width: usize, into: &mut [i64]) -> Option<()> 
         1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28
         29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56
     );
-    for (index, number) in into.iter_mut().enumerate().skip(done) {
-        let bytes = packed.get(index * width / 8..)?;
-        let padded = || bytes.iter().rfold(0, |word, byte| word << 8 | u128::from(*byte));
-        let word = bytes.first_chunk().map_or_else(padded, |it| u128::from_le_bytes(*it));
-        *number = (word >> (index * width % 8) & ((1 << width) - 1)) as i64;
-    }
-    Some(())
+    let rest = into.iter_mut().enumerate().skip(done);
+    rest.for_each(|(index, number)| *number = bits_at(packed, width, index));
+    (into.len() * width <= 8 * packed.len()).then_some(())
+}
+
+/// The number at `index` among those of `width` bits. Bits past the end are zeros.
+#[inline]
+fn bits_at(packed: &[u8], width: usize, index: usize) -> i64 {
+    let bytes = packed.get(index * width / 8..).unwrap_or_default();
+    let padded = || bytes.iter().rfold(0, |word, byte| word << 8 | u128::from(*byte));
+    let word = bytes.first_chunk().map_or_else(padded, |it| u128::from_le_bytes(*it));
+    (word >> (index * width % 8) & ((1 << width) - 1)) as i64
 }
 
 #[cfg(test)]
@@ -366,6 +446,12 @@ mod tests {
                 assert_eq!(unpacker.integers().as_deref(), Some(&values[wanted]));
                 assert!(unpacker.rest().is_empty());
             }
+            let count = random.random_range(0..=values.len());
+            let indexes = Vec::from_iter((0..count).map(|_| random.random_range(0..=end as u32)));
+            let expected = indexes.iter().map(|index| values.get(*index as usize).copied());
+            let mut unpacker = Unpacker::whole(&packed, values.len());
+            assert_eq!(unpacker.pick(&indexes, None, Some), Some(expected.collect()));
+            assert!(unpacker.rest().is_empty());
         }
     }
 

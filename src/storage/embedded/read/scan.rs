@@ -252,14 +252,13 @@ impl<'a> Search<'a> {
             &runs,
             || (),
             |(), (part_scan, run)| {
-                let pick = |block: &dyn Block, rows| {
-                    let times = block.times(&|_| false)?;
-                    let mut rows = self.first_of(rows, |row| Position {
-                        time: times[row as usize],
-                        id: block.id(row),
+                let pick = |block: &dyn Block, rows: Vec<u32>| {
+                    let times = block.times(&rows, &|_| false)?;
+                    let mut places = self.first_of((0..rows.len() as u32).collect(), |place| {
+                        Position { time: times[place as usize], id: block.id(rows[place as usize]) }
                     });
-                    rows.sort_unstable();
-                    Ok(rows)
+                    places.sort_unstable();
+                    Ok(places.into_iter().map(|place| rows[place as usize]).collect())
                 };
                 let best = self.best_of(&part_scan.read(run, (self.scan.columns, range), &pick)?);
                 let found = &mut *found.lock();

@@ -213,7 +213,7 @@ impl Slice {
     ) -> Option<()> {
         let ([mut packed, last_times, sums, mut sketches], cells) =
             (pieces.each_ref().map(|it| &it[..]), self.cells as usize);
-        let of_cells = classes.of_rows(&unpack_indexes(
+        let of_cells = classes.of_ids(&unpack_indexes(
             &mut packed,
             cells.min(classes.table.len()),
             usize::MAX,

@@ -4,7 +4,7 @@ use super::group::Group;
 use super::pieces::{self, OVERFLOW};
 use crate::model::{Column, TextTest, Texts, searched};
 use crate::storage::StorageError;
-use crate::storage::blocks::{Coded, Entries, Verdict};
+use crate::storage::blocks::{Coded, Entries, Verdict, keep};
 use crate::storage::embedded::packed::attributes::{KeyColumn, KeyValues, Layouts};
 use crate::storage::embedded::packed::codes::NONE;
 use crate::storage::embedded::packed::damaged;
@@ -22,26 +22,32 @@ impl<'a> Group<'a> {
         get_or_try(&self.layouts, unpack).map(Option::as_ref)
     }
 
-    fn key_column(&self, layouts: &Layouts, key: usize) -> Result<KeyColumn<'a>> {
+    /// The column of the key with this number, unless only rows that overflow have that key.
+    fn key_column<'g>(&'g self, layouts: &'g Layouts, key: usize) -> Result<Option<KeyColumn<'g>>> {
         let (name, templates) = (pieces::of_key(&layouts.keys[key]), self.partition.templates()?);
-        let places = layouts.places_in(Some(key));
-        KeyColumn::unpack(&self.fetch(&name)?, places, templates, self.variables_of(&name))
-            .ok_or_else(damaged)
+        let head = Some(self.fetch(&name)?).filter(|head| !head.is_empty());
+        let open =
+            |head| KeyColumn::open(&head, (layouts, key), templates, self.variables_of(&name));
+        head.map(|head| open(head).ok_or_else(damaged)).transpose()
+    }
+
+    /// The [entries](KeyColumn::entries) of a key's column. Without a key, no row has a value.
+    fn entries(&self, key: Option<(&Layouts, usize)>, rows: &[u32]) -> Result<(Vec<u32>, Entries)> {
+        match key.map(|(layouts, key)| self.key_column(layouts, key)).transpose()?.flatten() {
+            Some(column) => column.entries(rows),
+            None => Ok((vec![NONE; rows.len()], Entries::Integers(Vec::new()))),
+        }
     }
 
     /// The values that `rows` have for `key`.
     pub(super) fn attribute(&self, key: &str, rows: &[u32]) -> Result<Coded> {
         let layouts = self.layouts()?;
         let column = layouts.and_then(|it| Some((it, it.keys.iter().position(|own| own == key)?)));
-        let (mut codes, entries) = match column {
-            Some((layouts, key)) => self.key_column(layouts, key)?.entries(rows)?,
-            None => (vec![NONE; rows.len()], Entries::Integers(Vec::new())),
-        };
+        let (mut codes, entries) = self.entries(column, rows)?;
         const _: () = assert!(NONE.wrapping_add(Coded::FIRST) == Coded::NOTHING);
-        for (code, row) in codes.iter_mut().zip(rows) {
-            let overflows = layouts.is_some_and(|it| it.overflows(*row));
-            *code = if overflows { Coded::UNCLEAR } else { code.wrapping_add(Coded::FIRST) };
-        }
+        codes.iter_mut().for_each(|code| *code = code.wrapping_add(Coded::FIRST));
+        let overflowing = layouts.into_iter().flat_map(|it| it.overflowing(rows));
+        overflowing.for_each(|place| codes[place] = Coded::UNCLEAR);
         Ok(Coded { codes, entries })
     }
 
@@ -53,7 +59,7 @@ impl<'a> Group<'a> {
             .flat_map(|row| layouts.of_row(*row))
             .for_each(|key| is_used[usize::from(*key)] = true);
         let column = |(key, is_used): (usize, bool)| match is_used {
-            true => self.key_column(layouts, key)?.entries(rows),
+            true => self.entries(Some((layouts, key)), rows),
             false => Ok((Vec::new(), Entries::Integers(Vec::new()))),
         };
         let columns = is_used.into_iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
@@ -80,7 +86,7 @@ impl<'a> Group<'a> {
                         }
                     }
                 }
-                match layouts.overflows(*row) {
+                match layouts.overflow.rank(*row).1 {
                     true => text.extend(overflow.next()),
                     false => text.extend((!layouts.of_row(*row).is_empty()).then_some('}')),
                 }
@@ -91,12 +97,13 @@ impl<'a> Group<'a> {
 
     /// The attributes of those of `rows` that overflow.
     fn overflow(&self, layouts: &Layouts, rows: &[u32]) -> Result<Texts> {
-        if !rows.iter().any(|row| layouts.overflows(*row)) {
-            return Ok(Texts::default());
+        let place = |index: usize| layouts.overflow.rank(rows[index]).0;
+        match Vec::from_iter(layouts.overflowing(rows).map(place)) {
+            places if places.is_empty() => Ok(Texts::default()),
+            places => {
+                self.texts(OVERFLOW, layouts.overflow.count())?.ok_or_else(damaged)?.texts(&places)
+            }
         }
-        let (places, length) = layouts.places_in(None);
-        let own = rows.iter().map(|row| places[*row as usize]).filter(|place| *place != NONE);
-        self.texts(OVERFLOW, length)?.ok_or_else(damaged)?.texts(&Vec::from_iter(own))
     }
 
     /// Raises the verdict of each of `rows` to whether one of its attributes' values passes `test`.
@@ -110,44 +117,46 @@ impl<'a> Group<'a> {
         // A value does not count if its key comes again in the stream, which only the row can tell.
         let may_repeat = self.query.is_none_or(|it| it.streams.iter().any(|it| it.repeats_a_gap));
         let found = if may_repeat { Verdict::Unsure } else { Verdict::Yes };
-        let may_be_number = may_be_number(test);
         for key in 0..layouts.keys.len() {
-            let column = self.key_column(layouts, key)?;
-            let mut by_code = vec![Verdict::No; column.count + 1];
-            match &column.values {
-                KeyValues::Integers(all) if may_be_number => {
-                    let passing = all.iter().map(|it| test.passes(itoa::Buffer::new().format(*it)));
-                    by_code
-                        .iter_mut()
-                        .zip(passing)
-                        .filter(|it| it.1)
-                        .for_each(|(it, _)| *it = found);
+            let Some(column) = self.key_column(layouts, key)? else { continue };
+            let passing = self.passing_values(&column, test)?;
+            if !passing.is_empty() {
+                let mut by_code = vec![Verdict::No; column.count + 1];
+                passing.iter().for_each(|code| by_code[*code as usize] = found);
+                for (verdict, code) in verdicts.iter_mut().zip(column.codes(rows)?) {
+                    *verdict = by_code[column.count.min(code as usize)].max(*verdict);
                 }
-                KeyValues::Integers(_) => {}
-                KeyValues::Texts(values) => {
-                    // Escapes hide signs, and a double may be shown with other digits than it is stored with.
-                    let is_disguised: fn(&str) -> bool = match may_be_number {
-                        true => |template| template.contains('\\') || !template.starts_with('"'),
-                        false => |template| template.contains('\\'),
-                    };
-                    let mut codes = Vec::from_iter(0..column.count as u32);
-                    let stored = self.search_in((values, false), (test, is_disguised), &codes)?;
-                    codes.retain(|code| stored[*code as usize] != Verdict::No);
-                    for (code, json) in codes.iter().zip(values.texts(&codes)?.iter()) {
-                        if searched::any_in_value(json, &mut |text| test.passes(text)) {
-                            by_code[*code as usize] = found;
-                        }
-                    }
-                }
-            }
-            for (verdict, row) in verdicts.iter_mut().zip(rows) {
-                *verdict =
-                    by_code[column.count.min(column.codes[*row as usize] as usize)].max(*verdict);
             }
         }
-        let overflowing = verdicts.iter_mut().zip(rows).filter(|(_, row)| layouts.overflows(**row));
-        overflowing.for_each(|(verdict, _)| *verdict = Verdict::Unsure.max(*verdict));
+        layouts.overflowing(rows).for_each(|at| verdicts[at] = Verdict::Unsure.max(verdicts[at]));
         Ok(())
+    }
+
+    /// The codes of a column's values that pass `test`.
+    fn passing_values(&self, column: &KeyColumn, test: &TextTest) -> Result<Vec<u32>> {
+        let (mut codes, may_be_number) =
+            (Vec::from_iter(0..column.count as u32), may_be_number(test));
+        match &column.values {
+            KeyValues::Integers(_) if may_be_number => {}
+            KeyValues::Integers(_) => return Ok(Vec::new()),
+            KeyValues::Texts(values) => {
+                // Escapes hide signs, and a double may be shown with other digits than it is stored with.
+                let is_disguised: fn(&str) -> bool = match may_be_number {
+                    true => |template| template.contains('\\') || !template.starts_with('"'),
+                    false => |template| template.contains('\\'),
+                };
+                let stored = self.search_in((values, false), (test, is_disguised), &codes)?;
+                keep(&mut codes, |code, _| stored[code] != Verdict::No);
+            }
+        }
+        let values = column.values_of(&codes)?;
+        keep(&mut codes, |_, place| match &values {
+            Entries::Integers(all) => test.passes(itoa::Buffer::new().format(all[place])),
+            Entries::Texts(all) => {
+                searched::any_in_value(all.get(place), &mut |it| test.passes(it))
+            }
+        });
+        Ok(codes)
     }
 }
 

@@ -1,13 +1,12 @@
 //! One group of packed rows, as a block. Each column is unpacked only if it is asked for.
 
-use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ops::Range;
 
 use bytes::Bytes;
 use foldhash::HashSet;
 
-use super::pieces::{self, RUNS};
+use super::pieces::{self, RUNS, SOURCE_RUNS};
 use super::read::PackedRows;
 use crate::model::{
     Batch, Column, Columns, Field, Locus, Nanos, Part, RowId, TextTest, Texts, TimeRange, TraceId,
@@ -29,10 +28,6 @@ pub struct Group<'a> {
     positions: Range<u32>,
     pub(super) query: Option<&'a Classes<'a>>,
     runs: OnceCell<Vec<Run>>,
-    times: OnceCell<Vec<Nanos>>,
-    durations: OnceCell<Vec<Nanos>>,
-    streams: OnceCell<Vec<u32>>,
-    classes: OnceCell<Vec<u32>>,
     bodies: OnceCell<Option<TextColumn<'a>>>,
     pub(super) layouts: OnceCell<Option<Layouts>>,
 }
@@ -69,19 +64,8 @@ impl<'a> Group<'a> {
         positions: Range<u32>,
         query: Option<&'a Classes<'a>>,
     ) -> Self {
-        let (runs, times, durations, streams, classes, bodies, layouts) = Default::default();
-        Self {
-            partition,
-            positions,
-            query,
-            runs,
-            times,
-            durations,
-            streams,
-            classes,
-            bodies,
-            layouts,
-        }
+        let (runs, bodies, layouts) = Default::default();
+        Self { partition, positions, query, runs, bodies, layouts }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -114,67 +98,61 @@ impl<'a> Group<'a> {
         get_or_try(&self.bodies, unpack).map(Option::as_ref)
     }
 
-    fn integers(&self, column: Column) -> Result<Vec<i64>> {
-        Unpacker::whole(&self.fetch(pieces::of_column(column))?, self.len())
-            .integers()
-            .ok_or_else(damaged)
+    fn integers(&self, column: Column, rows: &[u32]) -> Result<Vec<i64>> {
+        let packed = self.fetch(pieces::of_column(column))?;
+        Unpacker::whole(&packed, self.len()).pick(rows, 0, |it| it).ok_or_else(damaged)
     }
 
     fn runs(&self) -> Result<&Vec<Run>> {
         get_or_try(&self.runs, || {
-            runs::unpack(&self.fetch(RUNS)?, self.len() as u32).ok_or_else(damaged)
+            runs::unpack_times(&self.fetch(RUNS)?, self.len() as u32).ok_or_else(damaged)
         })
     }
 
-    fn exact_times(&self) -> Result<&Vec<Nanos>> {
-        get_or_try(&self.times, || self.integers(Column::Time))
+    /// The runs of rows whose sources the query may want.
+    fn of_wanted_sources(&self) -> Result<Vec<Range<u32>>> {
+        let is_wanted = self.query.map_or(&[][..], |query| &query.wants_source);
+        let packed =
+            if is_wanted.contains(&false) { self.fetch(SOURCE_RUNS)? } else { Bytes::new() };
+        runs::of_sources(&packed, self.len() as u32, is_wanted).ok_or_else(damaged)
     }
 
-    fn streams(&self) -> Result<&Vec<u32>> {
-        get_or_try(&self.streams, || {
-            let packed = self.fetch(pieces::of_column(Column::Stream))?;
-            let count = self.query.map_or(usize::MAX, |query| query.table.len());
-            codes::unpack_indexes(&mut &packed[..], self.len(), count).ok_or_else(damaged)
-        })
-    }
-
-    fn ids<const N: usize>(
-        &self,
-        column: Column,
-        rows: impl Iterator<Item = u32>,
-        known: &[[u8; N]],
-    ) -> Result<Vec<[u8; N]>> {
+    /// The ids of `rows` in a column that knows none of another. A row that is `NONE` has zeros.
+    fn ids<const N: usize>(&self, column: Column, rows: &[u32]) -> Result<Vec<[u8; N]>> {
         let packed = self.fetch(pieces::of_column(column))?;
-        let ids = Ids::unpack(&packed, self.len(), known.len()).ok_or_else(damaged)?;
-        Ok(rows.map(|row| ids.get(row, known)).collect())
+        let ids = Ids::pick(&packed, (self.len(), 0), rows).ok_or_else(damaged)?;
+        Ok(ids.each_new(0).map(|id| id.unwrap_or([0; N])).collect())
+    }
+
+    /// The parents' ids of `rows`. Their first codes stand for the span ids of the group's rows.
+    fn parent_ids(&self, rows: &[u32]) -> Result<Vec<[u8; 8]>> {
+        let packed = self.fetch(pieces::of_column(Column::ParentId))?;
+        let ids = Ids::pick(&packed, (self.len(), self.len()), rows).ok_or_else(damaged)?;
+        let known = self.ids(Column::SpanId, &ids.codes)?;
+        Ok(ids.each_new(self.len()).zip(known).map(|(new, known)| new.unwrap_or(known)).collect())
     }
 
     /// Copies `rows` with just these `columns`.
     fn copy(&self, columns: Columns, rows: &[u32]) -> Result<Batch> {
         let (each, mut batch) = (|| rows.iter().copied(), Batch::default());
-        let take = |all: &[i64]| each().map(|row| all[row as usize]).collect();
         let spans = |ids: Vec<[u8; 8]>| ids.into_iter().map(i64::from_be_bytes).collect();
         let texts = |column: Option<&TextColumn>| match column {
             Some(column) => column.texts(rows),
             None => Ok(Texts::from_iter(each().map(|_| ""))),
         };
         (batch.time, batch.id) =
-            (take(self.exact_times()?), each().map(|row| self.id(row)).collect());
+            (self.integers(Column::Time, rows)?, each().map(|row| self.id(row)).collect());
         for column in
             self.partition.signal.columns().iter().copied().filter(|it| columns.contains(*it))
         {
             match column {
-                Column::Duration => batch.duration = take(self.durations()?),
-                Column::ObservedAfter => batch.observed_after = take(&self.integers(column)?),
+                Column::Duration => batch.duration = self.integers(column, rows)?,
+                Column::ObservedAfter => batch.observed_after = self.integers(column, rows)?,
                 Column::TraceId => {
-                    batch.trace_id =
-                        self.ids(column, each(), &[])?.into_iter().map(TraceId).collect()
+                    batch.trace_id = self.ids(column, rows)?.into_iter().map(TraceId).collect()
                 }
-                Column::SpanId => batch.span_id = spans(self.ids(column, each(), &[])?),
-                Column::ParentId => {
-                    let known = self.ids(Column::SpanId, 0..self.len() as u32, &[])?;
-                    batch.parent_id = spans(self.ids(column, each(), &known)?);
-                }
+                Column::SpanId => batch.span_id = spans(self.ids(column, rows)?),
+                Column::ParentId => batch.parent_id = spans(self.parent_ids(rows)?),
                 Column::Body => batch.body = texts(self.bodies()?)?,
                 Column::Attributes => batch.attributes = self.attributes(rows)?,
                 Column::Details => {
@@ -220,42 +198,40 @@ impl<'a> Group<'a> {
 }
 
 impl Block for Group<'_> {
-    fn classes(&self) -> Result<&[u32]> {
-        let classify = || {
-            self.query
-                .zip(Some(self.streams()?))
-                .and_then(|(query, it)| query.of_rows(it))
-                .ok_or_else(damaged)
-        };
-        get_or_try(&self.classes, classify).map(Vec::as_slice)
+    fn streams(&self, rows: &[u32]) -> Result<Vec<u32>> {
+        let packed = self.fetch(pieces::of_column(Column::Stream))?;
+        let count = self.query.map_or(usize::MAX, |query| query.table.len());
+        codes::pick_indexes(&mut &packed[..], (self.len(), count), rows).ok_or_else(damaged)
     }
 
-    fn rows_within(&self, range: TimeRange) -> Result<Vec<u32>> {
-        let mut rows = Vec::with_capacity(self.len());
+    fn candidates(&self, range: TimeRange) -> Result<Vec<u32>> {
+        let (wanted, mut rows, mut is_cut) = (self.of_wanted_sources()?, Vec::new(), false);
         for run in self.runs()?.iter().filter(|run| range.overlap(run.times).is_some()) {
-            if range.covers(run.times) {
-                rows.extend(run.rows.clone());
-            } else {
-                let (times, mut own) = (self.exact_times()?, Vec::from_iter(run.rows.clone()));
-                keep(&mut own, |row, _| range.contains(times[row]));
-                rows.extend(own);
-            }
+            let part = |own: &Range<u32>| own.start.max(run.rows.start)..own.end.min(run.rows.end);
+            wanted.iter().for_each(|own| rows.extend(part(own)));
+            is_cut |= !range.covers(run.times);
+        }
+        if is_cut && !rows.is_empty() {
+            let times = self.integers(Column::Time, &rows)?;
+            keep(&mut rows, |_, place| range.contains(times[place]));
         }
         Ok(rows)
     }
 
-    fn times(&self, is_alike: &dyn Fn(TimeRange) -> bool) -> Result<Cow<'_, [Nanos]>> {
-        let runs = self.runs()?;
-        if self.times.get().is_some() || !runs.iter().all(|run| is_alike(run.times)) {
-            return Ok(Cow::Borrowed(self.exact_times()?));
+    fn times(&self, rows: &[u32], is_alike: &dyn Fn(TimeRange) -> bool) -> Result<Vec<Nanos>> {
+        let mut times = Vec::with_capacity(rows.len());
+        for run in self.runs()? {
+            let end = rows.partition_point(|row| *row < run.rows.end);
+            if end > times.len() && !is_alike(run.times) {
+                return self.integers(Column::Time, rows);
+            }
+            times.resize(end, run.times.to - 1);
         }
-        let mut times = Vec::with_capacity(self.len());
-        runs.iter().for_each(|run| times.resize(run.rows.end as usize, run.times.to - 1));
-        Ok(times.into())
+        Ok(times)
     }
 
-    fn durations(&self) -> Result<&[Nanos]> {
-        get_or_try(&self.durations, || self.integers(Column::Duration)).map(Vec::as_slice)
+    fn durations(&self, rows: &[u32]) -> Result<Vec<Nanos>> {
+        self.integers(Column::Duration, rows)
     }
 
     fn id(&self, row: u32) -> RowId {
@@ -263,17 +239,12 @@ impl Block for Group<'_> {
     }
 
     fn batch(&self, columns: Columns, rows: &[u32]) -> Result<Batch> {
-        let streams = self.streams()?;
-        Ok(Batch {
-            stream: rows.iter().map(|row| streams[*row as usize]).collect(),
-            ..self.copy(columns, rows)?
-        })
+        Ok(Batch { stream: self.streams(rows)?, ..self.copy(columns, rows)? })
     }
 
     fn each_row(&self, columns: Columns, rows: &[u32], visit: RowVisitor) -> Result<()> {
         if let Some(query) = self.query.filter(|_| !rows.is_empty()) {
-            let classes = self.classes()?;
-            let stream = rows.iter().map(|row| classes[*row as usize]).collect();
+            let stream = query.of_rows(self, rows)?;
             let batch =
                 Batch { stream, streams: query.streams.clone(), ..self.copy(columns, rows)? };
             (0..batch.len()).for_each(|row| visit(&batch, row));
@@ -312,9 +283,10 @@ impl Block for Group<'_> {
 
     fn in_traces(&self, wanted: &HashSet<TraceId>, rows: &[u32]) -> Result<Vec<Verdict>> {
         let packed = self.fetch(pieces::of_column(Column::TraceId))?;
-        let Ids { codes, new } = Ids::<16>::unpack(&packed, self.len(), 0).ok_or_else(damaged)?;
+        let Ids { codes, new } =
+            Ids::<16>::pick(&packed, (self.len(), 0), rows).ok_or_else(damaged)?;
         let all = new.iter().copied().map(TraceId).chain([TraceId::default()]);
         let by_code = Vec::from_iter(all.map(|id| Verdict::from(wanted.contains(&id))));
-        Ok(rows.iter().map(|row| by_code[new.len().min(codes[*row as usize] as usize)]).collect())
+        Ok(codes.iter().map(|code| by_code[new.len().min(*code as usize)]).collect())
     }
 }

@@ -15,6 +15,7 @@ pub const FILE_NAME: &str = "packed.parquet";
 
 /// The pieces that a group has beside those of its columns.
 pub const RUNS: &str = "runs";
+pub const SOURCE_RUNS: &str = "source_runs";
 pub const OVERFLOW: &str = "overflow";
 /// The pieces that a partition has once.
 pub const TEMPLATES: &str = "templates";

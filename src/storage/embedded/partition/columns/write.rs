@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::pieces::{
-    self, FILE_NAME, OVERFLOW, Piece, Pieces, RUNS, SHAPES, STREAMS, TABLES, TEMPLATES,
+    self, FILE_NAME, OVERFLOW, Piece, Pieces, RUNS, SHAPES, SOURCE_RUNS, STREAMS, TABLES, TEMPLATES,
 };
-use crate::model::{Batch, Column, Signal, StreamTable, Texts, details};
+use crate::model::{Batch, Column, Signal, StreamPairs, StreamTable, Texts, details};
 use crate::storage::StorageError;
 use crate::storage::embedded::backend::database::{
     Append, BlobFile, CreateBlobFile, Database, Loader, Slice,
 };
-use crate::storage::embedded::packed::numbers::pack_integers;
+use crate::storage::embedded::packed::numbers::pack_for_picking;
 use crate::storage::embedded::packed::templates::TemplatesBuilder;
 use crate::storage::embedded::packed::texts::{self, PackedTexts};
 use crate::storage::embedded::packed::{attributes, codes, ids, runs};
@@ -32,6 +33,7 @@ pub struct ColumnsWriter {
     block_rows: usize,
     loader: Box<dyn Loader>,
     file: Box<dyn BlobFile>,
+    streams: Arc<StreamPairs>,
     templates: TemplatesBuilder,
     pieces: Pieces,
     /// The rows of the next group, and the position of the first.
@@ -71,6 +73,7 @@ impl ColumnsWriter {
             block_rows,
             loader,
             file,
+            streams: streams.pairs.clone(),
             templates,
             pieces,
             group,
@@ -115,7 +118,9 @@ impl ColumnsWriter {
     fn pack_group(&mut self) -> Result<()> {
         let mut group = std::mem::take(&mut self.group);
         let place = (self.position, group.len() as u32);
-        self.put(RUNS, place, runs::pack(&group.time));
+        let sources = group.stream.iter().map(|id| self.streams.sources[*id as usize]);
+        self.put(SOURCE_RUNS, place, runs::pack_sources(&Vec::from_iter(sources)));
+        self.put(RUNS, place, runs::pack_times(&group.time));
         for column in self.signal.columns().iter().copied() {
             let (name, mut packed) = (pieces::of_column(column), Vec::new());
             match (column, tables::slice(&group, column)) {
@@ -124,8 +129,11 @@ impl ColumnsWriter {
                     packed = ids::pack(&group.parent_id, &group.span_id, i64::to_be_bytes)
                 }
                 (_, Slice::TraceIds(all)) => packed = ids::pack(all, &[], |id| id.0),
-                (_, Slice::Integers(all)) => pack_integers(all, &mut packed),
-                (_, Slice::Indexes(all)) => codes::pack_indexes(all, &mut packed),
+                (_, Slice::Integers(all)) => pack_for_picking(all, &mut packed),
+                (_, Slice::Indexes(all)) => pack_for_picking(
+                    &Vec::from_iter(all.iter().copied().map(i64::from)),
+                    &mut packed,
+                ),
                 (_, Slice::Texts(all)) if all.parts().0.is_empty() => {}
                 (Column::Attributes, Slice::Texts(all)) => {
                     let own = attributes::pack(all, &mut self.templates);
