@@ -21,6 +21,7 @@ pub struct Budget {
     /// The largest record. The decoder names this share when it rejects one.
     pub record: usize,
     pub database: usize,
+    /// The memory for sealed partitions' dictionaries. Those of a billion spans fit at the default limit.
     pub cache: usize,
     pub query: usize,
     /// How many queries may run, as each also uses memory that it does not count.
@@ -45,7 +46,7 @@ impl Budget {
             partition: limit / 32,
             record: limit / 32,
             database: (limit / 16 * 3).max(DATABASE_MIN),
-            cache: limit / 16,
+            cache: (limit / 16).max(limit.saturating_sub(1 << 30) / 4),
             query: limit / 4,
             queries: (limit / (128 << 20)).max(2),
             waiting_queries: limit / (4 << 20),

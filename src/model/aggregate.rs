@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 
+use super::rules::severity;
 use super::text::Needle;
 use super::{
     Accumulator, Column, Columns, Exception, ExceptionFilter, Field, Filter, GroupKey, Nanos,
@@ -29,6 +30,9 @@ pub struct Aggregation {
     /// group. The others may then lack some rows too, so ask again with them `apart`, which pools
     /// no more. It takes no step.
     pub top: Option<Rank>,
+    /// If given, only so many groups are wanted: the highest by this rank, and among equals the first by
+    /// their [texts](Group::texts). They are exact. A severity is the last of its range. It takes no step.
+    pub leaders: Option<(usize, Rank)>,
     /// If given, groups by name are left out unless the name contains this text. Likewise, only
     /// the exceptions that mention it count.
     pub search: Option<Needle>,
@@ -104,6 +108,18 @@ impl Field {
 }
 
 impl Group {
+    /// The text that the group has for each of the `fields` that it is by.
+    pub fn texts(&self, fields: &[Field]) -> Vec<String> {
+        let mut others = self.labels.iter();
+        let text = |field: &Field| match field {
+            Field::Service => self.key.service.to_string(),
+            Field::Name => self.key.name.to_string(),
+            Field::Severity => severity::range_name(self.key.severity).into(),
+            _ => others.next().cloned().unwrap_or_default(),
+        };
+        fields.iter().map(text).collect()
+    }
+
     /// The group for rows that a search leaves out. It never appears in an aggregate.
     pub fn unwanted() -> Self {
         Self { id: u64::MAX, ..Self::default() }
@@ -116,7 +132,7 @@ pub type Aggregate = BTreeMap<Group, BTreeMap<Nanos, Accumulator>>;
 impl Aggregation {
     pub fn new(selection: Selection, measure: Measure) -> Self {
         let (by, step, phase, apart, top, search, examples, rows_max) = Default::default();
-        let (of, outputs, cells_max) = (None, Outputs::ALL, None);
+        let (of, outputs, leaders, cells_max) = (None, Outputs::ALL, None, None);
         Self {
             selection,
             measure,
@@ -127,6 +143,7 @@ impl Aggregation {
             phase,
             apart,
             top,
+            leaders,
             search,
             examples,
             rows_max,
@@ -136,6 +153,11 @@ impl Aggregation {
 
     pub fn for_outputs(self, outputs: Outputs) -> Self {
         Self { outputs, ..self }
+    }
+
+    /// Whether it asks for a top or for leaders.
+    pub fn is_ranked(&self) -> bool {
+        self.top.is_some() || self.leaders.is_some()
     }
 
     /// The fields that are grouped by, and then the one that is measured.

@@ -11,8 +11,8 @@ use super::{Queries, QueryError, Result, Subject};
 use crate::model::rules::severity;
 use crate::model::time::MILLISECOND;
 use crate::model::{
-    Accumulator, Aggregation, Field, Filter, Group, Measure, MeasureState, Nanos, Outputs, Owner,
-    Points, Rank, Selection, Signal,
+    Accumulator, Aggregation, Field, Filter, Group, GroupKey, Measure, MeasureState, Nanos,
+    Outputs, Owner, Points, Rank, Selection, Signal,
 };
 use crate::storage::ReadError;
 
@@ -78,7 +78,7 @@ struct Pattern {
     points: Points,
 }
 
-/// One line of the answer. Several of the engine's groups may have the same labels.
+/// One line of the answer. The engine has a group for each severity of its range.
 #[derive(Default)]
 struct Line {
     groups: Vec<Group>,
@@ -97,18 +97,6 @@ pub fn field_named(key: &str, signal: Signal) -> Field {
         ("endpoint", Signal::Traces) => Field::Name,
         _ => Field::attribute(Owner::Anyone, key),
     }
-}
-
-/// The text that `group` has for each of `fields`.
-pub fn labels_of(group: &Group, fields: &[Field]) -> Vec<String> {
-    let mut others = group.labels.iter();
-    let label = |field: &Field| match field {
-        Field::Service => group.key.service.to_string(),
-        Field::Name => group.key.name.to_string(),
-        Field::Severity => severity::range_name(group.key.severity).into(),
-        _ => others.next().cloned().unwrap_or_default(),
-    };
-    fields.iter().map(label).collect()
 }
 
 impl GroupMeasure {
@@ -205,26 +193,26 @@ impl Queries<'_> {
         (top, step): (usize, Option<Nanos>),
     ) -> Result<(Lines, bool)> {
         let (all, rank) = (all.for_outputs(measure.outputs()), measure.rank());
-        // Severities are few, and one of their groups is the default one, which a top has for its rest.
-        let is_small = all.by.iter().all(|field| *field == Field::Severity);
-        let cells_max = (!is_small).then_some(CHARTED_CELLS_MAX);
-        let at_once = (is_small || step.is_some())
-            .then(|| self.aggregate(&Aggregation { step, cells_max, ..all.clone() }));
-        let (groups, has_rest, is_charted) = match at_once {
-            None | Some(Err(QueryError::Read(ReadError::TooLarge { .. }))) if !is_small => {
-                let [top] = self.top([Aggregation { top: Some(rank), ..all.clone() }])?;
-                let groups =
-                    top.groups.into_iter().map(|(group, cell)| (group, [(0, cell)].into()));
-                (groups.collect(), top.rest.is_some(), false)
-            }
-            outcome => (outcome.transpose()?.unwrap_or_default(), false, step.is_some()),
+        // Severities are few, and one of their groups is the default one, which `apart` pools others in.
+        let cells_max = all.by.iter().any(|it| *it != Field::Severity).then_some(CHARTED_CELLS_MAX);
+        let charted = step.map(|_| Aggregation { step, cells_max, ..all.clone() });
+        let (groups, is_charted) = match charted.map(|it| self.aggregate(&it)) {
+            None | Some(Err(QueryError::Read(ReadError::TooLarge { .. }))) => (
+                self.aggregate(&Aggregation { leaders: Some((top + 1, rank)), ..all.clone() })?,
+                false,
+            ),
+            Some(outcome) => (outcome?, true),
         };
         let mut lines = BTreeMap::<_, Line>::new();
         for (group, buckets) in groups {
-            let line = lines.entry(labels_of(&group, &all.by)).or_default();
+            let line = lines.entry(group.texts(&all.by)).or_default();
             buckets.values().for_each(|cell| line.total.merge(cell));
             chart::absorb(&mut line.buckets, if is_charted { buckets } else { Buckets::new() });
-            line.groups.push(group);
+            let of_severity = |severity| Group {
+                key: GroupKey { severity, ..group.key.clone() },
+                ..group.clone()
+            };
+            line.groups = severity::range_of(group.key.severity).map(of_severity).collect();
         }
         let (mut lines, mut budget) = (Vec::from_iter(lines), self.answer_budget());
         lines.sort_by_cached_key(|(_, line)| Reverse(rank(&line.total)));
@@ -232,7 +220,7 @@ impl Queries<'_> {
             self.fits(&mut budget, labels.iter().map(String::len).sum())
         };
         let listed = lines.iter().take(top).take_while(fits).count();
-        let more = has_rest || lines.len() > listed;
+        let more = lines.len() > listed;
         lines.truncate(listed);
 
         if step.is_some() && !is_charted {

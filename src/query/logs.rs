@@ -136,7 +136,7 @@ impl Queries<'_> {
         // A series is for a range of four severities.
         let mut lines = BTreeMap::<(u8, Vec<String>), Buckets>::new();
         for (group, buckets) in self.aggregate(&aggregation.by(fields.clone()).every(step))? {
-            let key = (group.key.severity.next_multiple_of(4), groups::labels_of(&group, &fields));
+            let key = (group.key.severity.next_multiple_of(4), group.texts(&fields));
             chart::absorb(lines.entry(key).or_default(), buckets);
         }
         let series = lines.into_iter().map(|((highest, labels), buckets)| VolumeSeries {

@@ -1,5 +1,7 @@
 //! Severities: their names, and how one is read from a line of text.
 
+use std::ops::RangeInclusive;
+
 use super::masks::has_digit;
 use crate::model::LogDescriptor;
 
@@ -41,6 +43,12 @@ pub fn from_name(name: &str) -> Option<u8> {
     };
     let range = NAMES.iter().position(|all| all.iter().any(|it| it.eq_ignore_ascii_case(name)))?;
     Some(4 * range as u8 + 1 + step)
+}
+
+/// The range of four that holds `severity`. Zero, which stands for none, is a range of its own.
+pub fn range_of(severity: u8) -> RangeInclusive<u8> {
+    let last = severity.min(MAX).next_multiple_of(4);
+    last.saturating_sub(3)..=last
 }
 
 /// The name of the range of four that holds `severity`.

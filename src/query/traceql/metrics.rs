@@ -6,7 +6,7 @@ use crate::model::time::{MILLISECOND, SECOND};
 use crate::model::{
     Accumulator, Aggregation, Field, Filter, Measure, Nanos, Outputs, Selection, Signal, TimeRange,
 };
-use crate::query::{Queries, Result, chart, groups};
+use crate::query::{Queries, Result, chart};
 
 pub struct MetricQuery {
     pub filter: Filter,
@@ -54,7 +54,7 @@ impl Queries<'_> {
         for ((group, cells), share) in
             groups.iter().flat_map(|it| shares.iter().map(move |share| (it, *share)))
         {
-            let texts = groups::labels_of(group, &fields).into_iter();
+            let texts = group.texts(&fields).into_iter();
             let texts = texts
                 .map(|text| json!({"stringValue": if text.is_empty() { "nil" } else { &text }}));
             let labels = names

@@ -3,6 +3,7 @@
 mod examples;
 mod exceptions;
 mod grouping;
+mod leaders;
 mod totals;
 
 use std::borrow::Cow;

@@ -6,16 +6,19 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::leaders::Leaders;
 use super::{Aggregator, group_bytes};
 use crate::model::{Accumulator, Aggregate, Aggregation, ByteBudget, Group, Rank};
 use crate::storage::{MemoryReservation, ReadError};
 
 pub struct Totals<'a> {
-    aggregation: &'a Aggregation,
+    pub aggregation: &'a Aggregation,
     memory: &'a MemoryReservation,
     aggregator_bytes: AtomicUsize,
     /// Takes over the aggregators' cells, if the aggregation asks for a top.
     ranking: Mutex<Ranking>,
+    /// Takes them over if it asks for leaders.
+    leaders: Option<Mutex<Leaders<'a>>>,
 }
 
 #[derive(Default)]
@@ -26,12 +29,34 @@ struct Ranking {
 }
 
 impl<'a> Totals<'a> {
-    pub fn new(aggregation: &'a Aggregation, memory: &'a MemoryReservation) -> Self {
-        Self {
+    /// Joins the aggregators that `pass` fills with all the rows. Leaders may take several passes.
+    pub fn of(
+        aggregation: &'a Aggregation,
+        memory: &'a MemoryReservation,
+        mut pass: impl FnMut(&Self) -> Result<Vec<Aggregator<'a>>, ReadError>,
+    ) -> Result<Aggregate, ReadError> {
+        let leaders =
+            |wanted| Mutex::new(Leaders::new(aggregation, wanted, memory.limit() / 8 * 5));
+        let (aggregator_bytes, ranking) = Default::default();
+        let totals = Self {
             aggregation,
             memory,
-            aggregator_bytes: AtomicUsize::new(0),
-            ranking: Mutex::default(),
+            aggregator_bytes,
+            ranking,
+            leaders: aggregation.leaders.map(leaders),
+        };
+        loop {
+            let aggregators = pass(&totals)?;
+            let Some(mut leaders) = totals.leaders.as_ref().map(Mutex::lock) else {
+                return Ok(totals.finish(aggregators));
+            };
+            aggregators
+                .into_iter()
+                .for_each(|it| it.hand_over(|group, cell| leaders.add(group, cell)));
+            totals.aggregator_bytes.store(0, Ordering::Relaxed);
+            if let Some(aggregate) = leaders.end_pass() {
+                return Ok(aggregate);
+            }
         }
     }
 
@@ -41,19 +66,25 @@ impl<'a> Totals<'a> {
             return Err(ReadError::TooLarge { limit: self.memory.limit() });
         }
         let mut bytes = aggregator.add_growth_to(&self.aggregator_bytes);
+        let full =
+            (self.aggregation.is_ranked() && bytes > self.memory.small_bytes() / 2).then(|| {
+                let full = std::mem::replace(aggregator, Aggregator::new(self.aggregation));
+                self.aggregator_bytes.fetch_sub(full.measured_bytes, Ordering::Relaxed);
+                bytes -= full.measured_bytes;
+                full
+            });
+        if let Some(mut leaders) = self.leaders.as_ref().map(Mutex::lock) {
+            full.into_iter().for_each(|it| it.hand_over(|group, cell| leaders.add(group, cell)));
+            return self.memory.hold(bytes + leaders.bytes);
+        }
         let ranking = &mut *self.ranking.lock();
-        if let Some(rank) = self.aggregation.top
-            && bytes > self.memory.small_bytes() / 2
-        {
-            let full = std::mem::replace(aggregator, Aggregator::new(self.aggregation));
-            self.aggregator_bytes.fetch_sub(full.measured_bytes, Ordering::Relaxed);
-            bytes -= full.measured_bytes;
+        if let Some((full, rank)) = full.zip(self.aggregation.top) {
             self.take_over(full, ranking, rank);
         }
         self.memory.hold(bytes + ranking.bytes)
     }
 
-    pub fn finish(self, aggregators: impl IntoIterator<Item = Aggregator<'a>>) -> Aggregate {
+    fn finish(&self, aggregators: Vec<Aggregator<'a>>) -> Aggregate {
         let (mut aggregate, mut ranking) = (Aggregate::new(), self.ranking.lock());
         if let Some(rank) = self.aggregation.top {
             aggregators
@@ -78,14 +109,22 @@ impl<'a> Totals<'a> {
         self.memory.limit() / 8
     }
 
-    fn take_over(&self, mut aggregator: Aggregator, ranking: &mut Ranking, rank: Rank) {
-        aggregator.group_ids.remove(&Group::unwanted());
-        for (group, id) in aggregator.group_ids {
-            let Some(cell) = aggregator.cell_ids.get(&(id, 0)) else { continue };
-            ranking.add(group, &aggregator.cells[*cell as usize]);
-        }
+    fn take_over(&self, aggregator: Aggregator, ranking: &mut Ranking, rank: Rank) {
+        aggregator.hand_over(|group, cell| ranking.add(group, cell));
         if self.aggregation.apart.is_none() && ranking.bytes > self.ranking_bytes_max() {
             ranking.prune(rank, self.ranking_bytes_max() / 2);
+        }
+    }
+}
+
+impl Aggregator<'_> {
+    /// Gives each wanted group to `take`, with its one cell.
+    fn hand_over(mut self, mut take: impl FnMut(Group, &Accumulator)) {
+        self.group_ids.remove(&Group::unwanted());
+        for (group, id) in self.group_ids {
+            if let Some(cell) = self.cell_ids.get(&(id, 0)) {
+                take(group, &self.cells[*cell as usize]);
+            }
         }
     }
 }

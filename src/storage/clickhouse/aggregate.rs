@@ -63,14 +63,23 @@ impl Predicate for Settled {
 impl SqlReader<'_> {
     pub fn aggregate(&self, aggregation: &Aggregation) -> Result<Aggregate> {
         let (measure, selection) = (aggregation.measure, aggregation.measured_rows());
-        let mut aggregator = Aggregator::new(aggregation);
-        let totals = Totals::new(aggregation, &self.memory);
         if measure == Measure::Exceptions {
-            return self.exceptions(aggregation, totals);
+            return self.exceptions(aggregation);
         } else if let Some(rows_max) = aggregation.rows_max {
             self.check_rows_to_read(&selection, rows_max)?;
         }
-        let mut plans = vec![self.plan(&selection)?];
+        Totals::of(aggregation, &self.memory, |totals| {
+            let mut aggregator = Aggregator::new(aggregation);
+            self.add_selected(&selection, (&mut aggregator, totals)).map(|()| vec![aggregator])
+        })
+    }
+
+    fn add_selected<'t>(
+        &self,
+        selection: &Selection,
+        (aggregator, totals): (&mut Aggregator<'t>, &Totals<'t>),
+    ) -> Result<()> {
+        let (aggregation, mut plans) = (totals.aggregation, vec![self.plan(selection)?]);
         let is_exact = plans[0].is_exact;
         let mut is_settled = aggregation.is_by_stream();
         if !(is_exact && is_settled) && aggregation.of.is_none() && !plans[0].is_stale {
@@ -78,7 +87,7 @@ impl SqlReader<'_> {
             let filter = if is_exact { Filter::ANYTHING } else { selection.filter.clone() };
             let settled = Filter::opaque(Settled { filter, by: aggregation.by.clone() });
             let part = |own| {
-                self.plan(&Selection { filter: selection.filter.clone().and(own), ..selection })
+                self.plan(&Selection { filter: selection.filter.clone().and(own), ..*selection })
             };
             let settled_part = part(settled.clone())?;
             if settled_part.is_exact {
@@ -88,12 +97,12 @@ impl SqlReader<'_> {
         for (index, mut plan) in plans.into_iter().enumerate() {
             if index == 0 && is_settled && plan.is_exact {
                 let sql = self.statement(aggregation, &mut plan);
-                self.add_parts(&sql, &plan, (&mut aggregator, &totals))?;
+                self.add_parts(&sql, &plan, (aggregator, totals))?;
             } else {
-                self.add_rows(&plan, (&mut aggregator, &totals))?;
+                self.add_rows(&plan, (aggregator, totals))?;
             }
         }
-        Ok(totals.finish([aggregator]))
+        Ok(())
     }
 
     pub fn add_rows<'t>(
@@ -217,7 +226,7 @@ impl SqlReader<'_> {
                 aggregator.cell(group, part.first).merge(&part.into_cell(measure));
             }
             totals.account(aggregator)?;
-            if aggregator.aggregation.top.is_some() {
+            if aggregator.aggregation.is_ranked() {
                 groups.clear();
             }
             if !has_more {

@@ -39,22 +39,22 @@ struct ThrowsCell {
 }
 
 impl SqlReader<'_> {
-    pub fn exceptions<'t>(
-        &self,
-        aggregation: &'t Aggregation,
-        totals: Totals<'t>,
-    ) -> Result<Aggregate> {
-        let (mut aggregator, rows) = (Aggregator::new(aggregation), aggregation.measured_rows());
+    pub fn exceptions(&self, aggregation: &Aggregation) -> Result<Aggregate> {
+        let rows = aggregation.measured_rows();
         let may_serve = aggregation.is_answerable_by(THROWS_KEY)
             && !self.store.scan_only
             && (self.store.periods.stale_times(rows.signal).is_none()
                 || !self.store.is_stale(rows.signal, self.row_times(&rows)?));
         let plan = may_serve.then(|| self.plan(&aggregation.selection)).transpose()?;
-        match plan.filter(|plan| plan.is_exact && !plan.names_streams) {
-            Some(plan) => self.add_throws(&plan, (&mut aggregator, &totals))?,
-            None => self.add_rows(&self.plan(&rows)?, (&mut aggregator, &totals))?,
-        }
-        let mut aggregate = totals.finish([aggregator]);
+        let plan = plan.filter(|plan| plan.is_exact && !plan.names_streams);
+        let mut aggregate = Totals::of(aggregation, &self.memory, |totals| {
+            let mut aggregator = Aggregator::new(aggregation);
+            match &plan {
+                Some(plan) => self.add_throws(plan, (&mut aggregator, totals))?,
+                None => self.add_rows(&self.plan(&rows)?, (&mut aggregator, totals))?,
+            }
+            Ok(vec![aggregator])
+        })?;
         self.find_examples(&rows, Examples::new(aggregation, &mut aggregate, &self.memory))?;
         Ok(aggregate)
     }

@@ -6,7 +6,11 @@ use crate::harness::*;
 use crate::otlp::build::*;
 use crate::otlp::*;
 
-conformance!(numbers_are_measured_wherever_they_lie, a_grouping_that_means_nothing_is_refused);
+conformance!(
+    numbers_are_measured_wherever_they_lie,
+    a_grouping_that_means_nothing_is_refused,
+    a_thinly_spread_group_leads_among_very_many,
+);
 
 fn numbers_are_measured_wherever_they_lie(engine: Engine) {
     let mut server = Server::start(engine);
@@ -42,4 +46,19 @@ fn a_grouping_that_means_nothing_is_refused(engine: Engine) {
         let (status, answer) = server.try_get(format!("aggregate?{parameters}"));
         assert!(status == 400 && answer.to_string().contains(naming), "{parameters}: {answer}");
     }
+}
+
+fn a_thinly_spread_group_leads_among_very_many(engine: Engine) {
+    let server = Server::with_flags(engine, "--memory-limit 256MiB");
+    let of_user = |name: String| LogRecord { attributes: vec![attr("user", name)], ..log("seen") };
+    for round in 0..4 {
+        // Each of the others has more logs than the steady one, but only in its own round.
+        let others = (0..10_000).map(|index| format!("{round}-{}", index / 2));
+        server.store(&records(others.chain(["steady".into()]).map(of_user)));
+    }
+    let by_user = Query::first_day("aggregate").with("signal", "logs").with("by", "user");
+    let answer = server.get(by_user.with("top", 2).with("points", false));
+    let group = |user, value| json!({"labels": {"user": user}, "value": value, "points": []});
+    assert_eq!(answer["groups"], json!([group("steady", 4.0), group("0-0", 2.0)]));
+    assert_eq!(answer["more"], true);
 }

@@ -38,25 +38,22 @@ impl SnapshotReader<'_> {
         let by_metric: Option<Vec<_>> = metrics.map(|names| names.into_iter().map(part).collect());
         let parts = by_metric.as_deref().unwrap_or(std::slice::from_ref(&whole));
 
-        let totals = Totals::new(aggregation, &self.memory);
         let (partitions, range) = (self.partitions_of(&whole.plan), aggregation.selection.range);
         if let (Some(rows_max), None) = (aggregation.rows_max, rollup) {
             self.check_rows_to_read(&whole.plan, &partitions, rows_max)?;
         }
-        let aggregators = self.fold(
-            &partitions,
-            || Aggregator::new(aggregation),
-            |aggregator, partition| {
-                let (indexed, sink) = (0..partition.first_unindexed(), (&mut *aggregator, &totals));
+        let mut aggregate = Totals::of(aggregation, &self.memory, |totals| {
+            let new = || Aggregator::new(aggregation);
+            self.fold(&partitions, new, |aggregator, partition| {
+                let (indexed, sink) = (0..partition.first_unindexed(), (&mut *aggregator, totals));
                 match rollup.filter(|_| partition.is_inferred()) {
                     Some(rollup) => self.add_segments(rollup, parts, partition, sink)?,
                     None => self.add_rows(partition, &whole.plan, range, indexed.clone(), sink)?,
                 }
                 let rest = indexed.end..partition.manifest.blocks();
-                self.add_rows(partition, &whole.plan, range, rest, (aggregator, &totals))
-            },
-        )?;
-        let mut aggregate = totals.finish(aggregators);
+                self.add_rows(partition, &whole.plan, range, rest, (aggregator, totals))
+            })
+        })?;
         self.find_examples(&whole.plan, Examples::new(aggregation, &mut aggregate, &self.memory))?;
         Ok(aggregate)
     }

@@ -135,6 +135,7 @@ impl Pieces {
             }
             pieces.add(name, Piece { first_row, rows, start: starts[index] as u64, bytes });
         }
+        pieces.0.values_mut().for_each(Vec::shrink_to_fit);
         Ok(pieces)
     }
 }
