@@ -3,9 +3,11 @@
 //! **This library is internal.** It serves the binary and `fuzz/`, and changes without notice.
 //! What stays stable is the command line, the HTTP routes and the stored data.
 
+mod alerts;
 mod allocator;
 mod api;
 mod archive;
+mod auth;
 pub mod cli;
 mod failpoint;
 mod ingest;

@@ -1,78 +1,86 @@
-//! Who may do what: tokens, and the checks that keep other web sites and proxies' clients out.
+//! Who may do what, and the checks that keep other web sites and proxies' clients out.
 
 use std::net::IpAddr;
 
-use axum::extract::Request;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::digest::{SHA256, digest};
-use subtle::ConstantTimeEq;
 
+use super::callers::{Caller, Callers};
 use super::forwarded::{self, name_of};
+use crate::auth::Role;
 use crate::ingest::excerpt;
-use crate::net::Denial;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Ingest,
-    Read,
-    Admin,
-}
-
-impl Role {
-    pub const ALL: [Self; 3] = [Self::Ingest, Self::Read, Self::Admin];
-
-    pub fn name(self) -> &'static str {
-        ["ingest", "read", "admin"][self as usize]
-    }
-}
-
-/// A secret's digest. The secret itself cannot be logged, nor its length learnt from a comparison.
-pub struct Token(ring::digest::Digest);
-
-impl Token {
-    pub fn new(secret: &[u8]) -> Self {
-        Self(digest(&SHA256, secret))
-    }
-
-    pub fn equals(&self, other: &Self) -> bool {
-        self.0.as_ref().ct_eq(other.0.as_ref()).into()
-    }
-}
+use crate::net::client::is_loopback;
+use crate::net::{Denial, Peer};
 
 pub struct Access {
-    /// The token of each role, indexed by `Role`.
-    pub tokens: [Option<Token>; 3],
+    pub callers: Callers,
     /// The host names under which the server answers without a token, also through a proxy.
     pub hosts: Vec<String>,
     /// Whether any proxy's requests are answered without a token.
     pub allows_unauthenticated: bool,
     /// The origins whose pages may send telemetry.
     pub origins: Vec<String>,
+    /// The host name in `--public-url`.
+    pub public_name: Option<String>,
 }
 
 impl Access {
-    pub fn check(&self, role: Role, request: &Request) -> Result<(), Denial> {
-        let (uri, headers) = (request.uri(), request.headers());
-        let host = headers.get(header::HOST).map(|host| host.as_bytes());
-        let host = uri.authority().map(|authority| authority.as_str().as_bytes()).or(host);
+    /// Gives who has sent a request, if they have `role`. On a route that is open, that is no one.
+    pub fn check(&self, role: Role, request: &Parts) -> Result<Option<Caller>, Denial> {
+        let (host, headers) = (host_of(request), &request.headers);
         match role {
             // A browser names the origin of every POST, so the host need not be looked at.
             Role::Ingest => self.check_listed(headers)?,
             // This holds even with a token, as a browser sends a remembered password by itself.
             Role::Read | Role::Admin => check_same_origin(role, host, headers)?,
         }
-        // Without its own token, administration is open only where all else is.
-        let guards = if role == Role::Admin { &self.tokens[..] } else { self.own(role) };
-        match (guards.iter().any(Option::is_some), role) {
-            (true, _) => self.check_token(role, headers),
-            (false, Role::Ingest) => self.check_direct(role, host, request),
-            (false, _) => self.check_direct(role, host, request).and(self.check_host(host)),
+        if self.callers.closes(role) {
+            return self.identify(role, host, request).map(Some);
         }
+        self.check_direct(role, host, request)?;
+        if role == Role::Ingest { Ok(None) } else { self.check_host(host).map(|()| None) }
     }
 
-    fn own(&self, role: Role) -> &[Option<Token>] {
-        std::slice::from_ref(&self.tokens[role as usize])
+    /// Finds the caller of a closed route. A proxy's header counts only under a known host name, as a
+    /// page that has pointed its own name at this machine could forge it.
+    fn identify(&self, role: Role, host: Option<&[u8]>, request: &Parts) -> Result<Caller, Denial> {
+        let is_public = host.and_then(name_of).is_some_and(|name| Some(name) == self.public_name);
+        let is_known = is_public || self.check_host(host).is_ok();
+        self.callers.find(role, request, is_known).map_err(|denial| {
+            if is_known || role == Role::Ingest || self.callers.vouched_for(request).is_none() {
+                return denial;
+            }
+            Denial::Forbidden(format!(
+                "--user-header does not count under the name {}; give that name in --public-url \
+                 or --allowed-host",
+                excerpt(host.unwrap_or_default())
+            ))
+        })
+    }
+
+    /// Whether the request may change settings.
+    pub fn is_owner(&self, request: &Parts) -> bool {
+        let caller = self.check(Role::Admin, request);
+        caller.is_ok_and(|caller| Self::check_owner(caller.as_ref(), request).is_ok())
+    }
+
+    /// Refuses a caller of an open `/admin` who is not on this machine. Settings hold secrets, and a
+    /// channel makes the server send requests, which no flag grants to all who can reach it.
+    pub fn check_owner(caller: Option<&Caller>, request: &Parts) -> Result<(), Denial> {
+        let is_local = request.extensions.get().is_some_and(|Peer(peer)| peer.is_loopback());
+        let host = host_of(request).and_then(name_of);
+        let is_named_locally =
+            host.as_deref().is_none_or(|name| is_loopback(name) || name.ends_with(".localhost"));
+        match caller.is_some()
+            || is_local && is_named_locally && forwarded::sign(request, None).is_none()
+        {
+            true => Ok(()),
+            false => Err(Denial::Forbidden(
+                "without an admin, settings are only for direct requests from the server's own \
+                 machine; set --admin-token"
+                    .into(),
+            )),
+        }
     }
 
     pub fn check_listed(&self, headers: &HeaderMap) -> Result<(), Denial> {
@@ -88,44 +96,15 @@ impl Access {
         }
     }
 
-    fn check_token(&self, role: Role, headers: &HeaderMap) -> Result<(), Denial> {
-        let name = role.name();
-        let Some(given) = headers.get(header::AUTHORIZATION) else {
-            return Err(Denial::Unknown(format!(
-                "this needs the {name} token; send the header `Authorization: Bearer <token>`"
-            )));
-        };
-        let given = presented(given.as_bytes());
-        let held = self.tokens.each_ref().map(|own| {
-            own.as_ref().zip(given.as_ref()).is_some_and(|(own, given)| own.equals(given))
-        });
-        match Role::ALL.into_iter().find(|other| held[*other as usize]) {
-            _ if held[role as usize] || held[Role::Admin as usize] => Ok(()),
-            Some(other) => Err(Denial::Forbidden(format!(
-                "that is the {} token; this needs the server's --{name}-token",
-                other.name()
-            ))),
-            None => Err(Denial::Unknown(format!(
-                "the token is wrong; send the server's --{name}-token as a bearer token, or as the \
-                 password of basic authentication"
-            ))),
-        }
-    }
-
     /// Refuses what a proxy has forwarded, unless its name is listed. Without a token the server
     /// relies on listening on loopback, and a proxy lets other machines in.
-    fn check_direct(
-        &self,
-        role: Role,
-        host: Option<&[u8]>,
-        request: &Request,
-    ) -> Result<(), Denial> {
+    fn check_direct(&self, role: Role, host: Option<&[u8]>, request: &Parts) -> Result<(), Denial> {
         let host = host.and_then(name_of);
         if self.allows_unauthenticated || host.as_ref().is_some_and(|name| self.lists(name)) {
             return Ok(());
         }
         let Some(sign) = forwarded::sign(request, host.as_deref()) else { return Ok(()) };
-        let public = forwarded::public_names(request.headers());
+        let public = forwarded::public_names(&request.headers);
         let unlisted = public.iter().find(|name| !self.lists(name));
         if !public.is_empty() && unlisted.is_none() {
             return Ok(());
@@ -168,6 +147,11 @@ impl Access {
     }
 }
 
+fn host_of(Parts { uri, headers, .. }: &Parts) -> Option<&[u8]> {
+    let host = headers.get(header::HOST).map(|host| host.as_bytes());
+    uri.authority().map(|authority| authority.as_str().as_bytes()).or(host)
+}
+
 /// Refuses requests from other sites' pages. A link to a query is fine: only the user sees it.
 fn check_same_origin(role: Role, host: Option<&[u8]>, headers: &HeaderMap) -> Result<(), Denial> {
     let value = |name: &str| headers.get(name).map(|value| value.as_bytes());
@@ -183,16 +167,4 @@ fn check_same_origin(role: Role, host: Option<&[u8]>, headers: &HeaderMap) -> Re
     };
     let message = "pages of other sites may not query this server; ask from a program instead";
     if is_foreign { Err(Denial::Forbidden(message.into())) } else { Ok(()) }
-}
-
-/// Reads a bearer token or a basic password. Without a password, the user's name is the token.
-fn presented(authorization: &[u8]) -> Option<Token> {
-    let (scheme, rest) = authorization.split_at(memchr::memchr(b' ', authorization)?);
-    if scheme.eq_ignore_ascii_case(b"bearer") {
-        return Some(Token::new(rest.trim_ascii()));
-    }
-    let basic = scheme.eq_ignore_ascii_case(b"basic").then_some(rest.trim_ascii())?;
-    let pair = BASE64_STANDARD.decode(basic).ok()?;
-    let (user, password) = pair.split_at(memchr::memchr(b':', &pair)?);
-    Some(Token::new(if password == b":" { user } else { &password[1..] }))
 }

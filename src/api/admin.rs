@@ -4,11 +4,14 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
+use super::access::Access;
+use super::callers::Caller;
 use super::error::{ApiError, Result};
 use super::extract::{Plain, Query, parameters, required};
 use super::params::NoParams;
@@ -19,6 +22,7 @@ use crate::storage::{BackupSource, ReadError, StorageError};
 pub fn routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::default()
         .routes(routes!(store_contents))
+        .routes(routes!(store_settings))
         .routes(routes!(store_partition))
         .routes(routes!(store_file))
         .routes(routes!(store_commits))
@@ -29,6 +33,23 @@ pub fn routes() -> OpenApiRouter<Arc<Api>> {
 #[utoipa::path(get, path = "/admin/v1/contents", responses((status = OK, body = Object)))]
 async fn store_contents(api: ApiState, _: Query<NoParams>) -> Result<Response> {
     read(&api, |source| Ok(Some(Json(source.contents()?)))).await
+}
+
+/// The settings that a backup carries
+#[utoipa::path(get, path = "/admin/v1/settings", responses((status = OK, body = Vec<Object>)))]
+async fn store_settings(
+    api: ApiState,
+    Extension(caller): Extension<Option<Caller>>,
+    request: Parts,
+) -> Result<Response> {
+    let allowed = Access::check_owner(caller.as_ref(), &request);
+    read(&api, |source| {
+        let settings = source.settings()?;
+        // A server that has none can be backed up by all who may read it.
+        let allowed = if settings.is_empty() { Ok(()) } else { allowed };
+        Ok(Some(allowed.map(|()| Json(settings)).map_err(ApiError::from)))
+    })
+    .await
 }
 
 parameters! {

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::net::{CHALLENGE, Denial};
 use crate::query::{Excess, QueryError};
-use crate::storage::ReadError;
+use crate::storage::{ChangeError, ReadError, StorageError};
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
@@ -22,8 +22,17 @@ pub enum ApiError {
     #[error("{0}")]
     Unanswerable(String),
     #[error("{0}")]
+    BadSetting(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
     NotFound(String),
-    #[error("queries must be sent with GET")]
+    /// Another service, which the server has called, has failed.
+    #[error("{0}")]
+    Upstream(String),
+    #[error("cannot use the settings: {0}")]
+    Settings(#[from] StorageError),
+    #[error("this route takes another method; queries must be sent with GET")]
     WrongMethod,
     #[error(transparent)]
     Denied(#[from] Denial),
@@ -66,6 +75,9 @@ impl ApiError {
             Self::BadParameter { .. } => (StatusCode::BAD_REQUEST, "bad_parameter"),
             Self::BadQuery(_) => (StatusCode::BAD_REQUEST, "bad_query"),
             Self::Unanswerable(_) => (StatusCode::UNPROCESSABLE_ENTITY, "bad_query"),
+            Self::BadSetting(_) => (StatusCode::BAD_REQUEST, "bad_setting"),
+            Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Self::Upstream(_) => (StatusCode::BAD_GATEWAY, "upstream_failure"),
             Self::Denied(Denial::Unknown(_)) => (StatusCode::UNAUTHORIZED, "unauthorized"),
             Self::Denied(Denial::Forbidden(_)) => (StatusCode::FORBIDDEN, "forbidden"),
             Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
@@ -78,15 +90,19 @@ impl ApiError {
                 ReadError::MemoryShort | ReadError::Quarantined | ReadError::Unavailable(_),
             ) => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
             Self::Read(ReadError::Stopped(_)) => (StatusCode::GATEWAY_TIMEOUT, "query_timeout"),
-            Self::Read(ReadError::Storage(_)) => {
+            Self::Read(ReadError::Storage(_)) | Self::Settings(_) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, "storage_failure")
             }
             Self::Bug => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
         }
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.classify().0
+    }
+
     pub fn is_busy(&self) -> bool {
-        self.classify().0 == StatusCode::SERVICE_UNAVAILABLE
+        self.status() == StatusCode::SERVICE_UNAVAILABLE
     }
 
     pub fn code(&self) -> &'static str {
@@ -110,16 +126,27 @@ impl From<QueryError> for ApiError {
     }
 }
 
+impl From<ChangeError> for ApiError {
+    fn from(error: ChangeError) -> Self {
+        match error {
+            ChangeError::Invalid(problem) => Self::BadSetting(problem),
+            ChangeError::Missing(problem) => Self::NotFound(problem),
+            ChangeError::Conflict(problem) => Self::Conflict(problem),
+            ChangeError::Storage(error) => error.into(),
+        }
+    }
+}
+
 /// An error's message. It travels with the response, so that a layer can put it in another format.
 #[derive(Clone)]
 pub struct ErrorMessage(pub String);
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        if let Self::Read(ReadError::Storage(_)) = self {
+        if self.code() == "storage_failure" {
             tracing::error!("{self}");
         }
-        refuse(self.classify().0, (Extension(ErrorMessage(self.to_string())), Json(self.body())))
+        refuse(self.status(), (Extension(ErrorMessage(self.to_string())), Json(self.body())))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Extractors for query strings, forms and paths.
+//! Extractors for query strings, forms, JSON bodies and paths.
 //!
 //! A route declares its parameters in a struct, with [`parameters!`]. That one declaration parses
 //! the request and describes it in the OpenAPI document. axum's own `Query` would not do: it cannot
@@ -11,7 +11,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
-use axum::http::{Method, request::Parts};
+use axum::http::{Method, header, request::Parts};
+use bytes::Bytes;
 use foldhash::HashSet;
 use serde::de::{self, DeserializeOwned};
 use utoipa::PartialSchema;
@@ -19,10 +20,10 @@ use utoipa::openapi::path::{Parameter, ParameterIn};
 use utoipa::openapi::{Array, KnownFormat, Object, RefOr, Required, Schema, SchemaFormat, Type};
 
 use super::error::ApiError;
-use super::state::Api;
+use super::state::{Api, JSON};
 
 /// A dashboard's variables can make a query list thousands of values.
-const FORM_BYTES_MAX: usize = 256 << 10;
+const BODY_BYTES_MAX: usize = 256 << 10;
 
 /// Declares a struct of parameters. A field with a [`Rule`] after `=` is one parameter, which its
 /// comment describes. A field without one takes in the parameters of another such struct.
@@ -94,11 +95,42 @@ impl<T: Parameters, S: Sync> FromRequestParts<S> for Query<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let mut pairs = Pairs::parse(head.uri.query().unwrap_or_default().as_bytes());
-        let parameters = T::take(&mut pairs)?;
-        let Some((name, _)) = pairs.left.first() else { return Ok(Self(parameters)) };
-        let known = if pairs.known.is_empty() { "none".into() } else { pairs.known.join(", ") };
-        Err(ApiError::bad(name, format!("is unknown; this route takes {known}")))
+        parse_query(head.uri.query().unwrap_or_default()).map(Self)
+    }
+}
+
+/// Parses a query string, and refuses a parameter that `T` lacks.
+pub fn parse_query<T: Parameters>(query: &str) -> Result<T, ApiError> {
+    let mut pairs = Pairs::parse(query.as_bytes());
+    let parameters = T::take(&mut pairs)?;
+    let Some((name, _)) = pairs.left.first() else { return Ok(parameters) };
+    let known = if pairs.known.is_empty() { "none".into() } else { pairs.known.join(", ") };
+    Err(ApiError::bad(name, format!("is unknown; this route takes {known}")))
+}
+
+async fn body_of(request: Request, api: &Api) -> Result<Bytes, ApiError> {
+    let body = axum::body::to_bytes(request.into_body(), BODY_BYTES_MAX);
+    let body = tokio::time::timeout(api.runner.limits.client_timeout, body).await;
+    let problem = || ApiError::BadQuery("the body is over 256 KiB, or did not arrive whole".into());
+    body.ok().and_then(Result::ok).ok_or_else(problem)
+}
+
+/// Extracts a JSON body. It must be labelled so, which no form on another site can do.
+pub struct Payload<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Payload<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, ApiError> {
+        let kind = request.headers().get(header::CONTENT_TYPE);
+        if !kind
+            .is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(JSON.as_bytes()))
+        {
+            return Err(ApiError::BadSetting(format!("send the header `Content-Type: {JSON}`")));
+        }
+        let json = serde_json::from_slice(&body_of(request, api).await?);
+        json.map(Self)
+            .map_err(|cause| ApiError::BadSetting(format!("the body {}", malformed(cause))))
     }
 }
 
@@ -112,13 +144,7 @@ impl<T: Parameters> FromRequest<Arc<Api>> for Form<T> {
     async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, ApiError> {
         let mut pairs = Pairs::parse(request.uri().query().unwrap_or_default().as_bytes());
         if request.method() == Method::POST {
-            let form = axum::body::to_bytes(request.into_body(), FORM_BYTES_MAX);
-            let Ok(Ok(form)) = tokio::time::timeout(api.runner.limits.client_timeout, form).await
-            else {
-                let problem = "the form is over 256 KiB, or did not arrive whole";
-                return Err(ApiError::BadQuery(problem.into()));
-            };
-            let posted = Pairs::parse(&form).left;
+            let posted = Pairs::parse(&body_of(request, api).await?).left;
             let names = HashSet::from_iter(posted.iter().map(|(name, _)| name));
             pairs.left.retain(|(name, _)| !names.contains(name));
             pairs.left.extend(posted);

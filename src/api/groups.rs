@@ -8,11 +8,11 @@ use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::error::{ApiError, Result};
-use super::extract::{Choice, Plain, Query, optional, parameters, repeated};
+use super::extract::{Choice, Plain, Query, optional, parameters, parse_query, repeated};
 use super::params::DefaultRange::LastHour;
 use super::params::{LogFilters, SpanFilters, Step};
 use super::state::{Api, ApiState};
-use crate::model::{Nanos, Signal, TimeRange};
+use crate::model::{Nanos, Selection, Signal, TimeRange};
 use crate::query::{GroupMeasure, GroupRequest, Groups, Patterns};
 
 const TOP_MAX: usize = 1000;
@@ -66,6 +66,16 @@ parameters! {
 #[utoipa::path(get, path = "/api/v1/aggregate", params(AggregateParams),
     responses((status = OK, body = Groups)))]
 async fn aggregate(api: ApiState, Query(params): Query<AggregateParams>) -> Result<Response> {
+    let (selection, request) = grouping(params)?;
+    api.json(move |queries| queries.groups(selection, &request)).await
+}
+
+/// Parses the query string of `aggregate`, for an alert rule that sets a threshold on it.
+pub fn parse_grouping(query: &str) -> Result<(Selection, GroupRequest), String> {
+    parse_query(query).and_then(grouping).map_err(|error| error.to_string())
+}
+
+fn grouping(params: AggregateParams) -> Result<(Selection, GroupRequest)> {
     let AggregateParams { signal, logs, spans, by, measure, of, top, charting } = params;
     let (signal, stray) = match signal {
         Some(GroupedSignal::Logs) => {
@@ -86,7 +96,7 @@ async fn aggregate(api: ApiState, Query(params): Query<AggregateParams>) -> Resu
     }
     let subject = spans.narrow(logs.subject(LastHour)?);
     let request = GroupRequest { by, measure, of, top, step: charting.step_over(subject.range)? };
-    api.json(move |queries| queries.groups(subject.of(signal), &request)).await
+    Ok((subject.of(signal), request))
 }
 
 parameters! {

@@ -32,7 +32,7 @@ pub fn document(routes: &openapi::OpenApi, base: &BasePath) -> Json<Value> {
             for (_, answer) in members(&mut operation["responses"]) {
                 answer["description"] = answer.get("description").cloned().unwrap_or("OK".into());
             }
-            if is_query {
+            if is_query || path.starts_with("/admin/") {
                 let content = json!({"application/json": schema("Error")});
                 operation["responses"]["default"] =
                     json!({"description": "Why the request failed", "content": content});
@@ -59,9 +59,12 @@ pub fn document(routes: &openapi::OpenApi, base: &BasePath) -> Json<Value> {
     Json(document)
 }
 
-/// Marks every property as required. No answer leaves a field out: `None` is sent as `null`.
+/// Marks every property as required. No answer leaves a field out: `None` is sent as `null`. The
+/// schemas that refuse unknown fields are also those of requests, which may.
 fn require_all(schema: &mut Value) {
-    if let Some(names) = schema.get("properties").and_then(Value::as_object).map(Map::keys) {
+    if schema.get("additionalProperties") != Some(&Value::Bool(false))
+        && let Some(names) = schema.get("properties").and_then(Value::as_object).map(Map::keys)
+    {
         schema["required"] = names.cloned().collect();
     }
     match schema {

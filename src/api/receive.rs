@@ -9,19 +9,29 @@ use axum::http::header::{
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use super::access::Role;
-use super::state::ApiState;
+use super::state::{Api, ApiState};
+use crate::auth::Role;
 use crate::ingest;
+use crate::net::Denial;
+
+/// Checks whether a request may send telemetry, and notes its true sender for the list of refusals.
+fn admit(api: &Api, request: Request) -> (Result<(), Denial>, Request) {
+    let (mut head, body) = request.into_parts();
+    let allowed = api.access.check(Role::Ingest, &head).map(drop);
+    api.access.callers.proxies.reveal_sender(&mut head);
+    (allowed, Request::from_parts(head, body))
+}
 
 pub async fn grpc(api: ApiState, request: Request) -> Response {
+    let (allowed, request) = admit(&api, request);
     if !ingest::grpc::is_grpc(request.headers()) {
         return ingest::http::wrong_port(&api.ingest, request).await;
     }
-    let allowed = api.access.check(Role::Ingest, &request);
     ingest::grpc::handle(&api.ingest, allowed, request).await
 }
 
 pub async fn http(api: ApiState, request: Request) -> Response {
+    let (allowed, request) = admit(&api, request);
     let headers = request.headers();
     let is_open_to_it =
         request.uri().path().starts_with("/v1/") && api.access.check_listed(headers).is_ok();
@@ -35,7 +45,6 @@ pub async fn http(api: ApiState, request: Request) -> Response {
     } else if ingest::grpc::is_grpc(headers) {
         ingest::grpc::wrong_port(&api.ingest, request).await
     } else {
-        let allowed = api.access.check(Role::Ingest, &request);
         ingest::http::handle(&api.ingest, allowed, request).await
     };
     if let Some(origin) = origin {

@@ -6,10 +6,12 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use url::Url;
 
 use super::access::Access;
 use super::error::{ApiError, Result};
 use super::runner::{QueryLimits, Runner};
+use crate::alerts::Alerts;
 use crate::archive::Replica;
 use crate::ingest::Ingest;
 use crate::query::{Queries, QueryError};
@@ -24,7 +26,10 @@ pub struct Api {
     pub(super) engine: Arc<dyn StorageEngine>,
     pub(super) ingest: Arc<Ingest>,
     pub(super) replica: Option<Arc<Replica>>,
+    pub(super) alerts: Alerts,
     pub(super) access: Access,
+    /// Where people reach the dashboard. Its path ends with a slash.
+    pub(super) public_url: Url,
     pub(super) runner: Runner,
 }
 
@@ -33,10 +38,13 @@ impl Api {
         engine: Arc<dyn StorageEngine>,
         ingest: Arc<Ingest>,
         replica: Option<Arc<Replica>>,
+        alerts: Alerts,
         access: Access,
+        public_url: Url,
         limits: QueryLimits,
     ) -> Arc<Self> {
-        Arc::new(Self { engine, ingest, replica, access, runner: Runner::new(limits) })
+        let runner = Runner::new(limits);
+        Arc::new(Self { engine, ingest, replica, alerts, access, public_url, runner })
     }
 
     /// Counts the ingest requests and queries served so far. Gives `None` while one is running.
@@ -44,6 +52,16 @@ impl Api {
         let (gate, queries) = (self.ingest.gate(), self.runner.report());
         let served = gate.admitted + queries.ended.outcomes.values().sum::<u64>();
         (gate.running + queries.running == 0).then_some(served)
+    }
+
+    /// Runs work that blocks but is no query, such as a change of settings. It takes no turn, so it
+    /// can be done under overload.
+    pub(super) async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let this = self.clone();
+        tokio::task::spawn_blocking(move || work(&this)).await.map_err(|_| ApiError::Bug)?
     }
 
     /// Runs a query, and answers with its result as JSON.

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, header};
+use axum::http::header;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -22,6 +23,7 @@ use super::error::ApiError;
 use super::extract::{Query, optional, parameters};
 use super::params::{DefaultRange, LIMIT_MAX, LogFilters};
 use super::state::Api;
+use crate::auth::Role;
 use crate::query::{Queries, Subject, TailCursor};
 
 const CONTENT_TYPE: &str = "text/event-stream";
@@ -31,6 +33,8 @@ const SILENCE_MAX: Duration = Duration::from_secs(15);
 
 struct Tail {
     api: Arc<Api>,
+    /// The request, whose access is checked again at each poll, as a token may be revoked.
+    request: Parts,
     subject: Subject,
     limit: usize,
     cursor: TailCursor,
@@ -53,12 +57,13 @@ parameters! {
 pub async fn log_tail(
     State(api): State<Arc<Api>>,
     Query(TailParams { filters, limit, cursor }): Query<TailParams>,
-    headers: HeaderMap,
+    request: Parts,
 ) -> Result<Response, ApiError> {
     let subject = filters.subject(DefaultRange::AllTime)?;
-    let resumed = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
+    let resumed =
+        request.headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
     let cursor = resumed.unwrap_or(cursor);
-    let mut tail = Tail { _slot: api.runner.tail_slot()?, api, subject, limit, cursor };
+    let mut tail = Tail { _slot: api.runner.tail_slot()?, api, request, subject, limit, cursor };
 
     // The first poll comes before the reply, so that no log stored after the reply is missed.
     let first = tail.poll().await?.unwrap_or_else(|| tail.bookmark());
@@ -95,6 +100,7 @@ impl Tail {
 
     /// Fetches the new logs as events, if there are any. On an error the cursor does not move.
     async fn poll(&mut self) -> Result<Option<Bytes>, ApiError> {
+        self.api.access.check(Role::Read, &self.request)?;
         let (subject, since, limit) = (self.subject.clone(), self.cursor, self.limit);
         let query = move |queries: &Queries| {
             let arrivals = queries.arrivals(&subject, since, limit)?;

@@ -36,6 +36,7 @@ pub fn back_up(
 ) -> Result<Backup, Error> {
     let (began, wanted) = (time::now(), source.contents()?);
     let mut uploader = Uploader::open(location, ArchiveKind::Backup, source, &wanted)?;
+    uploader.copy_settings()?;
     for signal in Signal::ALL {
         uploader.recall(signal, wanted.signals[signal].start);
         let old = uploader.index.signals[signal].lifetime.or(guess_lifetime(
@@ -156,7 +157,7 @@ mod tests {
 
     use super::*;
     use crate::archive::Address;
-    use crate::storage::{EngineKind, Frame, Identity, SignalContents, SourcePartition};
+    use crate::storage::{Document, EngineKind, Frame, Identity, SignalContents, SourcePartition};
 
     /// A store that changes under a backup. Its spans can be read only once it is listed again. By
     /// then its first logs have expired, with ten more that the backup never saw.
@@ -181,6 +182,10 @@ mod tests {
                 SignalContents { start, parts: vec![head], damaged: Vec::new() }
             });
             Ok(Contents { identity: self.identity.clone(), signals, policy: Default::default() })
+        }
+
+        fn settings(&self) -> Result<Vec<Document>, StorageError> {
+            Ok(Vec::new())
         }
 
         fn manifest(&self, _: Signal, _: &Range<RowId>) -> Result<Option<Bytes>, StorageError> {

@@ -12,7 +12,7 @@ use super::lifetime::Lifetime;
 use super::{Error, Location};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
 use crate::storage::{
-    Identity, SignalContents, SourcePartition, StorageError, checksummed, partition_name,
+    Document, Identity, SignalContents, SourcePartition, StorageError, checksummed, partition_name,
     random_name,
 };
 
@@ -46,6 +46,8 @@ pub struct Index {
     pub left_out: usize,
     pub signals: PerSignal<Holdings>,
     pub bundles: Vec<Bundle>,
+    #[serde(default)]
+    pub settings: Vec<Document>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -90,6 +92,7 @@ impl Index {
             left_out: 0,
             signals: PerSignal::default(),
             bundles: Vec::new(),
+            settings: Vec::new(),
         })
     }
 

@@ -45,6 +45,7 @@ pub struct Replicator {
 /// The replica's progress, as the status reads it.
 pub struct Replica {
     address: Address,
+    interval: Duration,
     source: Arc<dyn BackupSource>,
     known: Mutex<Progress>,
 }
@@ -63,6 +64,8 @@ struct Progress {
 #[derive(Serialize, ToSchema)]
 pub struct ReplicaStatus {
     pub place: String,
+    /// The time between two uploads.
+    pub interval_seconds: f64,
     /// The longest that any row may have waited to be replicated.
     pub lag_seconds: f64,
     /// The rows that would be lost with the disk.
@@ -74,8 +77,8 @@ pub struct ReplicaStatus {
 
 impl Replicator {
     pub fn start(replication: Replication, source: Arc<dyn BackupSource>) -> io::Result<Self> {
-        let address = replication.location.address.clone();
-        let replica = Arc::new(Replica { address, source, known: Mutex::default() });
+        let (address, interval) = (replication.location.address.clone(), replication.interval);
+        let replica = Arc::new(Replica { address, interval, source, known: Mutex::default() });
         let ((stop, stopping), (done, stopped)) = (mpsc::channel(), mpsc::channel::<()>());
         let shared = replica.clone();
         thread::Builder::new().name("replicator".into()).spawn(move || {
@@ -107,7 +110,8 @@ impl Replica {
             }
         }
         let lag_seconds = (now - oldest) as f64 / SECOND as f64;
-        ReplicaStatus { place: self.address.to_string(), lag_seconds, lag_rows, bytes, error }
+        let (place, interval_seconds) = (self.address.to_string(), self.interval.as_secs_f64());
+        ReplicaStatus { place, interval_seconds, lag_seconds, lag_rows, bytes, error }
     }
 
     fn run(&self, replication: &Replication, stopping: &Receiver<()>) {
@@ -181,6 +185,8 @@ impl Replica {
             uploader.expire(signal, start);
             self.tell_of_losses(signal, &uploader.index, stored);
         }
+        // Settings that cannot be read must not keep the rows from being sent.
+        let settings = uploader.copy_settings();
         self.learn(&uploader.index);
         uploader.round(&contents, &mut |uploader| {
             // A partition that has been sent is safe only once the index names it.
@@ -193,7 +199,7 @@ impl Replica {
             uploader.save()?;
         }
         self.learn(&uploader.index);
-        *slot = Some(uploader);
+        *slot = settings.is_ok().then_some(uploader);
 
         let known = &mut *self.known.lock();
         let mut signals = contents.signals.iter().zip(known.settled.iter());
@@ -202,7 +208,7 @@ impl Replica {
         if caught_up {
             known.caught_up_at = now;
         }
-        Ok(caught_up)
+        settings.map(|()| caught_up)
     }
 
     fn tell_of_losses(&self, signal: Signal, index: &Index, stored: &SignalContents) {

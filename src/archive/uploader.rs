@@ -72,8 +72,8 @@ impl<'a> Uploader<'a> {
             None => return Err(Error::Foreign),
             Some(StoredIndex { index: old, text: old_text, .. }) => {
                 may_continue(&old, &index, source)?;
-                let Index { complete_at, left_out, signals, bundles, .. } = old;
-                index = Index { complete_at, left_out, signals, bundles, ..index };
+                let Index { complete_at, left_out, signals, bundles, settings, .. } = old;
+                index = Index { complete_at, left_out, signals, bundles, settings, ..index };
                 (text, objects) = (Some(old_text), location.list_all()?);
                 objects.retain(|key, _| index::is_own(key));
             }
@@ -143,6 +143,13 @@ impl<'a> Uploader<'a> {
         let differs = self.index.signals[signal].lifetime.replace(lifetime) != Some(lifetime);
         self.changed |= differs;
         differs
+    }
+
+    /// Takes the store's current settings into the index.
+    pub fn copy_settings(&mut self) -> Result<(), Error> {
+        let settings = self.source.settings()?;
+        self.changed |= mem::replace(&mut self.index.settings, settings) != self.index.settings;
+        Ok(())
     }
 
     /// Whether a restore would find all that `index` lists.

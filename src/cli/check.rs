@@ -41,6 +41,12 @@ impl Totals {
             Verdict::Repaired(cause) => (&mut self.repaired, format!("repaired: {cause}")),
             Verdict::Repairable(cause) => (&mut self.repairable, format!("repairable: {cause}")),
             Verdict::Lost(cause) => (&mut self.lost, format!("its rows are damaged: {cause}")),
+            Verdict::Salvaged { documents } => (
+                &mut self.repaired,
+                format!(
+                    "kept {documents} sound settings; look over the tokens, rules and channels"
+                ),
+            ),
             Verdict::GapBefore { missing_rows } => {
                 (&mut self.lost, format!("the {missing_rows} rows before it are missing"))
             }

@@ -1,23 +1,20 @@
 //! The HTTP client of the commands that talk to a server.
 
 use std::io::{self, Read};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
 
 use prost::Message;
 use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use ureq::http::{HeaderValue, Response, StatusCode, Uri};
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::tls::{PemItem, RootCerts};
 use ureq::typestate::{WithBody, WithoutBody};
-use ureq::{Agent, Body, Proxy, RequestBuilder};
+use ureq::{Agent, Body, RequestBuilder};
 
 use super::{Failure, one_line};
+use crate::net::client;
 
 pub const PROTOBUF: &str = "application/x-protobuf";
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The most bytes read of an answer that is not data.
 const ANSWER_BYTES_MAX: u64 = 4 << 20;
 
@@ -44,26 +41,15 @@ pub struct Client {
 
 impl Client {
     pub fn new(Args { url, token, tls_ca }: Args) -> Result<Self, Failure> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let roots = tls_ca.as_deref().map_or(Ok(RootCerts::WebPki), roots)?;
-        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-        let config = Agent::config_builder()
-            .tls_config(tls.root_certs(roots).build())
-            .proxy(if is_loopback(&url) { None } else { Proxy::try_from_env() })
-            .user_agent(concat!("cliffless/", env!("CARGO_PKG_VERSION")))
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .http_status_as_error(false)
-            // A redirected POST arrives as a GET, whose 200 would pass for stored.
-            .max_redirects(0)
-            .build();
+        let agent = client::agent(url.host().unwrap_or_default(), roots, None);
         let authorization = token
             .filter(|token| !token.is_empty())
             .map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())))
             .transpose()
             .map_err(|_| Failure::new("--token holds a control character"))?;
         let url = url.to_string().trim_end_matches('/').into();
-        Ok(Self { agent: config.new_agent(), url, authorization })
+        Ok(Self { agent, url, authorization })
     }
 
     pub fn url(&self) -> &str {
@@ -76,6 +62,10 @@ impl Client {
 
     pub fn post(&self, path: &str) -> RequestBuilder<WithBody> {
         self.authorize(self.agent.post(format!("{}{path}", self.url)))
+    }
+
+    pub fn delete(&self, path: &str) -> RequestBuilder<WithoutBody> {
+        self.authorize(self.agent.delete(format!("{}{path}", self.url)))
     }
 
     fn authorize<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
@@ -101,6 +91,11 @@ impl Client {
             }
             cause => format!("no answer from {url} ({cause}); check --url"),
         })
+    }
+
+    /// Explains an answer that cannot be parsed.
+    pub fn unexpected(&self) -> Failure {
+        Failure::new(format!("{} does not answer as this version of Cliffless does", self.url))
     }
 
     /// Explains an answer that is not a success.
@@ -159,11 +154,6 @@ fn url(text: &str) -> Result<Uri, &'static str> {
         .ok_or("expected an address such as http://127.0.0.1:4318")
 }
 
-fn is_loopback(url: &Uri) -> bool {
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -175,13 +165,5 @@ mod tests {
         for text in ["", "grpc://localhost:4317", "localhost/?a=b", "two words"] {
             assert!(url(text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn loopback_is_known_in_every_spelling() {
-        for text in ["127.0.0.1:4318", "127.8.9.1", "LocalHost", "[::1]:4318"] {
-            assert!(is_loopback(&url(text).unwrap()), "{text}");
-        }
-        assert!(!is_loopback(&url("localhost.example.com").unwrap()));
     }
 }

@@ -99,7 +99,7 @@ impl Args {
         let (target, address) = clickhouse::open(url, &self.store.options())?;
         if !target.is_empty().map_err(Failure::new)? {
             return Err(Failure::new(format!(
-                "{address} has rows; drop that database, or choose another"
+                "{address} has rows or settings; drop that database, or choose another"
             )));
         }
         // Verify the source first, as what is written to ClickHouse cannot be taken back.

@@ -14,6 +14,7 @@ mod remote;
 mod restore;
 mod serve;
 mod store;
+mod token;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -62,6 +63,9 @@ enum Command {
     ///
     /// The exit status is 0 only if every partition is sound, or has been repaired.
     Check(check::Args),
+    /// Add, list and revoke named tokens, without a restart
+    #[command(subcommand)]
+    Token(token::Command),
     /// Write the statements that make a store in ClickHouse to standard output
     ///
     /// A server makes those of a single ClickHouse by itself. A cluster's must be run beforehand.
@@ -119,6 +123,7 @@ pub fn main() -> ExitCode {
         Command::Restore(args) => restore::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Token(command) => token::run(command),
         #[cfg(feature = "clickhouse")]
         Command::ClickhouseSchema(args) => clickhouse::schema(&args),
         Command::Completions { shell } => manual::completions(shell),

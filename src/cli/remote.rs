@@ -10,7 +10,7 @@ use ureq::http::StatusCode;
 
 use super::client::Client;
 use crate::model::{Nanos, RowId, Signal};
-use crate::storage::{BackupSource, Contents, Frame, Identity, StorageError};
+use crate::storage::{BackupSource, Contents, Document, Frame, Identity, StorageError};
 
 /// The largest answer that is read, far above any chunk or frame.
 const ANSWER_BYTES_MAX: u64 = 1 << 30;
@@ -39,12 +39,7 @@ impl Remote {
     }
 
     fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, StorageError> {
-        serde_json::from_slice(json).map_err(|_| {
-            StorageError::new(format!(
-                "{} does not answer as this version of Cliffless does",
-                self.0.url()
-            ))
-        })
+        serde_json::from_slice(json).map_err(|_| StorageError::new(self.0.unexpected()))
     }
 }
 
@@ -58,6 +53,10 @@ impl BackupSource for Remote {
         Identity::check_format(contents["identity"].to_string().as_bytes())
             .map_err(|error| StorageError::new(format!("{} {error}", self.0.url())))?;
         self.parse(contents.to_string().as_bytes())
+    }
+
+    fn settings(&self) -> Result<Vec<Document>, StorageError> {
+        self.parse(&self.ask("settings")?.unwrap_or_default())
     }
 
     fn manifest(&self, signal: Signal, ids: &Range<RowId>) -> Result<Option<Bytes>, StorageError> {

@@ -32,6 +32,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     say(summary);
     say("From its first start, retention spares these rows for a while: see `held_until` in the \
          status. Set --retention to suit them.");
+    say("Its server sends no notifications until an admin resumes them, on the Alerts page.");
     Ok(())
 }
 

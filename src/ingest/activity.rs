@@ -122,7 +122,7 @@ impl Activity {
         let short = |text: &str| String::from_iter(text.chars().take(MESSAGE_CHARS_MAX));
         let (now, message, remedy, reason) =
             (time::now(), short(message), reason.remedy(), reason.name());
-        let sender = request.extensions.get().map(|Peer(peer)| peer.ip().to_canonical());
+        let sender = request.extensions.get().map(|Peer(peer)| *peer);
         let user_agent = request.headers.get(USER_AGENT);
         let user_agent = user_agent.map(|name| short(&String::from_utf8_lossy(name.as_bytes())));
         let mut state = self.0.lock();

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, SecondsFormat};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::ToSchema;
 
 /// A duration, or a time since the Unix epoch. Records' times lie in [`TimeRange::ALL`].
@@ -52,6 +52,11 @@ pub fn floor(time: Nanos, step: Nanos) -> Nanos {
     time - time.rem_euclid(step)
 }
 
+/// The longest duration that divides both evenly.
+pub fn common_divisor(one: i64, other: i64) -> i64 {
+    if other == 0 { one } else { common_divisor(other, one % other) }
+}
+
 /// A time that serializes as RFC 3339 with nine decimals, and displays with none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
 #[schema(as = Time, value_type = String, format = DateTime)]
@@ -68,6 +73,43 @@ impl Serialize for Rfc3339 {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let time = DateTime::from_timestamp_nanos(self.0);
         serializer.serialize_str(&time.to_rfc3339_opts(SecondsFormat::Nanos, true))
+    }
+}
+
+impl<'de> Deserialize<'de> for Rfc3339 {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let time = DateTime::parse_from_rfc3339(&String::deserialize(deserializer)?).ok();
+        let nanos = time.and_then(|time| time.timestamp_nanos_opt());
+        nanos.map(Self).ok_or_else(|| de::Error::custom("expected a time in RFC 3339"))
+    }
+}
+
+/// A whole number of milliseconds that serializes as the like of `1h 30m`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ToSchema)]
+#[schema(as = Duration, value_type = String)]
+pub struct HumanDuration(pub Nanos);
+
+impl Display for HumanDuration {
+    fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
+        humantime::format_duration(Duration::from_nanos(self.0.max(0) as u64)).fmt(formatter)
+    }
+}
+
+impl Serialize for HumanDuration {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for HumanDuration {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The bound keeps sums of a few durations and a time from overflowing.
+        let nanos =
+            parse_duration(&String::deserialize(deserializer)?).map(|it| it.as_nanos() as Nanos);
+        let expected =
+            || de::Error::custom("expected a duration such as 30s or 5m, up to 10 years");
+        let nanos = nanos.filter(|nanos| *nanos <= 3653 * DAY).ok_or_else(expected)?;
+        Ok(Self(floor(nanos, MILLISECOND)))
     }
 }
 

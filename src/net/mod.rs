@@ -1,11 +1,12 @@
 //! Accepts connections, and sees that no client can keep one by doing nothing.
 
+pub mod client;
 mod denial;
 mod tls;
 mod turns;
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +40,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// The client's address. Each request has it as an extension.
 #[derive(Clone, Copy, Debug)]
-pub struct Peer(pub SocketAddr);
+pub struct Peer(pub IpAddr);
 
 pub struct Connections {
     /// How long a client may take to send a request, or to read a part of an answer.
@@ -88,7 +89,12 @@ impl Connections {
                     continue;
                 };
                 let slot = self.slot().await;
-                tasks.spawn(self.clone().open(stream, Peer(peer), router.clone(), slot));
+                tasks.spawn(self.clone().open(
+                    stream,
+                    Peer(peer.ip().to_canonical()),
+                    router.clone(),
+                    slot,
+                ));
                 while tasks.try_join_next().is_some() {}
             }
         };

@@ -109,7 +109,7 @@ impl GroupMeasure {
         Outputs { times: false, sum, percentiles: !sum && !self.counts() }
     }
 
-    fn of(self, cell: &Accumulator) -> f64 {
+    pub(super) fn of(self, cell: &Accumulator) -> f64 {
         let numbers = matches!(cell.state, MeasureState::Numbers(_)).then(|| cell.numbers());
         let percentile = |percent| match numbers {
             Some(numbers) => numbers.percentile(percent),
@@ -143,9 +143,10 @@ impl GroupMeasure {
     }
 }
 
-impl Queries<'_> {
-    pub fn groups(&self, mut selection: Selection, request: &GroupRequest) -> Result<Groups> {
-        let (GroupRequest { by, measure, of, top, step }, signal) = (request, selection.signal);
+impl GroupRequest {
+    /// The aggregation of all the groups, without a top or a step.
+    pub(super) fn aggregation(&self, mut selection: Selection) -> Aggregation {
+        let (Self { by, measure, of, .. }, signal) = (self, selection.signal);
         let (kind, failed) = match signal {
             Signal::Traces => (Measure::Durations, Filter::is(Field::IsError)),
             _ => (Measure::Count, Filter::min_severity(SEVERITY_ERROR)),
@@ -160,7 +161,14 @@ impl Queries<'_> {
             of: of.as_deref().map(|key| Field::attribute(Owner::Anyone, key)),
             ..Aggregation::new(selection, if of.is_some() { Measure::Numbers } else { kind })
         };
-        let (lines, more) = self.ranked(aggregation.by(fields), *measure, (*top, *step))?;
+        aggregation.by(fields).for_outputs(measure.outputs())
+    }
+}
+
+impl Queries<'_> {
+    pub fn groups(&self, selection: Selection, request: &GroupRequest) -> Result<Groups> {
+        let GroupRequest { by, measure, top, step, .. } = request;
+        let (lines, more) = self.ranked(request.aggregation(selection), *measure, (*top, *step))?;
         let group = |(labels, line): (Vec<String>, Line)| RankedGroup {
             labels: by.iter().cloned().zip(labels).collect(),
             value: measure.of(&line.total),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Policy, StorageError};
+use super::{Document, Identity, Policy, StorageError};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
 
 /// A store to copy from, in this process or across a network.
@@ -15,6 +15,9 @@ use crate::model::{Nanos, PerSignal, RowId, Signal};
 pub trait BackupSource: Send + Sync {
     /// Lists the partitions. The list includes every write that returned before the call.
     fn contents(&self) -> Result<Contents, StorageError>;
+
+    /// Lists the settings, without the running server's own state.
+    fn settings(&self) -> Result<Vec<Document>, StorageError>;
 
     /// A sealed partition's manifest, once its files have been verified against that.
     fn manifest(&self, signal: Signal, ids: &Range<RowId>) -> Result<Option<Bytes>, StorageError>;

@@ -134,6 +134,11 @@ pub enum OpenError {
     WrongEngine { stored: EngineKind, asked: EngineKind },
     #[error("has format {stored}, and this version reads format {known}; upgrade Cliffless")]
     NewerFormat { stored: u32, known: u32 },
+    #[error(
+        "has damaged settings ({0}); `cliffless check --repair` keeps those that are sound, or \
+         restore a backup"
+    )]
+    DamagedSettings(StorageError),
     #[error("needs DuckDB, which this build leaves out; build with default features")]
     NotBuilt,
     #[error("cannot be opened: {0}")]

@@ -1,5 +1,6 @@
 //! Which store some data belongs to, and in which format it is.
 
+use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
 use super::{EngineKind, OpenError, StorageError};
@@ -46,7 +47,18 @@ impl Identity {
 
 /// Makes a random name of sixteen hexadecimal digits.
 pub fn random_name() -> Result<String, StorageError> {
-    let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
-    let random = random.map_err(|_| StorageError::new("the system gives no random numbers"))?;
-    Ok(hex::encode(random.expose()))
+    random_hex::<8>()
+}
+
+/// Makes a secret of 256 random bits, in hexadecimal.
+pub fn random_secret() -> Result<String, StorageError> {
+    random_hex::<32>()
+}
+
+fn random_hex<const BYTES: usize>() -> Result<String, StorageError> {
+    let mut random = [0; BYTES];
+    let filled = SystemRandom::new().fill(&mut random);
+    filled
+        .map(|()| hex::encode(random))
+        .map_err(|_| StorageError::new("the system gives no random numbers"))
 }

@@ -85,7 +85,7 @@ pub struct Damage {
     pub cause: String,
 }
 
-/// The result of checking one partition.
+/// The result of checking one partition, or the settings.
 #[derive(Debug)]
 pub struct Finding {
     pub partition: String,
@@ -102,6 +102,10 @@ pub enum Verdict {
     Repaired(StorageError),
     /// The rows are damaged.
     Lost(StorageError),
+    /// The settings were damaged, and only so many of their documents could be kept.
+    Salvaged {
+        documents: usize,
+    },
     /// Some rows before this partition are missing.
     GapBefore {
         missing_rows: u64,

@@ -77,7 +77,7 @@ def without_keeper(engine, sql):
         return sql
     engine.query(f"EXPLAIN AST {sql}")
     sql = re.sub(r" ON CLUSTER `\w+`", "", sql)
-    sql, replicated = re.subn(r"Replicated(\w+)\([^)]*\)", r"\1", sql)
+    sql, replicated = re.subn(r"Replicated(\w+)\('[^']*', '[^']*'(?:, )?", r"\1(", sql)
     window = "SETTINGS non_replicated_deduplication_window = 1000, "
     return sql.replace("SETTINGS ", window) if replicated else sql
 

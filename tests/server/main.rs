@@ -15,6 +15,9 @@ macro_rules! conformance {
     (needs corpus; $($cases:tt)+) => {
         conformance!(@in needs_corpus "needs CLIFFLESS_TEST_CORPUS" $($cases)+);
     };
+    (needs prometheus; $($cases:tt)+) => {
+        conformance!(@in needs_prometheus "needs Prometheus and its Alertmanager" $($cases)+);
+    };
     (needs s3; $($cases:tt)+) => {
         conformance!(@in needs_s3 "needs `.ci/with-s3`" $($cases)+);
     };

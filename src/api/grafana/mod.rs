@@ -4,6 +4,7 @@
 
 mod loki;
 mod prometheus;
+mod rules;
 mod tempo;
 
 use std::sync::Arc;

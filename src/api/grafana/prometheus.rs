@@ -7,9 +7,11 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::{Json, Router};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Bounds, get_or_post, grid, limit_or, listing, millis, ordered, seconds, success};
+use super::{
+    Bounds, get_or_post, grid, limit_or, listing, millis, ordered, rules, seconds, success,
+};
 use crate::api::error::{ApiError, ErrorMessage, Result, refuse};
 use crate::api::extract::{Form, Plain, Segment, optional, parameters, repeated, required};
 use crate::api::state::{Api, ApiState};
@@ -22,9 +24,6 @@ use crate::query::promql::{self, Grid, Millis, Request};
 const PROMETHEUS_VERSION: &str = "3.14.0";
 
 pub fn routes() -> Router<Arc<Api>> {
-    let fixed = |data: Value| {
-        get_or_post(async |api: ApiState| api.json(|queries| Ok(success(queries, data))).await)
-    };
     let build = json!({
         "application": "Cliffless",
         "version": PROMETHEUS_VERSION,
@@ -40,8 +39,14 @@ pub fn routes() -> Router<Arc<Api>> {
         .route("/series", get_or_post(series))
         .route("/metadata", get_or_post(metadata))
         .route("/query_exemplars", get_or_post(exemplars))
-        .route("/status/buildinfo", fixed(build))
-        .route("/rules", fixed(json!({"groups": []})));
+        .route(
+            "/status/buildinfo",
+            get_or_post(async |api: ApiState| {
+                api.json(|queries| Ok(success(queries, build))).await
+            }),
+        )
+        .route("/rules", get_or_post(rules::rules))
+        .route("/alerts", get_or_post(rules::alerts));
     Router::new().nest("/prometheus/api/v1", routes)
 }
 

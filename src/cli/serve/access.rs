@@ -2,13 +2,18 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use axum::http::Uri;
 use axum::http::uri::Authority;
+use url::Url;
 
-use crate::api::{Access, Role, Token};
+use super::people::PeopleArgs;
+use crate::api::{Access, Callers, Proxies};
+use crate::auth::{Role, Token, Tokens};
 use crate::cli::Failure;
 use crate::net::Tls;
+use crate::storage::SettingsStore;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Access")]
@@ -44,7 +49,7 @@ pub struct AccessArgs {
     admin_token_file: Option<PathBuf>,
 
     /// Listen beyond loopback, and answer through a proxy, even without tokens. Whoever reaches the
-    /// ports can send and read
+    /// ports can send and read. It also opens a role whose named tokens have all been revoked
     #[arg(long, env = "CLIFFLESS_ALLOW_UNAUTHENTICATED")]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
     allow_unauthenticated: bool,
@@ -68,6 +73,16 @@ pub struct AccessArgs {
     /// The private key of --tls-cert, in a PEM file
     #[arg(long, env = "CLIFFLESS_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+
+    #[command(flatten)]
+    people: PeopleArgs,
+}
+
+/// The addresses that the server listens on.
+#[derive(Clone, Copy)]
+pub struct Ports {
+    pub http: SocketAddr,
+    pub grpc: SocketAddr,
 }
 
 fn host(text: &str) -> Result<String, &'static str> {
@@ -108,8 +123,7 @@ fn token(role: Role, text: Option<&str>, file: Option<&PathBuf>) -> Result<Optio
 }
 
 impl AccessArgs {
-    /// Fails if `http` or `grpc` would leave the server open to other machines by mistake.
-    pub fn access(&self, http: SocketAddr, grpc: SocketAddr) -> Result<Access, Failure> {
+    fn flag_tokens(&self) -> Result<[Option<Token>; 3], Failure> {
         let tokens = [
             token(Role::Ingest, self.ingest_token.as_deref(), self.ingest_token_file.as_ref())?,
             token(Role::Read, self.read_token.as_deref(), self.read_token_file.as_ref())?,
@@ -123,25 +137,69 @@ impl AccessArgs {
                  make another with `openssl rand -hex 32`",
             ));
         }
-        for (addr, roles) in [(http, &[Role::Ingest, Role::Read][..]), (grpc, &[Role::Ingest])] {
-            let missing = roles.iter().filter(|role| tokens[**role as usize].is_none());
-            let flags = Vec::from_iter(missing.map(|role| format!("--{}-token", role.name())));
-            if addr.ip().to_canonical().is_loopback() || flags.is_empty() {
-                continue;
-            }
-            let exposed =
-                format!("{addr} is open to other machines without {}", flags.join(" and "));
-            if !self.allow_unauthenticated {
-                let remedy = "set the tokens, or pass --allow-unauthenticated";
-                return Err(Failure::new(format!("{exposed}; {remedy}")));
-            }
-            tracing::warn!("{exposed}");
-        }
+        Ok(tokens)
+    }
+
+    /// Says which port is open to other machines without which tokens, if any is.
+    fn exposure(
+        &self,
+        Ports { http, grpc }: Ports,
+        is_closed: impl Fn(Role) -> bool,
+    ) -> Option<String> {
+        let ports = [(http, &[Role::Ingest, Role::Read][..]), (grpc, &[Role::Ingest])];
+        ports.into_iter().find_map(|(addr, roles)| {
+            let open = roles.iter().filter(|role| !is_closed(**role));
+            let flags = Vec::from_iter(open.map(|role| format!("--{}-token", role.name())));
+            (!addr.ip().to_canonical().is_loopback() && !flags.is_empty()).then(|| {
+                format!("{addr} is open to other machines without {}", flags.join(" and "))
+            })
+        })
+    }
+
+    fn refuse(&self, exposure: Option<&String>) -> Result<(), Failure> {
+        let remedy = "set the tokens, or pass --allow-unauthenticated";
+        let refused = exposure.filter(|_| !self.allow_unauthenticated);
+        refused.map_or(Ok(()), |exposure| Err(Failure::new(format!("{exposure}; {remedy}"))))
+    }
+
+    /// Checks the flags before the store is opened, so that a mistake leaves no directory behind.
+    pub fn check_early(&self, ports: Ports, may_have_named_tokens: bool) -> Result<(), Failure> {
+        let (tokens, _) = (self.flag_tokens()?, self.people.roster()?);
+        let is_closed = |role: Role| {
+            may_have_named_tokens
+                || tokens[role as usize].is_some()
+                || role == Role::Read && self.people.has_sign_in()
+        };
+        self.refuse(self.exposure(ports, is_closed).as_ref())
+    }
+
+    /// Fails if `ports` would leave the server open to other machines by mistake.
+    pub fn access(
+        &self,
+        ports: Ports,
+        settings: &Arc<dyn SettingsStore>,
+        public_url: &Url,
+    ) -> Result<Access, Failure> {
+        let named_tokens = Tokens::load(settings.clone(), self.allow_unauthenticated);
+        let callers = Callers {
+            flag_tokens: self.flag_tokens()?,
+            named_tokens: named_tokens
+                .map_err(|cause| Failure::new(format!("cannot read the tokens: {cause}")))?
+                .into(),
+            proxies: Proxies(self.people.trusted_proxy.clone()),
+            user_header: self.people.user_header.clone(),
+            oidc: self.people.oidc(&**settings, public_url)?,
+            roster: self.people.roster()?,
+        };
+        let exposure = self.exposure(ports, |role| callers.closes(role));
+        self.refuse(exposure.as_ref())?;
+        exposure.inspect(|exposure| tracing::warn!("{exposure}"));
         Ok(Access {
-            tokens,
+            callers,
             hosts: self.allowed_host.clone(),
             allows_unauthenticated: self.allow_unauthenticated,
             origins: self.cors_origin.clone(),
+            public_name: public_url.host_str().map(String::from),
         })
     }
 
@@ -166,7 +224,7 @@ mod tests {
     fn refusal(flags: &str, http: &str, grpc: &str) -> Option<String> {
         let flags = Flags::parse_from(["cliffless"].into_iter().chain(flags.split_whitespace()));
         let [http, grpc] = [http, grpc].map(|addr| addr.parse().unwrap());
-        flags.args.access(http, grpc).err().map(|failure| failure.to_string())
+        flags.args.check_early(Ports { http, grpc }, false).err().map(|failure| failure.to_string())
     }
 
     #[test]

@@ -8,7 +8,7 @@ use clap::parser::ValueSource;
 
 use crate::cli::store::StoreArgs;
 use crate::cli::{Failure, clickhouse, memory};
-use crate::storage::{self, EngineKind, Options, StorageEngine};
+use crate::storage::{self, EngineKind, Options, SettingsStore, StorageEngine};
 
 const OWN_DISKS: &str = "ClickHouse manages its disks; limit what it keeps with --retention";
 const OWN_REPLICAS: &str = "ClickHouse has its own replication and backups";
@@ -38,19 +38,25 @@ pub fn refuse_local_flags(given: &ArgMatches) -> Result<(), Failure> {
     })
 }
 
-/// Opens the engine, and describes where its data is.
+pub struct Opened {
+    pub engine: Arc<dyn StorageEngine>,
+    pub settings: Arc<dyn SettingsStore>,
+    /// Where the data is, in words.
+    pub place: String,
+}
+
 pub fn open(
     clickhouse_url: Option<&str>,
     store: &StoreArgs,
     options: &Options,
-) -> Result<(Arc<dyn StorageEngine>, String), Failure> {
+) -> Result<Opened, Failure> {
     match clickhouse_url {
         #[cfg(feature = "clickhouse")]
         Some(url) => {
             let (engine, address) = clickhouse::open(url, options)?;
             let failure = |fault| Failure::new(format!("cannot use {address}: {fault}"));
             engine.start_upkeep(options).map_err(failure)?;
-            Ok((Arc::new(engine), address))
+            Ok(Opened { settings: engine.settings(), engine: Arc::new(engine), place: address })
         }
         #[cfg(not(feature = "clickhouse"))]
         Some(_) => Err(clickhouse::left_out()),
@@ -58,10 +64,7 @@ pub fn open(
     }
 }
 
-fn embedded(
-    store: &StoreArgs,
-    options: &Options,
-) -> Result<(Arc<dyn StorageEngine>, String), Failure> {
+fn embedded(store: &StoreArgs, options: &Options) -> Result<Opened, Failure> {
     let engine = storage::open(options).map_err(|error| store.failure(&error))?;
     if engine.status().engine == EngineKind::Duckdb.name()
         && store.budget().limit < memory::LIMIT_FOR_DUCKDB
@@ -73,5 +76,6 @@ fn embedded(
         );
     }
     let dir = store.data_dir.canonicalize().unwrap_or_else(|_| store.data_dir.clone());
-    Ok((engine, dir.display().to_string()))
+    let settings = storage::open_settings(&dir).map_err(|error| store.failure(&error))?;
+    Ok(Opened { engine, settings, place: dir.display().to_string() })
 }

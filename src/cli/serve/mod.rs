@@ -1,9 +1,11 @@
 //! `cliffless serve`: wires the parts together, and takes them down in order.
 
 mod access;
+mod alerts;
 mod engine;
 mod idle;
 mod limits;
+mod people;
 mod replication;
 mod retention;
 
@@ -17,19 +19,24 @@ use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::SockRef;
 use tokio::signal::unix::{SignalKind, signal};
+use url::Url;
 
-use self::access::AccessArgs;
+use self::access::{AccessArgs, Ports};
+use self::alerts::AlertArgs;
+use self::engine::Opened;
 use self::limits::LimitArgs;
 use self::replication::ReplicationArgs;
 use self::retention::RetentionArgs;
 use super::clickhouse::UrlArgs;
 use super::store::{StoreArgs, size};
 use super::{Failure, say};
+use crate::alerts::{Alerts, Watched};
 use crate::api::{Api, BasePath, QueryLimits};
 use crate::ingest::{Ingest, Limits};
 use crate::model::Signal;
 use crate::net::Connections;
-use crate::storage::{Durability, EngineKind, Options, StorageEngine};
+use crate::net::client::web_url;
+use crate::storage::{self, Durability, EngineKind, Options, StorageEngine};
 use crate::{allocator, pressure};
 
 /// How long requests in progress get to finish at a stop.
@@ -72,6 +79,11 @@ pub struct Args {
     #[arg(long, env = "CLIFFLESS_BASE_PATH", value_name = "PATH", default_value = "/")]
     base_path: BasePath,
 
+    /// Where people reach the dashboard, for the links in notifications and for sign-in [default:
+    /// --http-addr]
+    #[arg(long, env = "CLIFFLESS_PUBLIC_URL", value_name = "URL", value_parser = web_url)]
+    public_url: Option<Url>,
+
     /// What an acknowledged write survives
     #[arg(long, env = "CLIFFLESS_DURABILITY", default_value = "full")]
     durability: Durability,
@@ -97,6 +109,9 @@ pub struct Args {
     access: AccessArgs,
 
     #[command(flatten)]
+    alerts: AlertArgs,
+
+    #[command(flatten)]
     limits: LimitArgs,
 }
 
@@ -110,16 +125,21 @@ pub fn run(args: &Args, given: &clap::ArgMatches) -> Result<(), Failure> {
     // Bind before the store opens, so that a wrong address leaves no directory behind.
     let (http, http_addr) = bind(&args.http_addr, "--http-addr")?;
     let (grpc, grpc_addr) = bind(&args.grpc_addr, "--grpc-addr")?;
-    let (access, tls) = (args.access.access(http_addr, grpc_addr)?, args.access.tls()?);
+    let (addresses, tls) = (Ports { http: http_addr, grpc: grpc_addr }, args.access.tls()?);
+    args.access.check_early(addresses, url.is_some() || storage::is_store(&args.store.data_dir))?;
     let (budget, options) = (args.store.budget(), args.options());
     let replication = args.replication.replication(&options)?;
     let limits = (args.limits.ingest(&budget, &options), args.limits.queries(&budget, &options));
     let scheme = if tls.is_some() { "https" } else { "http" };
+    let public_url = args.public_url(scheme, http_addr)?;
+    let sources = args.alerts.sources(&public_url)?;
     // Connections get half the descriptors, so that no flood leaves the store without files.
     let connections_max = budget.connections.min(raise_file_limit() / 2);
     let connections = Connections::new(connections_max, args.limits.client_timeout, tls);
 
-    let (engine, place) = engine::open(url, &args.store, &options)?;
+    let Opened { engine, settings, place } = engine::open(url, &args.store, &options)?;
+    let access = args.access.access(addresses, &settings, &public_url)?;
+    let tokens = access.callers.named_tokens.clone();
     let urls = [http_addr, grpc_addr].map(|addr| format!("{scheme}://{addr}"));
     let copies = replication.as_ref().map(replication::banner_line);
     let banner =
@@ -129,16 +149,33 @@ pub fn run(args: &Args, given: &clap::ArgMatches) -> Result<(), Failure> {
     let ingest = Arc::new(Ingest::start(&engine, limits.0).map_err(cannot_start)?);
     let replicator = replication.map(|it| replication::start(it, &*engine)).transpose()?;
     let replica = replicator.as_ref().map(|replicator| replicator.replica.clone());
-    let api = Api::new(engine.clone(), ingest.clone(), replica, access, limits.1);
+    let watched = Watched {
+        engine: engine.clone(),
+        settings,
+        ingest: ingest.clone(),
+        replica: replica.clone(),
+        answer_limits: limits.1.answer,
+        query_timeout: limits.1.timeout,
+        is_shared: url.is_some(),
+        has_rollups: !args.scan_only,
+    };
+    let (alerts, scheduler) = Alerts::start(sources, watched)
+        .map_err(|cause| Failure::new(format!("cannot start the alerts: {cause}")))?;
+    let api =
+        Api::new(engine.clone(), ingest.clone(), replica, alerts, access, public_url, limits.1);
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.enable_all().on_thread_park(pressure::relieve).build();
     let runtime = runtime.map_err(cannot_start)?;
     let ports = [(http, api.http_router(&args.base_path)), (grpc, api.grpc_router())];
     runtime.spawn(idle::trim_when_idle(api, ingest.clone(), engine.clone()));
+    runtime.spawn(tokens.clone().keep_current());
     let served = runtime.block_on(serve(&connections, ports, &ingest, &banner));
     // Dropping what is left of the requests cancels their queries.
     runtime.shutdown_timeout(Duration::from_secs(5));
+    scheduler.stop();
+    // A token's last use is not worth a failed stop.
+    let _ = tokens.save_uses();
     ingest.stop_writers();
     replicator.into_iter().for_each(replication::finish);
     if let Err(fault) = engine.close() {
@@ -148,6 +185,26 @@ pub fn run(args: &Args, given: &clap::ArgMatches) -> Result<(), Failure> {
 }
 
 impl Args {
+    /// The dashboard's URL, whose path ends with a slash.
+    fn public_url(&self, scheme: &str, addr: SocketAddr) -> Result<Url, Failure> {
+        let host = if addr.ip().is_unspecified() {
+            format!("localhost:{}", addr.port())
+        } else {
+            addr.to_string()
+        };
+        let own =
+            || web_url(&format!("{scheme}://{host}")).map_err(|_| Failure::new("set --public-url"));
+        let mut url = self.public_url.clone().map_or_else(own, Ok)?;
+        let path = match url.path().trim_end_matches('/') {
+            "" => format!("{}/", self.base_path),
+            path => format!("{path}/"),
+        };
+        url.set_path(&path);
+        url.set_query(None);
+        url.set_fragment(None);
+        Ok(url)
+    }
+
     fn options(&self) -> Options {
         let usual = self.store.options();
         let partition_bytes = self.partition_size.unwrap_or(usual.partition_bytes);

@@ -150,6 +150,16 @@ impl Queries<'_> {
         Ok(Exceptions { step_ms: step / MILLISECOND, exceptions, rest, listing })
     }
 
+    /// The totals of each group, or of the commonest if they are too many.
+    pub fn exception_totals(
+        &self,
+        subject: &Subject,
+        examples: bool,
+    ) -> Result<BTreeMap<Group, Accumulator>> {
+        let of_signal = |signal| Aggregation { examples, ..ranking(subject, signal) };
+        Ok(joined(self.top(SIGNALS.map(of_signal))?).groups)
+    }
+
     /// The buckets of each of `groups`. A group's newest has an example.
     fn trends(
         &self,

@@ -45,6 +45,11 @@ struct Number(f64);
 struct Lazy<F>(F);
 
 impl Answer {
+    /// The series of a range query.
+    pub fn into_histories(self) -> Vec<History> {
+        if let Data::Matrix(all) = self.data { all } else { Vec::new() }
+    }
+
     /// Keeps the first `limit` series, and fails if the answer is still too large.
     pub fn cut(mut self, limit: usize, limits: AnswerLimits) -> Result<Self, Excess> {
         let count = match &mut self.data {

@@ -13,6 +13,7 @@ use super::leaves::Sink;
 use super::series::{Grid, History, Millis, Sample, Series, distinct};
 use super::track::Track;
 use super::windows::UNCHECKED_SAMPLES_MAX;
+use crate::model::time;
 use crate::query::languages::{Labels, malformed};
 use crate::query::series::read::despite_damage;
 use crate::query::{Queries, QueryError, Result};
@@ -225,12 +226,8 @@ impl Evaluator<'_> {
                 Ok(all)
             }
             RangeSource::Counter(counter) => {
-                // Find the longest period that divides every window evenly.
-                let (mut period, mut rest) =
-                    (range.length, if first == last { 0 } else { grid.step });
-                while rest != 0 {
-                    (period, rest) = (rest, period % rest);
-                }
+                let period =
+                    time::common_divisor(range.length, if first == last { 0 } else { grid.step });
                 let ends = Grid::between(after + period, last, period);
                 counter.histories(self.queries, ends, &|bytes| self.spend(bytes))
             }

@@ -13,7 +13,8 @@ const INSERT_BYTES: usize = 32 << 20;
 
 impl ClickHouse {
     pub fn is_empty(&self) -> Result<bool, StorageError> {
-        Ok(self.store.periods.refresh(&self.store.connection)?.is_empty())
+        let has_no_rows = self.store.periods.refresh(&self.store.connection)?.is_empty();
+        Ok(has_no_rows && self.settings().list_lasting()?.is_empty())
     }
 
     /// Copies all of `source`. It tells `advance` of each row twice: when it is written, and when
@@ -23,6 +24,10 @@ impl ClickHouse {
         source: &Conversion,
         advance: &mut dyn FnMut(u64),
     ) -> Result<(), StorageError> {
+        // A server that has run on the empty database has left its state there.
+        let settings = self.settings();
+        settings.list("")?.iter().try_for_each(|old| settings.delete(&old.key).map(drop))?;
+        settings.fill(&source.settings()?)?;
         for signal in Signal::ALL {
             let (mut written, mut read) = (0_u128, 0_u128);
             let mut waiting: (Vec<Batch>, Nanos) = Default::default();

@@ -1,7 +1,6 @@
 //! Applies the retention policy to ClickHouse's periods, and keeps the row that records it.
 //!
-//! That is a row of `sources` in the period 0, which never expires. A table of its own would have
-//! to be made by hand on each existing cluster.
+//! That is a row of `sources` in the period 0, which never expires.
 
 use super::connection::Bindings;
 use super::periods::{self, Period};

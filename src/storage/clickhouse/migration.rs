@@ -1,7 +1,7 @@
 //! Makes a store's tables and views, or brings those of an older format up to date.
 
 use super::connection::{Bindings, Connection, Name};
-use super::schema::{self, MARK, SHARED_TABLES, local};
+use super::schema::{self, MARK, SETTINGS_TABLE, SHARED_TABLES, local};
 use super::views::views;
 use crate::model::Signal;
 use crate::storage::StorageError;
@@ -81,7 +81,9 @@ pub fn ensure(connection: &Connection) -> Result<(), StorageError> {
     let found: Vec<(String, String, String)> = connection
         .ask_system("SELECT name, engine, comment FROM system.tables WHERE database = DATABASE")?;
     let is_ours = |name: &str| {
-        SHARED_TABLES.contains(&name) || Signal::ALL.iter().any(|it| it.rows_name() == name)
+        name == SETTINGS_TABLE
+            || SHARED_TABLES.contains(&name)
+            || Signal::ALL.iter().any(|it| it.rows_name() == name)
     };
     if let Some((name, ..)) =
         found.iter().find(|(name, _, comment)| is_ours(name) && comment != MARK)

@@ -20,6 +20,7 @@ mod read;
 mod rebuild;
 mod rows;
 mod schema;
+mod settings;
 mod status;
 mod store;
 mod upkeep;
@@ -34,14 +35,15 @@ use parking_lot::Mutex;
 use self::connection::Connection;
 pub use self::connection::{Address, Name};
 pub use self::migration::statements;
+use self::settings::SettingsTable;
 use self::status::DiskUsage;
 use self::store::Store;
 use self::upkeep::Upkeep;
 use super::memory::MemoryReservation;
 use super::select::{RowSink, SelectFromRows};
 use super::{
-    BackupSource, Maintenance, Options, ReadError, Status, StorageEngine, StorageError, WriteError,
-    traces,
+    BackupSource, Maintenance, Options, ReadError, SettingsStore, Status, StorageEngine,
+    StorageError, WriteError, traces,
 };
 use crate::model::{
     Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, SeriesSelection,
@@ -61,6 +63,10 @@ impl ClickHouse {
         migration::ensure(&connection)?;
         let store = Arc::new(Store::new(connection, options));
         Ok(Self { store, upkeep: Mutex::default(), usage: Mutex::default() })
+    }
+
+    pub fn settings(&self) -> Arc<dyn SettingsStore> {
+        Arc::new(SettingsTable(self.store.clone()))
     }
 
     /// Starts to apply retention, to rebuild stale periods, and to watch whether ClickHouse

@@ -18,6 +18,8 @@ pub const SHARED_TABLES: [&str; 7] =
 /// The tables that views derive from the rows, and that a rebuild replaces with them.
 pub const ROLLUP_TABLES: [&str; 4] = ["summaries", "presence", "traces", "throws"];
 
+pub const SETTINGS_TABLE: &str = "settings";
+
 pub const MARK: &str = "Cliffless";
 /// Views' tables allow more parts, so that the table of rows refuses an insert before any is
 /// stored.
@@ -179,25 +181,48 @@ fn shared_table(name: &'static str) -> Table {
     }
 }
 
+fn settings_table() -> Table {
+    Table {
+        name: SETTINGS_TABLE,
+        columns:
+            "key String,\n    version UInt64,\n    write String,\n    json String CODEC(ZSTD(1))"
+                .into(),
+        engine: "Replacing",
+        order: "key".into(),
+        shard_key: Some("cityHash64(key)"),
+    }
+}
+
 /// The statements that make the tables, on one server or on `cluster`.
 pub fn create_tables(database: &Name, cluster: Option<&Name>) -> Vec<String> {
     let (on, mut all) = (on_cluster(cluster), Vec::new());
     let tables = Signal::ALL.map(rows_table).into_iter().chain(SHARED_TABLES.map(shared_table));
-    for Table { name, columns, engine, order, shard_key } in tables {
-        let columns = [vec![columns], added_in_format_2(name)].concat().join(",\n    ");
+    for Table { name, columns, engine, order, shard_key } in tables.chain([settings_table()]) {
+        let partition = if SHARED_TABLES.contains(&name) { "(signal, period)" } else { "period" };
+        // Settings never expire, so they have no period. Their highest version stands.
+        let (period, partition, version) = match name {
+            SETTINGS_TABLE => (None, "tuple()", Some("version".to_owned())),
+            _ => (Some("period UInt64 CODEC(ZSTD(1))".to_owned()), partition, None),
+        };
+        let columns = period.into_iter().chain([columns]).chain(added_in_format_2(name));
+        let columns = Vec::from_iter(columns).join(",\n    ");
         let parts = if shard_key.is_none() { VIEW_TARGET_SETTINGS } else { "" };
         let (own, database_name) = (local(name, cluster), database.as_str());
-        let partition = if SHARED_TABLES.contains(&name) { "(signal, period)" } else { "period" };
-        let (engine, window) = match cluster {
-            Some(_) => {
-                let path = format!("/clickhouse/tables/{{shard}}/{database_name}/{name}");
-                (format!("Replicated{engine}MergeTree('{path}', '{{replica}}')"), "")
-            }
-            None => (format!("{engine}MergeTree"), ", non_replicated_deduplication_window = 1000"),
+        let replica = cluster.map(|_| {
+            format!("'/clickhouse/tables/{{shard}}/{database_name}/{name}', '{{replica}}'")
+        });
+        let arguments = match Vec::from_iter(replica.into_iter().chain(version)).join(", ") {
+            none if none.is_empty() => none,
+            list => format!("({list})"),
+        };
+        let (family, window) = match cluster {
+            Some(_) => ("Replicated", ""),
+            None => ("", ", non_replicated_deduplication_window = 1000"),
         };
         all.push(format!(
-            "CREATE TABLE IF NOT EXISTS {database}.{own}{on} (\n    period UInt64 CODEC(ZSTD(1)),\n    {columns}\n) \
-             ENGINE = {engine}\nPARTITION BY {partition}\nORDER BY ({order})\nSETTINGS {SETTINGS}{parts}{window}\nCOMMENT '{MARK}'"
+            "CREATE TABLE IF NOT EXISTS {database}.{own}{on} (\n    {columns}\n) \
+             ENGINE = {family}{engine}MergeTree{arguments}\nPARTITION BY {partition}\nORDER BY ({order})\n\
+             SETTINGS {SETTINGS}{parts}{window}\nCOMMENT '{MARK}'"
         ));
         all.extend(cluster.map(|cluster| {
             let key = shard_key.map(|key| format!(", {key}")).unwrap_or_default();

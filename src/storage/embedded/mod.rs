@@ -28,7 +28,8 @@ mod write;
 
 pub use self::backup::new_store::{NewStore, VerifiedFrame};
 pub use self::backup::partition_files::PartitionFiles;
+pub use self::disk::data_dir::hand_back;
 pub use self::disk::inventory::Corruption;
 pub use self::disk::manifest::partition_name;
-pub use self::open::{check, create, is_store, open, open_to_convert};
+pub use self::open::{check, create, is_store, open, open_settings, open_to_convert};
 pub use self::tools::convert::Conversion;

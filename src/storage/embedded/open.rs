@@ -8,10 +8,11 @@ use super::backend::sqlite::Sqlite;
 use super::backup::new_store::NewStore;
 use super::context::Context;
 use super::disk::data_dir::DataDir;
+use super::disk::settings::SettingsFile;
 use super::engine::Embedded;
 use super::tools::convert::Conversion;
 use crate::storage::{
-    EngineKind, Finding, Identity, OpenError, Options, StorageEngine, StorageError,
+    EngineKind, Finding, Identity, OpenError, Options, SettingsStore, StorageEngine, StorageError,
 };
 
 /// Opens or creates the store, and recovers from any crash.
@@ -24,9 +25,16 @@ pub fn open(options: &Options) -> Result<Arc<dyn StorageEngine>, OpenError> {
         (Some(identity), _) => identity.upgraded(),
         (None, asked) => Identity::new(asked.unwrap_or(EngineKind::DEFAULT), Vec::new())?,
     };
+    dir.settings().verify().map_err(OpenError::DamagedSettings)?;
     let database = database(identity.engine, options, &dir)?;
     dir.write_identity(&identity)?;
     Ok(Arc::new(Embedded::open(Context::new(dir, identity, database, options))?))
+}
+
+/// Opens a store's settings, which a server may have open too.
+pub fn open_settings(dir: &Path) -> Result<Arc<dyn SettingsStore>, OpenError> {
+    DataDir::identity_of(dir)?.ok_or(OpenError::NoStore)?;
+    Ok(Arc::new(SettingsFile::in_dir(dir)))
 }
 
 /// Whether `dir` is a data directory.

@@ -183,6 +183,17 @@ ORDER BY (period)
 SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, parts_to_delay_insert = 10000, parts_to_throw_insert = 30000, non_replicated_deduplication_window = 1000
 COMMENT 'Cliffless';
 
+CREATE TABLE IF NOT EXISTS `cliffless`.settings (
+    key String,
+    version UInt64,
+    write String,
+    json String CODEC(ZSTD(1))
+) ENGINE = ReplacingMergeTree(version)
+PARTITION BY tuple()
+ORDER BY (key)
+SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, non_replicated_deduplication_window = 1000
+COMMENT 'Cliffless';
+
 ALTER TABLE `cliffless`.spans ADD COLUMN IF NOT EXISTS throw_times Array(Int64) CODEC(ZSTD(1));
 
 ALTER TABLE `cliffless`.spans ADD COLUMN IF NOT EXISTS throws Array(UInt64) CODEC(ZSTD(1));

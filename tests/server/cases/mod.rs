@@ -2,6 +2,7 @@
 //! case reads its data back.
 
 mod access;
+mod alerts;
 mod amplification;
 mod awkward_json;
 mod awkward_metrics;
@@ -19,6 +20,7 @@ mod lifecycle;
 mod openapi;
 mod overload;
 mod parameters;
+mod people;
 mod permissions;
 mod refusals;
 mod repeats;

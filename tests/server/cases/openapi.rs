@@ -22,6 +22,10 @@ impl Document {
             let route = path.strip_prefix("/api/v1/")?.replace("{id}", &format!("{:032x}", 1));
             let query =
                 Query::new(&route.replace("{key}", "service.name").replace("{signal}", "logs"));
+            let query = query.with_each(
+                "rule",
+                (route == "alerts/preview").then_some(r#"{"expr": "vector(1)"}"#),
+            );
             Some((
                 query.with_each("name", (route == "metrics/query").then_some("load")),
                 &item["get"],

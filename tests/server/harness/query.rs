@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use serde_json::Value;
+use ureq::http::Request as Http;
 
 use super::{Client, eventually};
 use crate::otlp::{Record, Request, Signal};
@@ -83,6 +84,32 @@ impl Client {
         let (status, body) = self.try_get(&query);
         assert_eq!(status, 200, "{query}: {body}");
         body
+    }
+
+    /// Calls a route under `/admin/v1/`, with a body unless that is null. Gives the status and the answer.
+    pub fn try_admin(&self, method: &str, route: &str, body: &Value) -> (u16, Value) {
+        let request =
+            Http::builder().method(method).uri(format!("{}/admin/v1/{route}", self.http_url));
+        let request = self
+            .authorization
+            .iter()
+            .fold(request, |request, it| request.header("authorization", it));
+        let response = match body {
+            Value::Null => self.agent.run(request.body(()).unwrap()),
+            _ => self.agent.run(
+                request.header("content-type", "application/json").body(body.to_string()).unwrap(),
+            ),
+        };
+        let mut response = response.expect(route);
+        let answer = serde_json::from_str(&response.body_mut().read_to_string().unwrap());
+        (response.status().as_u16(), answer.unwrap_or_default())
+    }
+
+    #[track_caller]
+    pub fn admin(&self, method: &str, route: &str, body: Value) -> Value {
+        let (status, answer) = self.try_admin(method, route, &body);
+        assert!(status < 300, "{method} {route}: {status} {answer}");
+        answer
     }
 
     /// One field of each item on the first page of a list.

@@ -19,7 +19,7 @@ use crate::storage::embedded::disk::manifest::arrival_of;
 use crate::storage::embedded::retention::expiry;
 use crate::storage::embedded::write::head::Head;
 use crate::storage::embedded::write::seal;
-use crate::storage::{Frame, StorageError};
+use crate::storage::{Document, Frame, RESTORED, SettingsStore, StorageError};
 
 /// A store that is being filled. `format.json` is written last, so no server opens one that was cut
 /// short. Dropping it unfinished empties the directory.
@@ -110,8 +110,14 @@ impl NewStore {
         Ok(())
     }
 
-    /// Marks the store as restored, so that retention spares its rows for a while.
+    pub fn add_settings(&self, documents: &[Document]) -> Result<(), StorageError> {
+        <dyn SettingsStore>::fill(&self.context.dir.settings(), documents)
+    }
+
+    /// Marks the store as restored, so that retention spares its rows for a while, and its server
+    /// sends no notifications. The original may still be running.
     pub fn hold(&self) -> Result<(), StorageError> {
+        self.context.dir.settings().put_if_version(RESTORED, "true", 0)?;
         expiry::mark_restored(&self.context)
     }
 

@@ -14,7 +14,8 @@ use crate::storage::embedded::disk::files::At;
 use crate::storage::embedded::partition::{Partition, State, tables};
 use crate::storage::embedded::store::Store;
 use crate::storage::{
-    BackupSource, Contents, Frame, SignalContents, SourcePartition, StorageError,
+    BackupSource, Contents, Document, Frame, SettingsStore, SignalContents, SourcePartition,
+    StorageError,
 };
 
 impl Store {
@@ -50,6 +51,10 @@ impl BackupSource for Store {
         let signals = PerSignal::from_fn(|signal| self.stored(signal));
         let policy = self.context.policy.at(time::now());
         Ok(Contents { identity: self.context.identity.clone(), signals, policy })
+    }
+
+    fn settings(&self) -> Result<Vec<Document>, StorageError> {
+        <dyn SettingsStore>::list_lasting(&self.context.dir.settings())
     }
 
     fn manifest(&self, signal: Signal, ids: &Range<RowId>) -> Result<Option<Bytes>, StorageError> {

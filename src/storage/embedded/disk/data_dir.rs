@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::files::{self, At};
+use super::settings::SettingsFile;
 use crate::model::Signal;
 use crate::storage::{Identity, OpenError, StorageError, permissions};
 
@@ -88,15 +89,20 @@ impl DataDir {
         files::sync(&self.path)
     }
 
-    /// Removes the subdirectories with all that they hold, and the lock.
+    /// Removes the subdirectories with all that they hold, the settings and the lock.
     pub fn erase(&self) -> Result<(), StorageError> {
         let dirs = Signal::ALL.map(|signal| self.of(signal));
         dirs.iter().chain([&self.scratch()]).try_for_each(|dir| files::remove(dir))?;
+        files::remove_file(self.settings().path())?;
         files::remove_file(&self.path.join(LOCK_FILE))
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn settings(&self) -> SettingsFile {
+        SettingsFile::in_dir(&self.path)
     }
 
     /// Where a signal's partitions are.
@@ -140,9 +146,13 @@ impl DataDir {
 }
 
 impl Drop for DataDir {
-    /// Returns new files to the store's owner, so that the server can read what `sudo cliffless
-    /// check --repair` wrote.
     fn drop(&mut self) {
-        permissions::hand_back(&self.path, &self.path.join(FORMAT_FILE));
+        hand_back(&self.path);
     }
+}
+
+/// Returns new files to the store's owner, so that the server can read what the like of `sudo
+/// cliffless check --repair` wrote.
+pub fn hand_back(dir: &Path) {
+    permissions::hand_back(dir, &dir.join(FORMAT_FILE));
 }

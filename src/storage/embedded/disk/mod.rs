@@ -13,5 +13,6 @@ pub mod marker;
 pub mod reach;
 pub mod reservation;
 pub mod sealed_files;
+pub mod settings;
 pub mod sidecar;
 pub mod varint;

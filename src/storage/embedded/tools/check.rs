@@ -1,6 +1,6 @@
 //! Verifies a store that no server has open, and rebuilds what can be worked out from its rows.
 
-use std::fs;
+use std::fs::{self, File};
 
 use crate::model::Signal;
 use crate::storage::embedded::catalog::snapshot::Snapshot;
@@ -10,6 +10,7 @@ use crate::storage::embedded::disk::inventory::{CHECKSUMS_FILE, Depth, Inventory
 use crate::storage::embedded::disk::listing::{self, HEAD_IDS, ListedPartition, Listing};
 use crate::storage::embedded::disk::manifest::{self, Manifest};
 use crate::storage::embedded::disk::marker;
+use crate::storage::embedded::disk::settings::{self, SettingsFile};
 use crate::storage::embedded::disk::sidecar::SIDECAR_FILE;
 use crate::storage::embedded::index::bloom::FILE_NAME as BLOOM_FILE;
 use crate::storage::embedded::partition::Partition;
@@ -19,14 +20,19 @@ use crate::storage::embedded::write::bloom;
 use crate::storage::embedded::write::recovery::{self, Recovered};
 use crate::storage::embedded::write::seal::{self, DERIVED_FILES};
 use crate::storage::versions::Versions;
-use crate::storage::{Finding, StorageError, Verdict};
+use crate::storage::{Finding, SettingsStore, StorageError, Verdict};
 
-/// Hands `report` a finding for each partition, and for each gap between two.
+/// Hands `report` a finding for each partition, and for each gap between two, and for damaged
+/// settings.
 pub fn check(
     context: &Context,
     repair: bool,
     report: &mut dyn FnMut(Finding),
 ) -> Result<(), StorageError> {
+    if let Err(cause) = context.dir.settings().verify() {
+        let verdict = if repair { salvage_settings(context)? } else { Verdict::Lost(cause) };
+        report(Finding { partition: settings::FILE_NAME.into(), verdict });
+    }
     for signal in Signal::ALL {
         let Listing { start, entries, .. } = Listing::read(&context.dir, signal)?;
         let (mut expected, mut earlier) = (start, Snapshot::starting_at(start));
@@ -52,6 +58,19 @@ pub fn check(
         }
     }
     Ok(())
+}
+
+/// Replaces damaged settings by those that are sound, and keeps the old file in `salvage/`.
+fn salvage_settings(context: &Context) -> Result<Verdict, StorageError> {
+    let (dir, damaged) = (&context.dir, context.dir.settings());
+    let (sound, new) = (damaged.sound_documents(), SettingsFile::in_dir(&dir.scratch()));
+    dir.prepare()?;
+    File::create(new.path()).at(new.path())?;
+    <dyn SettingsStore>::fill(&new, &sound)?;
+    fs::create_dir_all(dir.salvage()).at(&dir.salvage())?;
+    fs::copy(damaged.path(), dir.salvage().join(settings::FILE_NAME)).at(&dir.salvage())?;
+    files::commit_rename(new.path(), damaged.path())?;
+    Ok(Verdict::Salvaged { documents: sound.len() })
 }
 
 /// Checks a head by opening it, which replays its log and reads every row.

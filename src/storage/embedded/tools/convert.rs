@@ -10,7 +10,7 @@ use crate::storage::embedded::partition::{Partition, tables};
 use crate::storage::embedded::retention::expiry;
 use crate::storage::embedded::store::Store;
 use crate::storage::embedded::write::{bloom, reinfer, seal};
-use crate::storage::{Damage, EngineKind, StorageError};
+use crate::storage::{Damage, Document, EngineKind, SettingsStore, StorageError};
 
 /// A store that no server has open, with all of its rows sealed.
 pub struct Conversion(Store);
@@ -31,6 +31,12 @@ impl Conversion {
 
     pub fn rows(&self) -> PerSignal<u64> {
         self.0.status().rows
+    }
+
+    /// All the settings, with the state of alerts, so that the copy repeats no notification.
+    pub fn settings(&self) -> Result<Vec<Document>, StorageError> {
+        let settings = self.0.context.dir.settings();
+        settings.verify().and_then(|()| settings.list(""))
     }
 
     /// The damaged partitions, which the conversion leaves out.
@@ -69,6 +75,7 @@ impl Conversion {
         skip_damaged: bool,
         advance: &mut dyn FnMut(u64),
     ) -> Result<(), StorageError> {
+        target.add_settings(&self.settings()?)?;
         for signal in Signal::ALL {
             let catalog = &self.0.signals[signal].catalog;
             let source = catalog.snapshot();

@@ -100,7 +100,7 @@ fn grafanas_requests_get_answers_of_their_shape(engine: Engine) {
     assert_eq!(server.fetch("/prometheus/api/v1/metadata?end=1000").0, 200);
     let build = data(route("status/buildinfo"));
     assert!(build["version"].is_string() && build.get("features").is_none());
-    assert_eq!(data(route("rules")), json!({"groups": []}));
+    assert_eq!(data(route("rules?type=record")), json!({"groups": []}));
     let probe = route("query_exemplars").with("start", START * 1000).with("end", START * 1000 + 1);
     assert_eq!(data(probe.with("query", "test")), json!([]));
     let exemplars =
