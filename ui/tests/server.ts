@@ -11,7 +11,7 @@ import { test as base, expect } from "@playwright/test";
 const BINARY = process.env.CLIFFLESS_TEST_BINARY ?? "../target/debug/cliffless";
 const PATHS = { resourceSpans: "traces", resourceLogs: "logs", resourceMetrics: "metrics" };
 
-class Server {
+export class Server {
   /** The dashboard's. */
   url = "";
   private directory = mkdtempSync(join(tmpdir(), "cliffless-"));

@@ -30,18 +30,24 @@ export function urlOf<R extends Route>(route: R, params: Params<R>): string {
       else query.append(name, value);
     }
   }
-  return `api/v1/${path}?${query}`;
+  return `${path.startsWith("/") ? path.slice(1) : `api/v1/${path}`}?${query}`;
 }
 
-export async function request(
-  url: string,
-  signal: AbortSignal | null,
-  secret = token.peek(),
-): Promise<Response> {
+interface Options {
+  signal?: AbortSignal;
+  secret?: string | undefined;
+  method?: "PUT" | "POST" | "DELETE";
+  body?: unknown;
+}
+
+export async function request(url: string, options: Options = {}): Promise<Response> {
+  const { signal = null, secret = token.peek(), method = "GET" } = options;
   // Without the first, the browser would ask for the token in a dialog of its own.
   const headers = new Headers({ "X-Requested-With": "fetch" });
   if (secret) headers.set("Authorization", `Bearer ${secret}`);
-  const response = await fetch(url, { headers, signal, cache: "no-store" });
+  const json = options.body === undefined ? null : JSON.stringify(options.body);
+  if (json) headers.set("Content-Type", "application/json");
+  const response = await fetch(url, { method, headers, body: json, signal, cache: "no-store" });
   setClock(response.headers.get("Date"));
   if (response.ok) return response;
   if (response.status === 401) signOut();

@@ -5,9 +5,12 @@ import type { components, paths } from "./schema";
 export type Schema<Name extends keyof components["schemas"]> = components["schemas"][Name];
 
 type Prefixed<Path> = Path extends `/api/v1/${infer Route}` ? Route : never;
-export type Route = Prefixed<keyof paths>;
+/** A query's route is named without its prefix, and any other by its whole path. */
+export type Route = Prefixed<keyof paths> | "/admin/v1/channels" | "/admin/v1/tokens";
 
-type Operation<R extends Route> = paths[`/api/v1/${R}`]["get"];
+type Operation<R extends Route> = paths[R extends keyof paths
+  ? R
+  : Extract<`/api/v1/${R}`, keyof paths>]["get"];
 type Parameters<R extends Route> = Operation<R>["parameters"];
 type OrNone<T> = [NonNullable<T>] extends [never] ? unknown : NonNullable<T>;
 

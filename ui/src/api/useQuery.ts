@@ -80,7 +80,7 @@ export function useQuery<R extends Route>(
       setState((old) => ({ ...old, loading: true }));
       let next: (old: State<Body<R>>) => State<Body<R>>;
       try {
-        const response = await request(cursor ? `${url}&cursor=${cursor}` : url, signal);
+        const response = await request(cursor ? `${url}&cursor=${cursor}` : url, { signal });
         const page = parse(await response.text()) as Body<R>;
         if (signal.aborted) return;
         nextCursor.current = cursorAfter(page);

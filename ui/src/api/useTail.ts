@@ -62,7 +62,7 @@ async function follow(
       if (id !== undefined) onRound(round.splice(0), id);
     },
   });
-  const response = await request(url, AbortSignal.any([stop, silent.signal]));
+  const response = await request(url, { signal: AbortSignal.any([stop, silent.signal]) });
   onRound([]);
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   for (let part; (part = await reader?.read()) && !part.done;) {

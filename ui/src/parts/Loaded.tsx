@@ -6,6 +6,7 @@ import type { Answer } from "../api/useQuery";
 
 const HEADINGS = new Map([
   ["bad_parameter", "A filter or the range needs mending."],
+  ["bad_query", "The query needs mending."],
   ["busy", "The server is busy."],
   ["not_found", "Not found."],
   ["query_timeout", "This took too long."],

@@ -3,6 +3,7 @@
 import type { VNode } from "preact";
 import { useErrorBoundary, useLayoutEffect, useRef } from "preact/hooks";
 import { givenTraceId } from "../format/traceId";
+import { Alerts } from "../pages/alerts/Alerts";
 import { Endpoint } from "../pages/endpoints/Endpoint";
 import { Endpoints } from "../pages/endpoints/Endpoints";
 import { Exceptions } from "../pages/exceptions/Exceptions";
@@ -16,6 +17,7 @@ import { route, to } from "../state/route";
 import { mustSignIn } from "../state/stored";
 import { lastVisit } from "../state/visits";
 import { Bar, type Section } from "./Bar";
+import { Firing } from "./Firing";
 import { Health } from "./Health";
 import { SignIn } from "./SignIn";
 
@@ -30,6 +32,7 @@ const SECTIONS: (Section & { page: (rest: string) => VNode })[] = [
   { path: "logs", title: "Logs", page: () => <Logs /> },
   { path: "exceptions", title: "Exceptions", page: () => <Exceptions /> },
   { path: "metrics", title: "Metrics", page: () => <Metrics /> },
+  { path: "alerts", title: "Alerts", page: (tab) => <Alerts tab={tab} />, ofAllServices: true },
   { path: "system", title: "System", page: () => <System />, ofAllServices: true },
 ];
 
@@ -57,6 +60,7 @@ export function App(): VNode {
       <Bar sections={SECTIONS} current={section} />
       <main ref={main} tabIndex={-1}>
         <Health />
+        <Firing isListed={path === "alerts"} />
         <Guarded key={path}>
           {section?.page(rest) ?? (
             <div class="empty">

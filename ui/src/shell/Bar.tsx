@@ -1,9 +1,10 @@
 import type { VNode } from "preact";
+import { leave, session } from "../api/session";
 import logo from "../logo.svg";
 import { Select } from "../parts/filters/fields";
 import { INTERVALS, refresh } from "../state/refresh";
 import { to } from "../state/route";
-import { isDark, signOut, switchTheme, token } from "../state/stored";
+import { isDark, switchTheme, token } from "../state/stored";
 import { Icon } from "./Icon";
 import { TimePicker } from "./TimePicker";
 import { TraceJump } from "./TraceJump";
@@ -44,7 +45,9 @@ export function Bar({ sections, current }: { sections: Section[]; current?: Sect
           label={isDark.value ? "Light theme" : "Dark theme"}
           onClick={switchTheme}
         />
-        {token.value && <Icon name="leave" label="Sign out" onClick={signOut} />}
+        {(token.value ?? session.value?.signed_in) && (
+          <Icon name="leave" label="Sign out" onClick={() => void leave()} />
+        )}
       </div>
     </header>
   );

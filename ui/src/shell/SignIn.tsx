@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { Failure, request, urlOf } from "../api/client";
+import { session } from "../api/session";
 import logo from "../logo.svg";
 import { sentence } from "../parts/Loaded";
 import { signIn } from "../state/stored";
@@ -16,7 +17,7 @@ export function SignIn(): VNode {
     // No token has any other character, and a header could not hold it.
     if (!/^[!-~]+$/.test(given)) return setComplaint(WRONG);
     try {
-      await request(urlOf("status", {}), null, given);
+      await request(urlOf("status", {}), { secret: given });
       signIn(given, remember);
     } catch (cause) {
       const { code, message } = Failure.of(cause);
@@ -36,6 +37,14 @@ export function SignIn(): VNode {
           <img src={logo} alt="" width={28} height={28} />
           Cliffless
         </h1>
+        {session.value?.openid && (
+          <a
+            class="button primary"
+            href={`api/auth/login?page=${encodeURIComponent(location.hash.slice(1))}`}
+          >
+            Sign in with your account
+          </a>
+        )}
         <label>
           Read token
           <input
@@ -48,7 +57,7 @@ export function SignIn(): VNode {
           />
         </label>
         <p class="muted">
-          It is the server’s <code>--read-token</code>.
+          It is the server’s <code>--read-token</code>, or any token that may read.
         </p>
         <label class="check">
           <input type="checkbox" checked={remember} onChange={() => setRemember(!remember)} />
@@ -59,7 +68,7 @@ export function SignIn(): VNode {
             {complaint}
           </p>
         )}
-        <button class="primary">Sign in</button>
+        <button class={session.value?.openid ? "" : "primary"}>Sign in</button>
       </form>
     </main>
   );

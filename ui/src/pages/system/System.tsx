@@ -12,6 +12,7 @@ import { DAY, SECOND, range } from "../../state/range";
 import { Clocks } from "./Clocks";
 import { Refusals } from "./Refusals";
 import { Series } from "./Series";
+import { Tokens } from "./Tokens";
 
 type Status = Schema<"Status">;
 
@@ -67,6 +68,7 @@ export function System(): VNode {
           <Series series={status.series} />
           <Load status={status} />
           <Refusals refusals={status.refusals} />
+          <Tokens />
         </div>
       )}
     </Loaded>
