@@ -119,6 +119,14 @@ impl Client {
         }
     }
 
+    /// Stores a setting, on a server that has no tokens.
+    pub fn put(&self, route: &str, json: &Value) -> Result<()> {
+        let request = self.agent.put(format!("{}/admin/v1/{route}", self.url));
+        let mut response = request.content_type("application/json").send(json.to_string())?;
+        let answer = response.body_mut().read_to_string()?;
+        if response.status().is_success() { Ok(()) } else { Err(anyhow!("{route}: {answer:.300}")) }
+    }
+
     /// Sends a query and reads no answer. It runs until it ends, or the socket is dropped.
     pub fn ask_without_reading(&self, Question { route, params }: &Question) -> Result<TcpStream> {
         let host = self.url.trim_start_matches("http://");

@@ -1,5 +1,6 @@
 //! Benchmarks for Cliffless, through its HTTP API alone. `docs/benchmarks.md` gives the method.
 
+mod alerts;
 mod cardinality;
 mod client;
 mod cost;
@@ -48,6 +49,8 @@ enum Command {
     Explore(explore::Args),
     /// Time panels of 1,000 series among 20,000 others, and among a million
     Cardinality(cardinality::Args),
+    /// Find what 200 alert rules cost a server with a history and a live stream
+    Alerts(alerts::Args),
     /// Offer more and more rows a second, and find the most that a server takes
     Ramp(ramp::Args),
     /// Write from more and more senders at once, beside PostgreSQL where it is installed
@@ -80,6 +83,7 @@ fn main() -> ExitCode {
         Command::Staircase(args) => staircase::run(&args),
         Command::Explore(args) => explore::run(&args),
         Command::Cardinality(args) => cardinality::run(&args),
+        Command::Alerts(args) => alerts::run(&args),
         Command::Ramp(args) => ramp::run(&args),
         Command::Writers(args) => writers::run(&args),
     });

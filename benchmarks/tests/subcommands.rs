@@ -9,6 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 use std::thread;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -25,10 +26,15 @@ struct Server {
 
 impl Server {
     fn start() -> Self {
+        Self::with_variables(&[])
+    }
+
+    fn with_variables(variables: &[(&str, String)]) -> Self {
         let dir = TempDir::new().unwrap();
         let mut child = Command::new(Path::new(BENCH).with_file_name("cliffless"))
             .args(["serve", "--http-addr=127.0.0.1:0", "--grpc-addr=127.0.0.1:0", "--data-dir"])
             .arg(dir.path())
+            .envs(variables.iter().cloned())
             .stdout(Stdio::piped())
             .spawn()
             .expect("`cargo test --workspace` builds the server");
@@ -37,10 +43,14 @@ impl Server {
         Self { child, url: url.expect("the server starts"), _dir: dir }
     }
 
-    fn rows(&self) -> [u64; 3] {
+    fn get(&self, route: &str) -> Value {
         let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
-        let mut reply = agent.get(format!("{}/api/v1/status", self.url)).call().unwrap();
-        let status: Value = serde_json::from_reader(reply.body_mut().as_reader()).unwrap();
+        let mut reply = agent.get(format!("{}/api/v1/{route}", self.url)).call().unwrap();
+        serde_json::from_reader(reply.body_mut().as_reader()).unwrap()
+    }
+
+    fn rows(&self) -> [u64; 3] {
+        let status = self.get("status");
         SIGNALS.map(|signal| number(&status["rows"][signal]))
     }
 }
@@ -155,6 +165,12 @@ fn explore_checks_every_question_of_spans_and_logs() {
 }
 
 #[test]
+fn alerts_evaluates_each_kind_of_rule() {
+    let (_, runs) = measure("alerts --rows 30k --rules 10 --watch 2s --engine sqlite");
+    assert!(number(&runs[0]["rows"]) > 25_000 && runs[0]["slowest_ms"].as_f64() > Some(0.0));
+}
+
+#[test]
 fn cardinality_checks_its_panels_at_each_level() {
     let (output, runs) = measure("cardinality --series 20k,30k --reports 6 --engine sqlite");
     assert!(stdout(&output).contains("30 panels at once"));
@@ -187,6 +203,30 @@ fn a_backfill_stores_exactly_its_rows() {
     let server = Server::start();
     assert!(stdout(&send(&server, "--backfill 1m --rate 20")).contains("sent 1200 logs"));
     assert_eq!(server.rows(), [1200; 3]);
+}
+
+/// The server's clock starts 70 minutes back, and runs through the last hour of a longer history.
+#[test]
+#[ignore = "it takes three minutes"]
+fn an_hour_of_the_healthy_fleet_raises_no_alert() {
+    const SPEED: u32 = 25;
+    let (now, behind) = (SystemTime::now(), Duration::from_secs(70 * 60));
+    let level_at = (now + behind / (SPEED - 1)).duration_since(UNIX_EPOCH).unwrap().as_nanos();
+    let server = Server::with_variables(&[("CLIFFLESS_TEST_CLOCK", format!("{level_at},{SPEED}"))]);
+    stdout(&send(&server, "--backfill 150m --rate 20 --seed 7"));
+    let end = humantime::format_rfc3339_seconds(now - Duration::from_secs(60)).to_string();
+    let is_done = |rule: &Value| {
+        assert_eq!(rule["evaluation"]["error"], Value::Null);
+        rule["of_services"] == false || rule["evaluation"]["at"].as_str() >= Some(&end)
+    };
+    while !list(&server.get("alerts/rules")["builtin"]).iter().all(is_done) {
+        assert!(now.elapsed().unwrap() < behind / 10, "the rules are not being evaluated");
+        thread::sleep(Duration::from_millis(200));
+    }
+    let [active, ended] =
+        ["alerts", "alerts/history"].map(|route| server.get(route)["alerts"].take());
+    let fired = list(&active).iter().chain(list(&ended)).filter(|it| it["fired_at"].is_string());
+    assert_eq!(Vec::from_iter(fired), [&Value::Null; 0]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod fleet;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::fleet::SERVICES;
 use crate::probe::Probe;
 use crate::time::{DAY, Nanos, SECOND, now};
 

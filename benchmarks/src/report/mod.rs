@@ -15,7 +15,8 @@ use crate::results::{Results, Setting};
 use crate::staircase::{Climb, MEDIAN_MAX_MS};
 use crate::target::ServerInfo;
 use crate::{
-    cardinality, endurance, explore, peers, prometheus, ramp, replica, show, staircase, writers,
+    alerts, cardinality, endurance, explore, peers, prometheus, ramp, replica, show, staircase,
+    writers,
 };
 
 #[derive(clap::Args)]
@@ -60,6 +61,8 @@ pub fn run(args: &Args) -> Result<()> {
         blocks.extend((!explored.is_empty()).then(|| explore::table(&borrowed(&explored))));
         let crowds = results.runs()?;
         blocks.extend((!crowds.is_empty()).then(|| cardinality::table(&borrowed(&crowds))));
+        let costs = results.runs()?;
+        blocks.extend((!costs.is_empty()).then(|| alerts::table(&borrowed(&costs))));
         let long = results.runs()?;
         if !long.is_empty() {
             let file = format!("{name}.svg");

@@ -20,6 +20,7 @@ use rand::Rng;
 use rand::rngs::SmallRng;
 
 use self::ranges::Ranges;
+pub use self::system::SERVICES;
 use self::system::{INSTANCES, Instance};
 use super::{Clock, Generator, Plan, Request, Signal};
 use crate::probe::Probe;
