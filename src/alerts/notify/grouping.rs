@@ -27,9 +27,9 @@ const FOLD: Nanos = 30 * MINUTE;
 /// The alerts at one moment.
 pub struct Situation<'a> {
     pub now: Nanos,
-    /// Those that are pending or firing.
+    /// The alerts that are pending or firing.
     pub active: &'a [&'a Alert],
-    /// Those that have ended since the last moment.
+    /// The alerts that have ended since the last moment.
     pub ended: &'a [Alert],
 }
 

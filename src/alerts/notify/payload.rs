@@ -19,7 +19,7 @@ const CHAT_BYTES_MAX: usize = 3400;
 const DISCORD_BYTES_MAX: usize = 1650;
 /// How long Alertmanager keeps an alert that is not sent again, which outlasts a restart here.
 const ALERTMANAGER_LEASE: Nanos = HOUR;
-/// The same for an event, whose end is never sent.
+/// How long Alertmanager keeps an event, whose end is never sent.
 const EVENT_LEASE: Nanos = 5 * MINUTE;
 
 pub struct Payload {
