@@ -1,5 +1,6 @@
 //! What must hold for any bytes, beyond that nothing panics.
 
+use cliffless::formats::{FormatError, Reserve, Transcoded};
 use cliffless::model::Signal;
 use cliffless::otlp::{self, Decoded, Decoder, json};
 
@@ -19,4 +20,15 @@ pub fn survives_export(signal: Signal, protobuf: &[u8]) {
     before.sort_unstable();
     after.sort_unstable();
     assert_eq!(before, after);
+}
+
+/// What a transcoder makes of any bytes is OTLP that the decoder takes.
+pub fn transcodes(
+    signal: Signal,
+    transcode: impl FnOnce(Reserve) -> Result<Transcoded, FormatError>,
+) {
+    if let Ok(Transcoded { protobuf, .. }) = transcode(&mut |size| size < 1 << 20) {
+        assert!(decode(signal, &protobuf).is_some(), "a transcoder writes valid OTLP");
+        survives_export(signal, &protobuf);
+    }
 }

@@ -7,7 +7,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 
 use super::error::Result;
-use super::state::ApiState;
+use super::state::{Api, ApiState};
 use super::status::Status;
 use crate::archive::ReplicaStatus;
 use crate::ingest::Reason;
@@ -52,17 +52,24 @@ impl Exposition {
 /// The server's own metrics, in Prometheus's text format
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String)))]
 pub async fn server_metrics(api: ApiState) -> Result<impl IntoResponse> {
-    let status = &Status::of(&api).await?;
-    let mut page = Exposition::default();
-    let info = ("cliffless_build_info", "Always 1");
-    page.family(info, "version", [(status.version, 1)]);
-    let ready = u8::from(status.not_ready.is_none());
-    page.one("cliffless_ready", "Whether telemetry can be stored now", Some(ready));
-    storage(&mut page, status);
-    status.replica.iter().for_each(|status| replica(&mut page, status));
-    requests(&mut page, status);
-    process(&mut page);
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.0))
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], api.own_metrics().await?))
+}
+
+impl Api {
+    /// The page of `/metrics`.
+    pub async fn own_metrics(&self) -> Result<String> {
+        let status = &Status::of(self).await?;
+        let mut page = Exposition::default();
+        let info = ("cliffless_build_info", "Always 1");
+        page.family(info, "version", [(status.version, 1)]);
+        let ready = u8::from(status.not_ready.is_none());
+        page.one("cliffless_ready", "Whether telemetry can be stored now", Some(ready));
+        storage(&mut page, status);
+        status.replica.iter().for_each(|status| replica(&mut page, status));
+        requests(&mut page, status);
+        process(&mut page);
+        Ok(page.0)
+    }
 }
 
 fn storage(page: &mut Exposition, Status { storage, .. }: &Status) {

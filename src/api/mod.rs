@@ -6,6 +6,7 @@ mod alert_settings;
 mod alerts;
 mod base_path;
 mod callers;
+mod control;
 mod dashboard;
 mod error;
 mod export;
@@ -25,6 +26,7 @@ mod status;
 mod syntax;
 mod tail;
 mod tokens;
+mod usage;
 
 use std::sync::Arc;
 
@@ -42,12 +44,13 @@ pub use self::access::Access;
 pub use self::base_path::BasePath;
 use self::callers::Caller;
 pub use self::callers::Callers;
+pub use self::control::{Deletion, Redaction, parse_filter};
 use self::error::ApiError;
 pub use self::forwarded::Proxies;
 pub use self::groups::parse_grouping;
 pub use self::runner::QueryLimits;
 pub use self::sign_in::CALLBACK;
-pub use self::state::Api;
+pub use self::state::{Api, Served};
 pub use self::tokens::{NewToken, TokenList, TokenRequest};
 use crate::auth::Role;
 
@@ -61,11 +64,12 @@ impl Api {
             .routes(routes!(tail::log_tail))
             .routes(routes!(export::export))
             .routes(routes!(status::status))
-            .routes(routes!(status::ingest_rates));
+            .routes(routes!(status::ingest_rates))
+            .routes(routes!(usage::usage));
         let reads = with_json_refusals("/api", queries)
             .merge(grafana::routes().into())
             .routes(routes!(exposition::server_metrics));
-        let settings = alert_settings::routes().merge(tokens::routes());
+        let settings = alert_settings::routes().merge(tokens::routes()).merge(control::routes());
         let admin =
             admin::routes().merge(settings.route_layer(middleware::from_fn(guard_settings)));
         let (routes, described) = openapi::router()
@@ -77,7 +81,7 @@ impl Api {
             .split_for_parts();
         let (described, server) = (Arc::new(described), base.clone());
         let nosniff = HeaderValue::from_static("nosniff");
-        let routes = routes
+        let routes = receive::with_foreign_routes(routes)
             .route("/", get(dashboard::file).fallback(receive::http))
             .route("/assets/{name}", get(dashboard::file))
             .route("/openapi.json", get(async move || openapi::document(&described, &server)))

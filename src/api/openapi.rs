@@ -7,6 +7,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::base_path::BasePath;
 use super::error::ErrorBody;
+use crate::ingest::foreign::{self, Receiver};
 use crate::model::Signal;
 use crate::otlp;
 
@@ -44,6 +45,9 @@ pub fn document(routes: &openapi::OpenApi, base: &BasePath) -> Json<Value> {
     document["paths"] = paths.into();
     for signal in Signal::ALL {
         document["paths"][format!("/v1/{}", signal.name())] = receiver(signal);
+    }
+    for (path, receiver) in foreign::ROUTES {
+        document["paths"][path] = foreign_receiver(path, receiver);
     }
     for (name, schema) in otlp::json::json_schemas() {
         document["components"]["schemas"][name] = schema;
@@ -88,6 +92,37 @@ fn receiver(signal: Signal) -> Value {
         "responses": {
             "200": {"description": "Stored, but for any that `partialSuccess` counts"},
             "default": {"description": "A `google.rpc.Status`. Retry after a 503"},
+        },
+    }})
+}
+
+/// Describes a route that takes telemetry in another form than OTLP.
+fn foreign_receiver(path: &str, receiver: Receiver) -> Value {
+    let (protobuf, parameter) = (
+        "application/x-protobuf",
+        |name| json!({"name": name, "in": "query", "schema": {"type": "string"}}),
+    );
+    let (summary, content, parameters) = match receiver {
+        Receiver::RemoteWrite => {
+            ("Stores Prometheus's remote write", json!({protobuf: {}}), vec![])
+        }
+        Receiver::Loki => {
+            ("Stores Loki's push", json!({protobuf: {}, "application/json": {}}), vec![])
+        }
+        Receiver::Lines => {
+            let parameters = ["service", "host"].map(parameter).into();
+            ("Stores lines of text or JSON", json!({"text/plain": {}}), parameters)
+        }
+    };
+    json!({"post": {
+        "tags": ["ingest"],
+        "operationId": format!("send{}", path.replace('/', "_")),
+        "summary": summary,
+        "parameters": parameters,
+        "requestBody": {"required": true, "content": content},
+        "responses": {
+            "204": {"description": "Stored"},
+            "default": {"description": "The cause, in plain text. Retry after a 503"},
         },
     }})
 }

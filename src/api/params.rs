@@ -40,15 +40,21 @@ parameters! {
 
 impl Times {
     pub fn range(self, default: DefaultRange) -> Result<TimeRange> {
+        match default {
+            DefaultRange::AllTime => self.resolve(|_| Nanos::MAX, Nanos::MAX),
+            DefaultRange::LastHour => self.ending_now_by_default(HOUR),
+        }
+    }
+
+    pub fn ending_now_by_default(self, length: Nanos) -> Result<TimeRange> {
+        self.resolve(|now| now, length)
+    }
+
+    fn resolve(self, default_end: fn(Nanos) -> Nanos, default_length: Nanos) -> Result<TimeRange> {
         let now = time::now();
         let [from, to] = [self.from, self.to].map(|time| time.map(|time| time.resolve(now)));
-        let (from, to) = match default {
-            DefaultRange::AllTime => (from.unwrap_or(0), to.unwrap_or(Nanos::MAX)),
-            DefaultRange::LastHour => {
-                let to = to.unwrap_or(now);
-                (from.unwrap_or((to - HOUR).max(0)), to)
-            }
-        };
+        let to = to.unwrap_or(default_end(now));
+        let from = from.unwrap_or((to - default_length).max(0));
         if from > to {
             return Err(ApiError::bad("from", "is after `to`, which is now unless it is given"));
         }

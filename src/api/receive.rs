@@ -1,5 +1,8 @@
-//! The entry to the OTLP receivers: the access check, and CORS for browsers' SDKs.
+//! The entry to the receivers: the access check, and CORS for browsers' SDKs.
 
+use std::sync::Arc;
+
+use axum::Router;
 use axum::extract::Request;
 use axum::http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
@@ -8,10 +11,11 @@ use axum::http::header::{
 };
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
+use axum::routing::any;
 
 use super::state::{Api, ApiState};
 use crate::auth::Role;
-use crate::ingest;
+use crate::ingest::{self, foreign};
 use crate::net::Denial;
 
 /// Checks whether a request may send telemetry, and notes its true sender for the list of refusals.
@@ -30,6 +34,11 @@ pub async fn grpc(api: ApiState, request: Request) -> Response {
     ingest::grpc::handle(&api.ingest, allowed, request).await
 }
 
+/// Adds the routes of remote write, Loki's push and lines.
+pub fn with_foreign_routes(routes: Router<Arc<Api>>) -> Router<Arc<Api>> {
+    foreign::ROUTES.into_iter().fold(routes, |routes, (path, _)| routes.route(path, any(http)))
+}
+
 pub async fn http(api: ApiState, request: Request) -> Response {
     let (allowed, request) = admit(&api, request);
     let headers = request.headers();
@@ -44,6 +53,10 @@ pub async fn http(api: ApiState, request: Request) -> Response {
         (StatusCode::NO_CONTENT, terms, asked, ()).into_response()
     } else if ingest::grpc::is_grpc(headers) {
         ingest::grpc::wrong_port(&api.ingest, request).await
+    } else if let Some((_, receiver)) =
+        foreign::ROUTES.iter().find(|it| it.0 == request.uri().path())
+    {
+        foreign::handle(&api.ingest, *receiver, allowed, request).await
     } else {
         ingest::http::handle(&api.ingest, allowed, request).await
     };

@@ -13,6 +13,7 @@ use super::error::{ApiError, Result};
 use super::runner::{QueryLimits, Runner};
 use crate::alerts::Alerts;
 use crate::archive::Replica;
+use crate::control::Control;
 use crate::ingest::Ingest;
 use crate::query::{Queries, QueryError};
 use crate::storage::StorageEngine;
@@ -27,24 +28,27 @@ pub struct Api {
     pub(super) ingest: Arc<Ingest>,
     pub(super) replica: Option<Arc<Replica>>,
     pub(super) alerts: Alerts,
+    pub(super) control: Arc<Control>,
     pub(super) access: Access,
     /// Where people reach the dashboard. Its path ends with a slash.
     pub(super) public_url: Url,
     pub(super) runner: Runner,
 }
 
+/// The parts of the server that the API serves.
+pub struct Served {
+    pub engine: Arc<dyn StorageEngine>,
+    pub ingest: Arc<Ingest>,
+    pub replica: Option<Arc<Replica>>,
+    pub alerts: Alerts,
+    pub control: Arc<Control>,
+}
+
 impl Api {
-    pub fn new(
-        engine: Arc<dyn StorageEngine>,
-        ingest: Arc<Ingest>,
-        replica: Option<Arc<Replica>>,
-        alerts: Alerts,
-        access: Access,
-        public_url: Url,
-        limits: QueryLimits,
-    ) -> Arc<Self> {
-        let runner = Runner::new(limits);
-        Arc::new(Self { engine, ingest, replica, alerts, access, public_url, runner })
+    pub fn new(served: Served, access: Access, public_url: Url, limits: QueryLimits) -> Arc<Self> {
+        let (Served { engine, ingest, replica, alerts, control }, runner) =
+            (served, Runner::new(limits));
+        Arc::new(Self { engine, ingest, replica, alerts, control, access, public_url, runner })
     }
 
     /// Counts the ingest requests and queries served so far. Gives `None` while one is running.

@@ -11,6 +11,7 @@ use super::params::{DefaultRange, NoParams, Step, Times};
 use super::runner::QueryStatus;
 use super::state::{Api, ApiState};
 use crate::archive::ReplicaStatus;
+use crate::control::erasures::ErasureStatus;
 use crate::ingest::{GateStatus, IngestActivity, IngestRates, Refusal, SeriesStatus};
 use crate::storage;
 
@@ -23,6 +24,8 @@ pub struct Status {
     pub storage: storage::Status,
     /// The replica's progress, if the server runs with `--replicate-to`.
     pub replica: Option<ReplicaStatus>,
+    /// The deletions and redactions whose bytes are still on a disk.
+    pub erasures: Vec<ErasureStatus>,
     pub gate: GateStatus,
     pub queries: QueryStatus,
     pub series: SeriesStatus,
@@ -58,6 +61,7 @@ impl Status {
             not_ready: NotReady::of(api),
             storage,
             replica,
+            erasures: api.control.erasures.status(),
             gate: api.ingest.gate(),
             queries: api.runner.report(),
             series: api.ingest.series(),

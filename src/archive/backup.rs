@@ -1,12 +1,12 @@
 //! Makes a backup: uploads until an archive has all that the store had at the start.
 
 use super::bundle::RowSpan;
-use super::ids;
 use super::index::{self, ArchiveKind, Holdings, Index};
 use super::lifetime::Lifetime;
 use super::uploader::Uploader;
 use super::{Error, Location};
 use crate::model::{Nanos, PerSignal, RowId, Signal, time};
+use crate::storage::ids;
 use crate::storage::{BackupSource, Contents, StorageError};
 
 /// The most rounds in a row that may send nothing because the store has changed meanwhile.
@@ -142,7 +142,7 @@ fn owed(index: &Index, contents: &Contents, wanted: &Contents) -> PerSignal<u64>
         let (settled, end) = (index.settled(signal), wanted.signals[signal].end());
         let owed = index::owed(&contents.signals[signal], &settled);
         let rewritten =
-            contents.signals[signal].parts.iter().filter(|it| index.signals[signal].has_older(it));
+            contents.signals[signal].parts.iter().filter(|it| index.is_outdated(signal, it));
         let owed = owed.map(|(ids, _)| ids).chain(rewritten.map(|part| part.ids.clone()));
         owed.map(|ids| ids::count(&(ids.start..ids.end.min(end)))).sum()
     })
@@ -174,6 +174,7 @@ mod tests {
                 let head = SourcePartition {
                     ids: start..start + 10,
                     generation: 0,
+                    thinned: false,
                     sealed: false,
                     first_arrival: 0,
                     last_arrival: 0,

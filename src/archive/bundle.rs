@@ -7,8 +7,8 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::ids;
 use crate::model::{Nanos, PerSignal, RowId, Signal};
+use crate::storage::ids;
 use crate::storage::{Frame, StorageError};
 
 pub const DIRECTORY: &str = "commits";

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::bundle::{self, Bundle, RowSpan};
-use super::ids::{self, Ids};
 use super::lifetime::Lifetime;
 use super::{Error, Location};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
+use crate::storage::ids::{self, Ids};
 use crate::storage::{
     Document, Identity, SignalContents, SourcePartition, StorageError, checksummed, partition_name,
     random_name,
@@ -67,6 +67,9 @@ pub struct ArchivedPartition {
     pub run: RowSpan,
     #[serde(default)]
     pub generation: u32,
+    /// How many of its ids have no row.
+    #[serde(default)]
+    pub deleted: u64,
     /// The size of all the partition's files.
     pub bytes: u64,
 }
@@ -138,6 +141,17 @@ impl Index {
         self.runs(signal).map(|run| run.ids.clone()).chain([expired]).collect()
     }
 
+    /// Whether a partition that the archive has must be sent again. A replica has a retention of
+    /// its own, so it keeps the rows that a cap has taken out of one.
+    pub fn is_outdated(&self, signal: Signal, part: &SourcePartition) -> bool {
+        let is_older = |old: &ArchivedPartition| {
+            old.generation < part.generation && ids::overlap(&old.run.ids, &part.ids)
+        };
+        part.generation > 0
+            && !(part.thinned && self.kind == ArchiveKind::Replica)
+            && self.signals[signal].partitions.iter().any(is_older)
+    }
+
     /// The first row that the archive has. A partition is kept whole until its last row expires.
     pub fn first_row(&self, signal: Signal) -> RowId {
         let Holdings { start, partitions, .. } = &self.signals[signal];
@@ -145,7 +159,8 @@ impl Index {
     }
 
     pub fn rows(&self, signal: Signal) -> u64 {
-        self.settled(signal).count() - self.first_row(signal)
+        let deleted = self.signals[signal].partitions.iter().map(|entry| entry.deleted);
+        deleted.fold(self.settled(signal).count() - self.first_row(signal), u64::saturating_sub)
     }
 
     /// Forgets what has expired, and the bundles whose partitions have all arrived.
@@ -176,14 +191,6 @@ impl Holdings {
         self.partitions.iter().map(|entry| entry.run.ids.clone()).chain([expired]).collect()
     }
 
-    /// Whether the archive holds some of the rows of `part` in an older generation.
-    pub fn has_older(&self, part: &SourcePartition) -> bool {
-        let is_older = |old: &ArchivedPartition| {
-            old.generation < part.generation && ids::overlap(&old.run.ids, &part.ids)
-        };
-        part.generation > 0 && self.partitions.iter().any(is_older)
-    }
-
     /// Adds a partition, in place of those that it overlaps.
     pub fn insert(&mut self, entry: ArchivedPartition) {
         self.partitions.retain(|old| !ids::overlap(&old.run.ids, &entry.run.ids));
@@ -200,6 +207,10 @@ impl Holdings {
 }
 
 impl ArchivedPartition {
+    pub fn rows(&self) -> u64 {
+        ids::count(&self.run.ids).saturating_sub(self.deleted)
+    }
+
     /// The prefix of the partition's keys, with a slash at its end.
     pub fn prefix(&self, signal: Signal) -> String {
         let name = partition_name(&self.run.ids, self.generation);

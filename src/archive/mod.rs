@@ -5,7 +5,7 @@
 
 mod backup;
 mod bundle;
-mod ids;
+mod erasing;
 mod index;
 mod lifetime;
 mod location;

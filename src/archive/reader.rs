@@ -6,10 +6,10 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::bundle::Bundle;
-use super::ids::{self, Ids};
 use super::index::{self, ArchiveKind, ArchivedPartition, Index, StoredIndex};
 use super::{Error, Location};
 use crate::model::{Nanos, PerSignal, Signal};
+use crate::storage::ids::{self, Ids};
 use crate::storage::{Identity, NewStore, PartitionFiles, StorageError, VerifiedFrame};
 
 const BUNDLES_AT_ONCE: usize = 8;
@@ -74,7 +74,7 @@ impl<'a> Archive<'a> {
     pub fn rows_to_read(&self) -> u64 {
         let Index { signals, bundles, .. } = self.index();
         let entries = signals.iter().flat_map(|holdings| &holdings.partitions);
-        let rows = entries.map(|entry| ids::count(&entry.run.ids));
+        let rows = entries.map(ArchivedPartition::rows);
         rows.chain(bundles.iter().map(Bundle::rows)).fold(0, u64::saturating_add)
     }
 
@@ -130,7 +130,7 @@ impl<'a> Archive<'a> {
                 target.start_at(signal, self.index().first_row(signal))?;
             }
             for entry in &self.index().signals[signal].partitions {
-                let rows = ids::count(&entry.run.ids);
+                let rows = entry.rows();
                 let outcome = self.read_partition(signal, entry, target.as_deref());
                 sound[signal] += if outcome.is_ok() { rows } else { 0 };
                 step(entry.prefix(signal).trim_end_matches('/'), rows, outcome)?;
@@ -195,7 +195,7 @@ impl Replay {
                 }
                 self.rows[signal] += ids::count(&ids);
             }
-            self.taken[signal].add(frame.ids);
+            self.taken[signal].extend([frame.ids]);
         }
         Ok(())
     }

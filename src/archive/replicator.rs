@@ -12,14 +12,15 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::ids::{self, Ids};
+use super::erasing::{self, Erased};
 use super::index::{self, ArchiveKind, Index};
 use super::lifetime::Lifetime;
 use super::uploader::Uploader;
 use super::{Address, Error, Location};
 use crate::model::time::{self, Rfc3339, SECOND};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
-use crate::storage::{BackupSource, Contents, SignalContents, StorageError};
+use crate::storage::ids::{self, Ids};
+use crate::storage::{Contents, Erasure, ReplicaSource, SignalContents, StorageError};
 
 /// The pause after a round in which the store sealed, merged or deleted what was being sent.
 const RETRY_SOON: Duration = Duration::from_millis(100);
@@ -46,8 +47,9 @@ pub struct Replicator {
 pub struct Replica {
     address: Address,
     interval: Duration,
-    source: Arc<dyn BackupSource>,
+    source: Arc<dyn ReplicaSource>,
     known: Mutex<Progress>,
+    erased_copies: Mutex<Erased>,
 }
 
 #[derive(Clone, Default)]
@@ -59,6 +61,8 @@ struct Progress {
     /// The replica has every row that was acknowledged before this time.
     caught_up_at: Nanos,
     error: Option<String>,
+    /// The ids of the unfinished erasures that the replica has followed.
+    erased: Vec<Nanos>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -76,9 +80,10 @@ pub struct ReplicaStatus {
 }
 
 impl Replicator {
-    pub fn start(replication: Replication, source: Arc<dyn BackupSource>) -> io::Result<Self> {
+    pub fn start(replication: Replication, source: Arc<dyn ReplicaSource>) -> io::Result<Self> {
         let (address, interval) = (replication.location.address.clone(), replication.interval);
-        let replica = Arc::new(Replica { address, interval, source, known: Mutex::default() });
+        let (known, erased_copies) = Default::default();
+        let replica = Arc::new(Replica { address, interval, source, known, erased_copies });
         let ((stop, stopping), (done, stopped)) = (mpsc::channel(), mpsc::channel::<()>());
         let shared = replica.clone();
         thread::Builder::new().name("replicator".into()).spawn(move || {
@@ -112,6 +117,11 @@ impl Replica {
         let lag_seconds = (now - oldest) as f64 / SECOND as f64;
         let (place, interval_seconds) = (self.address.to_string(), self.interval.as_secs_f64());
         ReplicaStatus { place, interval_seconds, lag_seconds, lag_rows, bytes, error }
+    }
+
+    /// Whether the replica holds nothing more that an erasure changes.
+    pub fn has_erased(&self, erasure: &Erasure) -> bool {
+        self.known.lock().erased.contains(&erasure.id)
     }
 
     fn run(&self, replication: &Replication, stopping: &Receiver<()>) {
@@ -149,7 +159,8 @@ impl Replica {
         is_last: bool,
     ) -> Result<bool, Error> {
         let (open, now) = (slot.take(), time::now());
-        let contents = self.source.contents()?;
+        // The erasures come first, so that the contents show the work of those that are done.
+        let (erasures, contents) = (self.source.erasures(), self.source.contents()?);
         let is_first = open.is_none();
         let mut uploader = match open {
             Some(uploader) => uploader,
@@ -199,6 +210,7 @@ impl Replica {
             uploader.save()?;
         }
         self.learn(&uploader.index);
+        let is_erased = is_last || self.erase(&mut uploader, &contents, erasures)?;
         *slot = settings.is_ok().then_some(uploader);
 
         let known = &mut *self.known.lock();
@@ -208,7 +220,24 @@ impl Replica {
         if caught_up {
             known.caught_up_at = now;
         }
-        settings.map(|()| caught_up)
+        settings.map(|()| caught_up && is_erased)
+    }
+
+    /// Takes one step of the erasures, and gives whether no other can be taken now.
+    fn erase(
+        &self,
+        uploader: &mut Uploader,
+        contents: &Contents,
+        erasures: Vec<(Arc<Erasure>, bool)>,
+    ) -> Result<bool, Error> {
+        let all = Vec::from_iter(erasures.iter().map(|(erasure, _)| erasure.clone()));
+        let is_idle = self.erased_copies.lock().step((uploader, &*self.source), contents, &all)?;
+        let is_clean = is_idle && uploader.is_saved() && uploader.undeleted().is_none();
+        let followed = erasures.iter().filter(|(erasure, is_stored)| {
+            *is_stored && is_clean && erasing::has_followed(&uploader.index, contents, erasure)
+        });
+        self.known.lock().erased = followed.map(|(erasure, _)| erasure.id).collect();
+        Ok(is_idle)
     }
 
     fn tell_of_losses(&self, signal: Signal, index: &Index, stored: &SignalContents) {

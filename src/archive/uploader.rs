@@ -5,17 +5,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::mem;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 use super::bundle::{Bundle, Draft, RowSpan};
-use super::ids::{self, Ids};
 use super::index::{self, ArchiveKind, ArchivedPartition, Index, StoredIndex};
 use super::lifetime::Lifetime;
 use super::{Error, Location};
 use crate::failpoint::failpoint;
 use crate::model::{PerSignal, RowId, Signal};
+use crate::storage::ids::{self, Ids};
 use crate::storage::{
     BackupSource, Contents, Corruption, PartitionFiles, SignalContents, SourcePartition,
     StorageError,
@@ -33,7 +34,7 @@ const SWEEP_PAUSE: Duration = Duration::from_secs(600);
 
 /// The one writer of an archive. Drop it after an error, as the request that failed may yet arrive.
 pub struct Uploader<'a> {
-    location: &'a Location,
+    pub(super) location: &'a Location,
     source: &'a dyn BackupSource,
     pub index: Index,
     /// The index as it is stored in the archive, and when that was last confirmed.
@@ -172,10 +173,9 @@ impl<'a> Uploader<'a> {
                 self.expire(signal, stored.start);
             }
             // A merge of partitions that have been sent is not sent, but a newer generation is.
-            let (holdings, sent) =
-                (&self.index.signals[signal], self.index.signals[signal].sealed());
+            let sent = self.index.signals[signal].sealed();
             let unsent = stored.parts.iter().filter(|part| {
-                part.sealed && (!sent.covers(&part.ids) || holdings.has_older(part))
+                part.sealed && (!sent.covers(&part.ids) || self.index.is_outdated(signal, part))
             });
             // Sort by the running maximum of arrivals, so that each signal stays in order even if
             // the clock went back.
@@ -203,7 +203,7 @@ impl<'a> Uploader<'a> {
         while self.send_bundle(contents)? {
             watch(self);
         }
-        if changed && self.failed_sweep.as_ref().is_none_or(|(at, _)| at.elapsed() > SWEEP_PAUSE) {
+        if self.failed_sweep.as_ref().map_or(changed, |(at, _)| at.elapsed() > SWEEP_PAUSE) {
             self.sweep();
         }
         Ok(())
@@ -213,24 +213,30 @@ impl<'a> Uploader<'a> {
         let (source, ids) = (self.source, &part.ids);
         let files =
             PartitionFiles::new(source.manifest(signal, ids)?.ok_or(CopyError::MovedOn)?, ids)?;
-        let run = RowSpan { ids: ids.clone(), last_arrival: part.last_arrival };
-        let mut entry = ArchivedPartition {
-            writer: self.index.writer.clone(),
-            run,
-            generation: files.generation(),
-            bytes: 0,
-        };
-        let prefix = entry.prefix(signal);
         let fetch =
             |name: &str, bytes| source.file(signal, ids, name, bytes)?.ok_or(CopyError::MovedOn);
+        // A rebuild keeps the ids, so the files that were fetched may be those of a newer generation.
+        let is_replaced =
+            || source.manifest(signal, ids).is_ok_and(|now| now.as_ref() != Some(files.text()));
+        let run = RowSpan { ids: ids.clone(), last_arrival: part.last_arrival };
+        let sent = self.put_partition((signal, run), &files, fetch);
+        sent.map_err(|halt| if is_replaced() { CopyError::MovedOn } else { halt })
+    }
+
+    /// Adds a partition whose files `fetch` gives, in place of those that it overlaps.
+    pub(super) fn put_partition<E: From<Error> + From<Corruption>>(
+        &mut self,
+        (signal, run): (Signal, RowSpan),
+        files: &PartitionFiles,
+        fetch: impl Fn(&str, Range<u64>) -> Result<Bytes, E>,
+    ) -> Result<(), E> {
+        let (writer, generation) = (self.index.writer.clone(), files.generation());
+        let mut entry =
+            ArchivedPartition { writer, run, generation, deleted: files.deleted(), bytes: 0 };
+        let prefix = entry.prefix(signal);
         for file in files.iter() {
             let key = format!("{prefix}{}", file.name);
-            // A rebuild keeps the ids, so the files that were fetched may be those of a newer
-            // generation.
-            let is_replaced =
-                || source.manifest(signal, ids).is_ok_and(|now| now.as_ref() != Some(files.text()));
-            let sent = self.location.put_chunks(&key, file.chunks(fetch));
-            sent.map_err(|halt| if is_replaced() { CopyError::MovedOn } else { halt })?;
+            self.location.put_chunks(&key, file.chunks(&fetch))?;
             entry.bytes += self.record(key, file.bytes());
             failpoint("archive-file-sent");
         }

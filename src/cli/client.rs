@@ -75,6 +75,23 @@ impl Client {
         }
     }
 
+    /// The body of an answer from an admin's route. A mistake in the request is the failure itself.
+    pub fn body_of(
+        &self,
+        response: Result<Response<Body>, ureq::Error>,
+    ) -> Result<Vec<u8>, Failure> {
+        let response = response.map_err(|error| self.unanswered(&error))?;
+        match response.status() {
+            status if status.is_success() => {
+                read_answer(response).map_err(|error| self.unanswered(&error.into()))
+            }
+            StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::CONFLICT => {
+                Err(reason(response).map_or_else(|| self.unexpected(), Failure::new))
+            }
+            _ => Err(self.refused(response)),
+        }
+    }
+
     /// Explains why a request got no answer.
     pub fn unanswered(&self, error: &ureq::Error) -> Failure {
         let url = &self.url;

@@ -5,13 +5,17 @@ mod check;
 mod clickhouse;
 mod client;
 mod convert;
+mod erase;
 mod export;
+mod filters;
 pub mod import;
 mod manual;
 mod memory;
+mod post;
 mod progress;
 mod remote;
 mod restore;
+mod send;
 mod serve;
 mod store;
 mod token;
@@ -46,6 +50,16 @@ enum Command {
     /// only if every record was stored. A file that is imported again after 15 minutes is stored
     /// twice.
     Import(import::Args),
+    /// Send lines of text or JSON to a server as logs, from a pipe or from files
+    ///
+    /// It reads the time, level and message of Docker's, journald's and the usual JSON loggers'
+    /// lines, and of access logs, and joins a stack trace into one record. Any other line is stored
+    /// as text.
+    Send(send::Args),
+    /// Delete the records that filters select, or with none all of a signal's
+    Delete(Box<erase::DeleteArgs>),
+    /// Replace a text, such as a leaked key, in every stored record
+    Redact(erase::RedactArgs),
     /// Write what a server holds to standard output, as OTLP JSON Lines
     Export(export::Args),
     /// Copy a running server's store to a directory or S3
@@ -118,6 +132,9 @@ pub fn main() -> ExitCode {
             serve::run(&args, given.subcommand().map_or(&given, |(_, own)| own))
         }
         Command::Import(args) => import::run(args),
+        Command::Send(args) => send::run(args),
+        Command::Delete(args) => erase::delete(*args),
+        Command::Redact(args) => erase::redact(args),
         Command::Export(args) => export::run(args),
         Command::Backup(args) => backup::run(args),
         Command::Restore(args) => restore::run(&args),

@@ -4,8 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use ureq::Body;
-use ureq::http::{Response, StatusCode};
 
 use super::client::{self, Client};
 use super::{Failure, one_line, say};
@@ -112,14 +110,14 @@ impl Drop for Directory {
 impl Keeper for Client {
     fn add(&self, name: String, role: Role) -> Result<String, Failure> {
         let body = serde_json::json!(TokenRequest { name, role }).to_string();
-        let answer = body_of(self, self.post(ROUTE).content_type("application/json").send(body))?;
+        let answer = self.body_of(self.post(ROUTE).content_type("application/json").send(body))?;
         serde_json::from_slice(&answer)
             .map(|NewToken { token }| token)
             .map_err(|_| self.unexpected())
     }
 
     fn list(&self) -> Result<Vec<NamedToken>, Failure> {
-        let answer = body_of(self, self.get(ROUTE).call())?;
+        let answer = self.body_of(self.get(ROUTE).call())?;
         serde_json::from_slice(&answer)
             .map(|TokenList { tokens, .. }| tokens)
             .map_err(|_| self.unexpected())
@@ -127,22 +125,6 @@ impl Keeper for Client {
 
     fn revoke(&self, name: &str) -> Result<(), Failure> {
         let route = format!("{ROUTE}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
-        body_of(self, self.delete(&route).call()).map(drop)
-    }
-}
-
-fn body_of(
-    client: &Client,
-    response: Result<Response<Body>, ureq::Error>,
-) -> Result<Vec<u8>, Failure> {
-    let response = response.map_err(|error| client.unanswered(&error))?;
-    match response.status() {
-        status if status.is_success() => {
-            client::read_answer(response).map_err(|error| client.unanswered(&error.into()))
-        }
-        StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::CONFLICT => {
-            Err(client::reason(response).map_or_else(|| client.unexpected(), Failure::new))
-        }
-        _ => Err(client.refused(response)),
+        self.body_of(self.delete(&route).call()).map(drop)
     }
 }

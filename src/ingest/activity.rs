@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::http::HeaderValue;
 use axum::http::header::USER_AGENT;
 use axum::http::request::Parts;
 use parking_lot::Mutex;
@@ -84,6 +85,25 @@ struct Skew {
     last_seen: Rfc3339,
 }
 
+/// Who sent a request, for the list of refusals.
+#[derive(Clone)]
+pub struct Sender {
+    pub address: Option<IpAddr>,
+    pub user_agent: Option<HeaderValue>,
+}
+
+impl Sender {
+    pub fn of(request: &Parts) -> Self {
+        let address = request.extensions.get().map(|Peer(peer)| *peer);
+        Self { address, user_agent: request.headers.get(USER_AGENT).cloned() }
+    }
+
+    /// One of the server's own collectors, which has the data from `address` if that is known.
+    pub fn collector(name: &'static str, address: Option<IpAddr>) -> Self {
+        Self { address, user_agent: Some(HeaderValue::from_static(name)) }
+    }
+}
+
 impl Activity {
     pub fn report(&self) -> IngestActivity {
         self.0.lock().report.clone()
@@ -91,6 +111,11 @@ impl Activity {
 
     pub fn rates(&self, range: TimeRange, step: Nanos) -> IngestRates {
         self.0.lock().rates.chart(range, step)
+    }
+
+    pub fn forget_texts(&self) {
+        let report = &mut self.0.lock().report;
+        (report.refusals, report.skewed_services) = Default::default();
     }
 
     pub fn count_stored(&self, signal: Signal, rows: u64, repeated_rows: u64) {
@@ -106,14 +131,14 @@ impl Activity {
         counts.repaired_strings += repaired_strings;
     }
 
-    pub fn refuse(&self, request: &Parts, signal: Option<Signal>, refusal: &Refusal) {
+    pub fn refuse(&self, sender: &Sender, signal: Option<Signal>, refusal: &Refusal) {
         *self.0.lock().report.ingest.refused.entry(refusal.reason().name()).or_default() += 1;
-        self.note(request, signal, refusal.reason(), &refusal.to_string(), 1);
+        self.note(sender, signal, refusal.reason(), &refusal.to_string(), 1);
     }
 
     pub fn note(
         &self,
-        request: &Parts,
+        Sender { address, user_agent }: &Sender,
         signal: Option<Signal>,
         reason: Reason,
         message: &str,
@@ -122,9 +147,9 @@ impl Activity {
         let short = |text: &str| String::from_iter(text.chars().take(MESSAGE_CHARS_MAX));
         let (now, message, remedy, reason) =
             (time::now(), short(message), reason.remedy(), reason.name());
-        let sender = request.extensions.get().map(|Peer(peer)| *peer);
-        let user_agent = request.headers.get(USER_AGENT);
-        let user_agent = user_agent.map(|name| short(&String::from_utf8_lossy(name.as_bytes())));
+        let sender = *address;
+        let user_agent =
+            user_agent.as_ref().map(|it| short(&String::from_utf8_lossy(it.as_bytes())));
         let mut state = self.0.lock();
         let notes = &mut state.report.refusals;
         let is_same =

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::gate::{Gate, Permit};
 use super::refusal::excerpt;
-use super::{Limits, Packaging, Refusal};
+use super::{Format, Limits, Packaging, Refusal};
 
 /// How long a body may take before its request stops counting against the gate's slots.
 const PROMPT: Duration = Duration::from_secs(1);
@@ -67,7 +67,7 @@ fn too_large(limits: &Limits) -> Refusal {
 pub async fn admit(
     gate: &Arc<Gate>,
     limits: &Limits,
-    packaging: Packaging,
+    packaging: &Packaging,
     body: &mut Body,
 ) -> Result<(Vec<u8>, Permit), Refusal> {
     let prefix = if packaging.framing == Framing::Grpc { GRPC_PREFIX } else { 0 };
@@ -77,7 +77,11 @@ pub async fn admit(
         return Err(too_large(limits));
     }
     // Memory is needed for the body, its columns, and what telemetry typically inflates to.
-    let copies = if packaging.compression == Compression::None { 2 } else { 10 };
+    let copies = if packaging.compression == Compression::None && !packaging.format.is_snappy() {
+        2
+    } else {
+        10
+    };
     let mut permit =
         gate.enter(declared.unwrap_or(UNDECLARED_BYTES).saturating_mul(copies)).await?;
 
@@ -117,8 +121,22 @@ pub async fn discard(mut body: Body, patience: Duration) {
 /// Unframes and inflates a body. Gives a buffer, and the offset at which the message starts.
 pub fn unpack(
     bytes: Vec<u8>,
-    mut compression: Compression,
-    framing: Framing,
+    Packaging { format, compression, framing }: &Packaging,
+    limits: &Limits,
+    permit: &mut Permit,
+) -> Result<(Vec<u8>, usize), Refusal> {
+    let (bytes, start) = undo(bytes, (*compression, *framing), limits, permit)?;
+    // Loki's clients may put gzip around the Snappy. Remote write's use another in its place.
+    let is_wrapped = matches!((format, compression), (Format::Loki(_), Compression::Gzip));
+    match format.is_snappy() && (*compression == Compression::None || is_wrapped) {
+        true => undo(bytes, (Compression::Snappy, Framing::Bare), limits, permit),
+        false => Ok((bytes, start)),
+    }
+}
+
+fn undo(
+    bytes: Vec<u8>,
+    (mut compression, framing): (Compression, Framing),
     limits: &Limits,
     permit: &mut Permit,
 ) -> Result<(Vec<u8>, usize), Refusal> {

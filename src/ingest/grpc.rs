@@ -18,7 +18,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use super::body::{Compression, Framing};
 use super::refusal::{RETRY_AFTER, excerpt};
-use super::{Encoding, Ingest, Packaging, Receipt, Refusal};
+use super::{Encoding, Format, Ingest, Packaging, Receipt, Refusal, Sender};
 use crate::model::Signal;
 use crate::net::Denial;
 
@@ -52,16 +52,21 @@ pub async fn handle(
             return Err(Refusal::WrongMethod);
         }
         let compression = Compression::from_header(head.headers.get("grpc-encoding"))?;
-        Ok(Packaging { signal, encoding: Encoding::Protobuf, compression, framing: Framing::Grpc })
+        let format = Format::Otlp(signal, Encoding::Protobuf);
+        Ok(Packaging { format, compression, framing: Framing::Grpc })
     });
-    respond(ingest.receive(&head, known_signal, packaging, body).await)
+    respond(ingest.receive(&Sender::of(&head), known_signal, packaging, body).await)
 }
 
 /// Refuses a gRPC call that came to the HTTP port.
 pub async fn wrong_port(ingest: &Arc<Ingest>, request: Request) -> Response {
     let message = "this port is for OTLP/HTTP; send gRPC to --grpc-addr";
     let (head, body) = request.into_parts();
-    respond(ingest.receive(&head, None, Err(Refusal::WrongPath(message.into())), body).await)
+    respond(
+        ingest
+            .receive(&Sender::of(&head), None, Err(Refusal::WrongPath(message.into())), body)
+            .await,
+    )
 }
 
 fn respond(outcome: Result<Receipt, Refusal>) -> Response {
@@ -71,7 +76,8 @@ fn respond(outcome: Result<Receipt, Refusal>) -> Response {
     response
 }
 
-fn stored(partial_success: Receipt) -> Response {
+fn stored(receipt: Receipt) -> Response {
+    let partial_success = receipt.partial_success();
     let message = ExportTraceServiceResponse { partial_success }.encode_to_vec();
     let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
     let mut trailers = HeaderMap::new();

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::body::{Compression, Framing};
 use super::refusal::{RETRY_AFTER, excerpt};
-use super::{Encoding, Ingest, Packaging, Reason, Receipt, Refusal};
+use super::{Encoding, Format, Ingest, Packaging, Reason, Receipt, Refusal, Sender};
 use crate::model::Signal;
 use crate::net::{CHALLENGE, Denial};
 
@@ -58,12 +58,16 @@ async fn serve_signal(
             return Err(Refusal::WrongMethod);
         }
         let compression = Compression::from_header(head.headers.get(header::CONTENT_ENCODING))?;
-        Ok(Packaging { signal, encoding: encoding?, compression, framing: Framing::Bare })
+        Ok(Packaging {
+            format: Format::Otlp(signal, encoding?),
+            compression,
+            framing: Framing::Bare,
+        })
     });
     // A refused GET is not counted as failed ingest: it is usually a browser asking for an icon.
     let outcome = match packaging {
         Err(refusal) if [Method::GET, Method::HEAD].contains(&head.method) => Err(refusal),
-        packaging => ingest.receive(&head, known_signal, packaging, body).await,
+        packaging => ingest.receive(&Sender::of(&head), known_signal, packaging, body).await,
     };
     match outcome {
         Ok(receipt) => stored(reply_in, known_signal, receipt),
@@ -71,7 +75,7 @@ async fn serve_signal(
     }
 }
 
-fn encoding(headers: &HeaderMap) -> Result<Encoding, Refusal> {
+pub(super) fn encoding(headers: &HeaderMap) -> Result<Encoding, Refusal> {
     let value = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
     let media_type = value.split(|byte| *byte == b';').next().unwrap_or_default();
     match str::from_utf8(&media_type.trim_ascii().to_ascii_lowercase()) {
@@ -85,6 +89,7 @@ fn encoding(headers: &HeaderMap) -> Result<Encoding, Refusal> {
 }
 
 fn stored(encoding: Encoding, signal: Option<Signal>, receipt: Receipt) -> Response {
+    let receipt = receipt.partial_success();
     let json = receipt.as_ref().map_or(json!({}), |partial| {
         let counter = match signal {
             Some(Signal::Logs) => "rejectedLogRecords",
@@ -101,16 +106,19 @@ fn refused(encoding: Encoding, refusal: &Refusal) -> Response {
     let (code, message) = (refusal.grpc_code() as i32, refusal.to_string());
     let json = json!({"code": code, "message": message});
     let status = tonic_types::Status { code, message, details: Vec::new() };
-    let mut response = reply(refusal.reason().codes().0, encoding, &status, &json);
-    response.headers_mut().extend(match refusal.reason() {
+    (advice(refusal), reply(refusal.reason().codes().0, encoding, &status, &json)).into_response()
+}
+
+/// The header that tells a refused sender what to do, if there is one.
+pub(super) fn advice(refusal: &Refusal) -> HeaderMap {
+    HeaderMap::from_iter(match refusal.reason() {
         _ if refusal.is_retryable() => Some((header::RETRY_AFTER, RETRY_AFTER.as_secs().into())),
         Reason::WrongMethod => Some((header::ALLOW, HeaderValue::from_static("POST"))),
         Reason::Unauthorized => {
             Some((header::WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE)))
         }
         _ => None,
-    });
-    response
+    })
 }
 
 fn reply(

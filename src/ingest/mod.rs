@@ -3,12 +3,16 @@
 mod activity;
 mod body;
 mod census;
+mod decoding;
+pub mod foreign;
+mod format;
 mod gate;
 pub mod grpc;
 pub mod http;
 mod rates;
 mod reason;
 mod refusal;
+pub mod rules;
 mod series;
 mod writer;
 
@@ -16,23 +20,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::request::Parts;
+use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTracePartialSuccess;
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 
-pub use self::activity::{Activity, IngestActivity};
+pub use self::activity::{Activity, IngestActivity, Sender};
 use self::body::{Compression, Framing};
+use self::decoding::{Decoders, Request};
+pub use self::format::{Encoding, Format};
+use self::gate::Gate;
 pub use self::gate::GateStatus;
-use self::gate::{Gate, Permit};
 pub use self::rates::IngestRates;
 pub use self::reason::Reason;
 pub use self::refusal::{Refusal, excerpt};
+use self::rules::Rules;
 use self::series::ActiveSeries;
 pub use self::series::SeriesStatus;
 use self::writer::{Job, Writer};
-use crate::model::{Batch, Nanos, PerSignal, Signal, TimeRange, time};
-use crate::otlp::{DecodeError, Decoded, Decoder, json};
+use crate::model::{Batch, Nanos, PerSignal, Signal, TimeRange};
+use crate::otlp::Decoded;
 use crate::pressure;
 use crate::storage::StorageEngine;
 
@@ -64,30 +70,38 @@ pub struct Ingest {
     limits: Limits,
     gate: Arc<Gate>,
     decoding: Arc<Semaphore>,
-    idle_decoders: PerSignal<Mutex<Vec<Decoder>>>,
+    decoders: Decoders,
     writers: PerSignal<Writer>,
     activity: Arc<Activity>,
     series: ActiveSeries,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Encoding {
-    Protobuf,
-    Json,
+    pub rules: Rules,
 }
 
 /// How to get from a request's body to OTLP.
-#[derive(Clone, Copy)]
 struct Packaging {
-    signal: Signal,
-    encoding: Encoding,
+    format: Format,
     compression: Compression,
     framing: Framing,
 }
 
-/// A stored request's partial success, if any. All signals' are alike on the wire, so one type
-/// serves.
-type Receipt = Option<ExportTracePartialSuccess>;
+/// What came of a request that was stored.
+struct Receipt {
+    rows: u64,
+    /// How many of the rows are Prometheus's native histograms.
+    histograms: u64,
+    rejected: u64,
+    /// Why rows were rejected, or a warning. It is usually empty.
+    message: String,
+}
+
+impl Receipt {
+    /// OTLP's partial success, if any. All signals' are alike on the wire, so one type serves.
+    fn partial_success(self) -> Option<ExportTracePartialSuccess> {
+        let (rejected_spans, error_message) = (self.rejected as i64, self.message);
+        (!error_message.is_empty())
+            .then_some(ExportTracePartialSuccess { rejected_spans, error_message })
+    }
+}
 
 impl Ingest {
     pub fn start(engine: &Arc<dyn StorageEngine>, limits: Limits) -> std::io::Result<Self> {
@@ -97,7 +111,8 @@ impl Ingest {
         Ok(Self {
             gate: Arc::new(Gate::new(&limits)),
             decoding: Arc::new(Semaphore::new(limits.threads)),
-            idle_decoders: PerSignal::default(),
+            decoders: Decoders::default(),
+            rules: Rules::default(),
             writers: PerSignal::try_from_fn(writer)?,
             activity,
             series: ActiveSeries::new(limits.series),
@@ -127,9 +142,13 @@ impl Ingest {
 
     /// Empties the idle decoders' caches of streams.
     pub fn trim_caches(&self) {
-        for decoders in self.idle_decoders.iter() {
-            decoders.lock().iter_mut().for_each(Decoder::forget_streams);
-        }
+        self.decoders.trim_caches();
+    }
+
+    /// Forgets the senders' texts that the status shows: series' names, and the refusals.
+    pub fn forget_texts(&self) {
+        self.series.forget();
+        self.activity.forget_texts();
     }
 
     /// Refuses the requests that wait at the gate, and all later ones.
@@ -142,21 +161,45 @@ impl Ingest {
         self.writers.iter().for_each(Writer::stop);
     }
 
+    /// Stores what the server has collected itself, or records why not.
+    pub async fn deliver(
+        self: &Arc<Self>,
+        sender: &Sender,
+        format: Format,
+        bytes: Bytes,
+    ) -> Result<(), Refusal> {
+        let signal = Some(format.signal());
+        let packaging =
+            Packaging { format, compression: Compression::None, framing: Framing::Bare };
+        self.receive(sender, signal, Ok(packaging), bytes.into()).await.map(drop)
+    }
+
+    /// Adds to the list of refusals some records that never came to the gate.
+    pub fn note_loss(
+        &self,
+        sender: &Sender,
+        signal: Signal,
+        (reason, why): (Reason, &str),
+        count: u64,
+    ) {
+        self.activity.note(sender, Some(signal), reason, why, count);
+    }
+
     /// Stores one request, or records why not. `packaging` is the receiver's reading of its
     /// headers.
     async fn receive(
         self: &Arc<Self>,
-        head: &Parts,
+        sender: &Sender,
         signal: Option<Signal>,
         packaging: Result<Packaging, Refusal>,
         mut body: Body,
     ) -> Result<Receipt, Refusal> {
         let outcome = match packaging {
-            Ok(packaging) => self.store(head, packaging, &mut body).await,
+            Ok(packaging) => self.store(sender, packaging, &mut body).await,
             Err(refusal) => Err(refusal),
         };
         if let Err(refusal) = &outcome {
-            self.activity.refuse(head, signal, refusal);
+            self.activity.refuse(sender, signal, refusal);
             tokio::spawn(body::discard(body, self.limits.body_timeout));
         }
         outcome
@@ -164,55 +207,60 @@ impl Ingest {
 
     async fn store(
         self: &Arc<Self>,
-        head: &Parts,
+        sender: &Sender,
         packaging: Packaging,
         body: &mut Body,
     ) -> Result<Receipt, Refusal> {
-        let (bytes, permit) = body::admit(&self.gate, &self.limits, packaging, body).await?;
+        let (bytes, permit) = body::admit(&self.gate, &self.limits, &packaging, body).await?;
         let turn = self.decoding.clone().acquire_owned().await.map_err(|_| Refusal::Stopping)?;
         let (stored, written) = oneshot::channel();
-        let this = self.clone();
+        let (this, signal) = (self.clone(), packaging.format.signal());
         // The permit goes with the data, so it is held even if the client leaves.
         let decoding = tokio::task::spawn_blocking(move || {
             let (mut permit, _turn) = (permit, turn);
-            let (decoded, unknown) = this.decode(packaging, bytes, &mut permit)?;
-            let Decoded { mut batch, rejected, repaired_strings, .. } = decoded;
-            let invalid = rejected
-                .into_iter()
-                .map(|(why, count)| (Reason::InvalidRecord, why.to_owned(), count));
-            let mut rejected = Vec::from_iter(invalid);
-            if packaging.signal == Signal::Metrics {
-                rejected.extend(this.admit_series(&mut batch));
-            }
+            let mut request = this.decoders.decode(&packaging, bytes, &this.limits, &mut permit)?;
+            let rejected = this.screen(signal, &mut request.decoded);
+            let batch = std::mem::take(&mut request.decoded.batch);
             let rows = batch.len() as u64;
-            this.activity.check_clocks(packaging.signal, &batch);
-            this.writers[packaging.signal].submit(Job { batch, permit, stored });
+            this.activity.check_clocks(signal, &batch);
+            this.writers[signal].submit(Job { batch, permit, stored });
             pressure::relieve();
-            Ok::<_, Refusal>((rows, rejected, repaired_strings, unknown))
+            Ok::<_, Refusal>((rows, rejected, request))
         });
-        let (rows, rejected, repaired, unknown) = decoding.await.map_err(|_| Refusal::Bug)??;
+        let (rows, rejected, Request { decoded, histograms, unknown }) =
+            decoding.await.map_err(|_| Refusal::Bug)??;
         written.await.map_err(|_| Refusal::Stopping)?.map_err(Refusal::Storage)?;
 
-        let signal = packaging.signal;
         let rejected_rows = rejected.iter().map(|(.., count)| count).sum::<u64>();
-        self.activity.count_flaws(signal, rejected_rows, repaired);
+        self.activity.count_flaws(signal, rejected_rows, decoded.repaired_strings);
         let mut messages = Vec::new();
         for (reason, why, count) in rejected {
-            self.activity.note(head, Some(signal), reason, &why, count);
+            self.activity.note(sender, Some(signal), reason, &why, count);
             messages.push(format!("{count} rejected: {why}"));
         }
-        if let Some(unknown) = unknown.filter(|_| rows + rejected_rows == 0) {
+        if let Some(unknown) = unknown {
             let message = format!(
                 "nothing was stored: the request has no {}, but has {unknown}; \
                  check the path and the sender's OTLP version",
                 signal.rows_name()
             );
-            self.activity.note(head, Some(signal), Reason::NoRecords, &message, 1);
+            self.activity.note(sender, Some(signal), Reason::NoRecords, &message, 1);
             messages.push(message);
         }
-        let (rejected_spans, error_message) = (rejected_rows as i64, messages.join(". "));
-        Ok((!messages.is_empty())
-            .then_some(ExportTracePartialSuccess { rejected_spans, error_message }))
+        Ok(Receipt { rows, histograms, rejected: rejected_rows, message: messages.join(". ") })
+    }
+
+    /// Applies the owner's rules and the limit on series. Gives all the rejected rows, by cause.
+    fn screen(&self, signal: Signal, decoded: &mut Decoded) -> Vec<(Reason, String, u64)> {
+        let invalid = decoded.rejected.iter();
+        let invalid =
+            invalid.map(|(why, count)| (Reason::InvalidRecord, (*why).to_owned(), *count));
+        let mut rejected = Vec::from_iter(invalid);
+        rejected.extend(self.rules.apply(signal, &mut decoded.batch));
+        if signal == Signal::Metrics {
+            rejected.extend(self.admit_series(&mut decoded.batch));
+        }
+        rejected
     }
 
     /// Applies the limit on series. Gives how many points it has rejected, with the metrics' names.
@@ -227,43 +275,5 @@ impl Ingest {
             format!("new series of {names}, as the {limit} that --max-series allows are active");
         (!rejected.is_empty())
             .then(|| (Reason::TooManySeries, why, rejected.iter().map(|(_, count)| count).sum()))
-    }
-
-    /// Decodes a body. Also names any content that OTLP does not define, for a warning.
-    fn decode(
-        &self,
-        Packaging { signal, encoding, compression, framing }: Packaging,
-        bytes: Vec<u8>,
-        permit: &mut Permit,
-    ) -> Result<(Decoded, Option<String>), Refusal> {
-        let (mut bytes, mut start) =
-            body::unpack(bytes, compression, framing, &self.limits, permit)?;
-        let (mut repaired_strings, mut unknown) = (0, None);
-        if encoding == Encoding::Json {
-            permit.resize(2 * bytes.len())?;
-            let transcoded = json::to_protobuf(signal, &bytes[start..])?;
-            (bytes, start, repaired_strings) =
-                (transcoded.protobuf, 0, transcoded.repaired_strings);
-            unknown = transcoded.unknown_key.map(|key| format!("the key {key:?}"));
-        }
-
-        let idle = self.idle_decoders[signal].lock().pop();
-        let mut decoder = idle.unwrap_or_else(|| {
-            Decoder::new(signal, self.limits.decoder_cache_bytes, self.limits.record_bytes)
-        });
-        let (mut room, mut decoded_bytes) = (Ok(()), 0);
-        let decoded = decoder.decode(&bytes[start..], time::now(), &mut |size| {
-            (room, decoded_bytes) = (permit.grow_to(bytes.len() + size), size);
-            room.is_ok()
-        });
-        self.idle_decoders[signal].lock().push(decoder);
-        let mut decoded = decoded.map_err(|error| match (error, room) {
-            (DecodeError::NoRoom, Err(refusal)) => refusal,
-            (error, _) => error.into(),
-        })?;
-        permit.resize(decoded_bytes)?;
-        decoded.repaired_strings += repaired_strings;
-        let unknown = unknown.or(decoded.unknown_fields.then(|| "unknown fields".to_owned()));
-        Ok((decoded, unknown))
     }
 }

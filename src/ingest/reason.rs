@@ -19,10 +19,12 @@ pub enum Reason {
     Unauthorized,
     Forbidden,
     Internal,
-    /// This and the next two are reported in a successful reply.
+    /// This and those after it are no refusal of a whole request.
     InvalidRecord,
     TooManySeries,
     NoRecords,
+    RateLimited,
+    ScrapeFailed,
 }
 
 impl Reason {
@@ -79,6 +81,10 @@ impl Reason {
                 "drop the attribute with the most values, which `status` names, or raise --max-series",
             ),
             Self::NoRecords => ("no_records", "check the sender's path and its OTLP version"),
+            Self::RateLimited => ("rate_limited", "have the service send less, or change the rule"),
+            Self::ScrapeFailed => {
+                ("scrape_failed", "check that the target runs, and its --scrape URL")
+            }
         }
     }
 
@@ -108,9 +114,11 @@ impl Reason {
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, Code::Unauthenticated),
             Self::Forbidden => (StatusCode::FORBIDDEN, Code::PermissionDenied),
             Self::Internal => (StatusCode::INTERNAL_SERVER_ERROR, Code::Internal),
-            Self::InvalidRecord | Self::TooManySeries | Self::NoRecords => {
-                (StatusCode::OK, Code::Ok)
-            }
+            Self::InvalidRecord
+            | Self::TooManySeries
+            | Self::NoRecords
+            | Self::RateLimited
+            | Self::ScrapeFailed => (StatusCode::OK, Code::Ok),
         }
     }
 }

@@ -74,20 +74,23 @@ impl ActiveSeries {
     pub fn admit(&self, batch: &mut Batch) -> BTreeMap<Arc<str>, u64> {
         let (now, mut state) = (time::now(), self.state.lock());
         state.start_period_if_due(now);
-        let (mut rejected, mut kept) = (BTreeMap::new(), Vec::with_capacity(batch.len()));
-        for row in 0..batch.len() {
-            match state.add(batch, row, self.limit, now) {
-                true => kept.push(row as u32),
-                false => *rejected.entry(batch.stream_of(row).key.name.clone()).or_default() += 1,
+        let mut rejected = BTreeMap::new();
+        let dropped = batch.retain(|batch, row| {
+            let is_admitted = state.add(batch, row, self.limit, now);
+            if !is_admitted {
+                *rejected.entry(batch.stream_of(row).key.name.clone()).or_default() += 1;
             }
-        }
+            is_admitted
+        });
         drop(state);
-        if !rejected.is_empty() {
-            let mut admitted = Batch { request: batch.request, ..batch.take(&kept) };
-            admitted.set_streams(|index| batch.streams[index].clone());
-            *batch = admitted;
+        if dropped > 0 {
+            batch.drop_unused_streams();
         }
         rejected
+    }
+
+    pub fn forget(&self) {
+        *self.state.lock() = State::default();
     }
 
     pub fn limit(&self) -> usize {

@@ -225,6 +225,23 @@ impl Batch {
         self.streams = Arc::new(streams);
     }
 
+    /// Drops the streams that no row uses.
+    pub fn drop_unused_streams(&mut self) {
+        let streams = self.streams.clone();
+        self.set_streams(|index| streams[index].clone());
+    }
+
+    /// Drops the rows that `is_kept` refuses, and gives their number. Their streams stay listed.
+    pub fn retain(&mut self, mut is_kept: impl FnMut(&Self, usize) -> bool) -> usize {
+        let kept =
+            Vec::from_iter((0..self.len() as u32).filter(|row| is_kept(self, *row as usize)));
+        let dropped = self.len() - kept.len();
+        if dropped > 0 {
+            *self = Self { request: self.request, ..self.take(&kept) };
+        }
+        dropped
+    }
+
     /// When a span ended.
     #[inline]
     pub fn end(&self, row: usize) -> Nanos {

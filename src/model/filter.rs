@@ -169,6 +169,13 @@ impl Filter {
         })
     }
 
+    /// Whether each row matches, in a batch that has the filter's columns.
+    pub fn matches_in(&self, batch: &Batch) -> Vec<bool> {
+        let mut matches = vec![false; batch.len()];
+        self.rows_in(batch).for_each(|row| matches[row] = true);
+        matches
+    }
+
     /// The checks left for each of a stream's rows, or `None` if none of them can match.
     pub fn for_stream(&self, stream: &Stream) -> Option<RowFilter<'_>> {
         let check = match self {

@@ -38,6 +38,13 @@ impl Labels {
         Self::of_attributes(kept.map(|(key, value)| (key.as_str(), value.to_text()))).without_name()
     }
 
+    /// Takes attributes as labels of the same names.
+    pub fn verbatim(pairs: &Pairs) -> Self {
+        let pairs = pairs.canonical().into_iter().map(|(key, value)| (key, value.to_text()));
+        let kept = pairs.filter(|(key, value)| *key != METRIC_NAME && !value.is_empty());
+        Self(kept.map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
     pub fn as_slice(&self) -> &[Label] {
         &self.0
     }

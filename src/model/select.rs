@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use super::rules::verbatim;
 use super::{
     Descriptor, MetricDescriptor, MetricKind, Nanos, Parts, Samples, Series, SeriesTable, TimeRange,
 };
@@ -16,18 +17,24 @@ pub struct Metric {
     pub kind: MetricKind,
     pub temporality: i32,
     pub monotonic: bool,
+    /// Whether PromQL shows its name as it is.
+    pub is_verbatim: bool,
 }
 
 impl From<&Descriptor> for Metric {
     fn from(Descriptor { name, metric, .. }: &Descriptor) -> Self {
         let &MetricDescriptor { kind, temporality, monotonic, .. } = metric;
-        Self { name: name.clone(), unit: metric.unit.clone(), kind, temporality, monotonic }
+        let (name, unit, is_verbatim) =
+            (name.clone(), metric.unit.clone(), verbatim::is_mark(&metric.metadata));
+        Self { name, unit, kind, temporality, monotonic, is_verbatim }
     }
 }
 
 impl From<Metric> for Descriptor {
-    fn from(Metric { name, unit, kind, temporality, monotonic }: Metric) -> Self {
-        let metric = MetricDescriptor { unit, kind, temporality, monotonic, ..<_>::default() };
+    fn from(Metric { name, unit, kind, temporality, monotonic, is_verbatim }: Metric) -> Self {
+        let metadata = is_verbatim.then(verbatim::mark).unwrap_or_default();
+        let metric =
+            MetricDescriptor { unit, metadata, kind, temporality, monotonic, ..<_>::default() };
         Self { name, metric, ..Self::default() }
     }
 }

@@ -49,7 +49,8 @@ pub struct SeriesTableBuilder<'a> {
     sources: HashMap<u128, u32>,
     /// The descriptors' indexes by address.
     descriptors: HashMap<usize, u32>,
-    sets: HashMap<&'a str, u32>,
+    /// The sets' indexes by their text, and by whether their names are verbatim.
+    sets: HashMap<(&'a str, bool), u32>,
     labels: HashMap<Label, u32>,
     names: HashMap<Arc<str>, Arc<str>>,
 }
@@ -74,7 +75,8 @@ impl<'a> SeriesTableBuilder<'a> {
         descriptor: &Arc<Descriptor>,
         attributes: &'a str,
     ) {
-        let set = self.sets.get(attributes).copied().unwrap_or_else(|| self.add_set(attributes));
+        let key = (attributes, source.is_verbatim);
+        let set = self.sets.get(&key).copied().unwrap_or_else(|| self.add_set(key));
         let (table, address) = (&mut self.table, Arc::as_ptr(descriptor) as usize);
         table.rows.push(Row {
             id: source.series_id(descriptor, &table.set_hashes[set as usize]),
@@ -88,10 +90,12 @@ impl<'a> SeriesTableBuilder<'a> {
         });
     }
 
-    fn add_set(&mut self, attributes: &'a str) -> u32 {
+    fn add_set(&mut self, key @ (attributes, is_verbatim): (&'a str, bool)) -> u32 {
         let (table, pairs) = (&mut self.table, Pairs::parse(attributes));
         table.set_starts.push(table.set_labels.len() as u32);
-        for (name, value) in Labels::of_pairs(&pairs, |_| true).as_slice() {
+        let labels =
+            if is_verbatim { Labels::verbatim(&pairs) } else { Labels::of_pairs(&pairs, |_| true) };
+        for (name, value) in labels.as_slice() {
             let name = self.names.entry(name.clone()).or_insert_with(|| name.clone());
             let label = (name.clone(), value.clone());
             table.set_labels.push(intern(
@@ -103,7 +107,7 @@ impl<'a> SeriesTableBuilder<'a> {
         }
         table.sets.push(attributes);
         table.set_hashes.push(hash_canonical(&pairs));
-        *self.sets.entry(attributes).or_insert(table.sets.len() as u32 - 1)
+        *self.sets.entry(key).or_insert(table.sets.len() as u32 - 1)
     }
 
     pub fn finish(mut self) -> SeriesTable {

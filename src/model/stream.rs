@@ -17,7 +17,7 @@ use super::attribute::{self, List};
 use super::details::{self, Double, sparse};
 use super::rules::requests::{self, Naming};
 use super::rules::series_labels::SourceLabels;
-use super::rules::{log_fields, sampling, severity};
+use super::rules::{log_fields, sampling, severity, verbatim};
 use super::value::Pairs;
 use super::{Attributes, Signal, Value, is_default};
 
@@ -193,6 +193,8 @@ pub struct Source {
     pub resource_pairs: Pairs,
     pub scope: Scope,
     pub service: Arc<str>,
+    /// Whether its labels are shown [as they were sent](verbatim).
+    pub is_verbatim: bool,
     /// A hash that tells sources apart as they were sent.
     pub identity: u128,
     pub stored_bytes: usize,
@@ -220,6 +222,7 @@ impl Source {
         ]);
         let (sender, labels) = (i128::from_le_bytes(resource_hash) as i64, OnceLock::new());
         Self {
+            is_verbatim: verbatim::is_mark(&scope.attributes),
             resource,
             resource_pairs,
             scope,
@@ -240,7 +243,10 @@ impl Source {
     /// The labels that the source gives its series.
     pub fn labels(&self) -> &SourceLabels {
         let Self { resource_pairs, scope, .. } = self;
-        self.labels.get_or_init(|| SourceLabels::new(resource_pairs, &scope.name, &scope.version))
+        self.labels.get_or_init(|| match self.is_verbatim {
+            true => SourceLabels::verbatim(resource_pairs),
+            false => SourceLabels::new(resource_pairs, &scope.name, &scope.version),
+        })
     }
 
     /// The id of this source's series of a metric, given the [hash](hash_canonical) of its attributes.
@@ -397,7 +403,10 @@ impl Stream {
     }
 
     fn derive_for_logs(&mut self) {
-        let sent = severity::as_sent(&self.descriptor.log);
+        let sent = match severity::as_sent(&self.descriptor.log) {
+            0 if self.source.is_verbatim => severity::of_labels(&self.source.resource_pairs),
+            sent => sent,
+        };
         self.repeats_a_gap = attribute::repeats_a_gap(&self.attributes.0);
         self.to_infer.severity = sent == 0;
         self.to_infer.trace_id = log_fields::may_name_a_trace(&self.attributes.0);

@@ -4,9 +4,10 @@ mod decode;
 pub mod detect;
 mod encode;
 pub mod json;
+pub(crate) mod output;
 pub mod records;
-mod schema;
-mod wire;
+pub(crate) mod schema;
+pub(crate) mod wire;
 
 pub use decode::{Decoded, Decoder};
 pub use encode::{encode, encode_json};
@@ -15,7 +16,7 @@ pub use encode::{encode, encode_json};
 pub const VALUE_DEPTH_MAX: usize = 64;
 
 /// Why a request as a whole cannot be read.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum DecodeError {
     #[error("the body is not OTLP protobuf ({0}); check the sender's protocol and Content-Type")]
     Protobuf(&'static str),

@@ -1,11 +1,12 @@
 //! The interface through which backups and replicas read a running store.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::{Document, Identity, Policy, StorageError};
+use super::{Document, Erasure, Identity, Policy, StorageError};
 use crate::model::{Nanos, PerSignal, RowId, Signal};
 
 /// A store to copy from, in this process or across a network.
@@ -44,6 +45,26 @@ pub trait BackupSource: Send + Sync {
     ) -> Result<Option<bool>, StorageError>;
 }
 
+/// Reads a range of one of a partition's files, by its name.
+pub type Fetch<'a> = &'a dyn Fn(&str, Range<u64>) -> Result<Bytes, StorageError>;
+/// Takes a partition's manifest, and the means to read its files.
+pub type CopySink<'a> = &'a mut dyn FnMut(Bytes, Fetch);
+
+/// A store in this process, which also makes its erasures in the rows that only its replica has.
+pub trait ReplicaSource: BackupSource {
+    /// The unfinished erasures, each with whether the store's own files are done.
+    fn erasures(&self) -> Vec<(Arc<Erasure>, bool)>;
+
+    /// Makes erasures in a copy of a partition. If that changes it, `sink` gets the next generation.
+    fn erase_in_copy(
+        &self,
+        partition: (Signal, &Range<RowId>),
+        files: (Bytes, Fetch),
+        erasures: &[Arc<Erasure>],
+        sink: CopySink,
+    ) -> Result<(), StorageError>;
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Contents {
     pub identity: Identity,
@@ -69,6 +90,9 @@ pub struct SourcePartition {
     pub ids: Range<RowId>,
     #[serde(default)]
     pub generation: u32,
+    /// Whether a cap has taken some services' rows out of it.
+    #[serde(default)]
+    pub thinned: bool,
     pub sealed: bool,
     pub first_arrival: Nanos,
     pub last_arrival: Nanos,

@@ -3,10 +3,12 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::{BackupSource, MemoryReservation, ReadError, Status, StorageError, WriteError};
+use super::{
+    Eraser, MemoryReservation, ReadError, ReplicaSource, Status, StorageError, Usage, WriteError,
+};
 use crate::model::{
     Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, SeriesSelection,
-    SeriesVisitor, Signal, Stream, TraceId,
+    SeriesVisitor, Signal, Stream, TimeRange, TraceId,
 };
 
 /// A store of spans, logs and points.
@@ -17,7 +19,7 @@ use crate::model::{
 /// matches nothing gives an empty answer, not an error. Rows that are found to be damaged are left
 /// out, and [`Self::status`] says so. An engine that is shared with other processes may show a read
 /// a write that has yet to return in some parts of its answer only.
-pub trait StorageEngine: Maintenance + Send + Sync {
+pub trait StorageEngine: Maintenance + Eraser + Send + Sync {
     /// Stores all of `batches` or none. `Ok` means that they are visible, and as durable as the
     /// engine was opened to be. Rows get ascending ids, in the order given.
     ///
@@ -28,7 +30,8 @@ pub trait StorageEngine: Maintenance + Send + Sync {
     /// One page of rows, in order of time and then id.
     ///
     /// A deadline that passes after some progress gives a partial page, from which paging goes on
-    /// with nothing lost. The ids of spans and logs never change; those of points may.
+    /// with nothing lost. The ids of spans and logs change only where rows are deleted; those of
+    /// points may at any time.
     fn scan(&self, scan: &Scan, deadline: &Deadline) -> Result<Page, ReadError>;
 
     /// Hands every selected row to `sink`, in bounded batches and no promised order. Rows that
@@ -114,7 +117,10 @@ pub trait Maintenance {
     fn write_health(&self) -> Option<WriteError>;
 
     /// The store as backups and replicas read it. `None` if the database has its own backups.
-    fn backup_source(&self) -> Option<Arc<dyn BackupSource>>;
+    fn backup_source(&self) -> Option<Arc<dyn ReplicaSource>>;
+
+    /// Estimates what each service has in the store, of the rows that arrived in `range`.
+    fn usage(&self, range: TimeRange) -> Result<Usage, StorageError>;
 
     /// Frees cached data. It may run beside any other call.
     fn trim_caches(&self) {}

@@ -25,6 +25,7 @@ pub enum NoticeKind {
     ClockJump,
     Restored,
     DiskFilling,
+    HistoryCutShort,
     BackgroundFailure,
 }
 

@@ -1,12 +1,11 @@
 //! `cliffless import`: sends OTLP files to a server.
 //!
 //! A file's bytes ([`input`]) are cut into [`documents`], which become protobuf requests. The
-//! [`sender`] joins these into batches and [`post`]s them; the [`report`] tells what came of it.
+//! [`sender`] joins these into batches and [posts](super::post) them; the [`report`] tells what came of it.
 
 mod documents;
 mod input;
 mod json_text;
-mod post;
 mod report;
 mod sender;
 #[cfg(test)]
@@ -18,11 +17,11 @@ use std::path::{Path, PathBuf};
 
 pub use self::documents::Documents;
 pub use self::input::Input;
-use self::post::Poster;
 use self::report::Report;
 use self::sender::Sender;
 use super::Failure;
 use super::client::{self, Client};
+use super::post::Poster;
 
 /// The largest document, which is read whole. A file may hold any number of them.
 const DOCUMENT_BYTES_MAX: usize = if cfg!(test) { 1 << 20 } else { 512 << 20 };
@@ -40,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let poster = Poster { client: Client::new(args.client)?, retries: args.retries };
+    let poster = Poster { client: Client::new(args.client)?, retries: Some(args.retries) };
     let mut sender = Sender::new(|signal, body: &[u8], report: &Report| {
         poster.post(signal, body, |warning| report.warn(warning))
     });
@@ -61,11 +60,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
     report.finish(outcome)
 }
 
-fn open(path: &Path) -> io::Result<Box<dyn io::Read>> {
+pub(super) fn open(path: &Path) -> io::Result<Box<dyn io::Read>> {
     Ok(if is_stdin(path) { Box::new(io::stdin().lock()) } else { Box::new(File::open(path)?) })
 }
 
-fn is_stdin(path: &Path) -> bool {
+pub(super) fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 

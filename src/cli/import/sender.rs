@@ -3,9 +3,9 @@
 use std::mem;
 
 use super::documents::{DocumentStart, Documents, Request};
-use super::post::Answer;
 use super::report::Report;
 use crate::cli::Failure;
+use crate::cli::post::Answer;
 use crate::model::{PerSignal, Signal};
 use crate::otlp::{Decoder, records};
 

@@ -8,9 +8,9 @@ use flate2::write::GzEncoder;
 use super::DOCUMENT_BYTES_MAX;
 use super::documents::{DocumentStart, Documents};
 use super::input::Input;
-use super::post::Answer;
 use super::report::Report;
 use super::sender::{Sender, locate};
+use crate::cli::post::Answer;
 use crate::model::{PerSignal, Signal};
 use crate::otlp::{json, records};
 

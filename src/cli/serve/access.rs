@@ -83,6 +83,7 @@ pub struct AccessArgs {
 pub struct Ports {
     pub http: SocketAddr,
     pub grpc: SocketAddr,
+    pub syslog: Option<SocketAddr>,
 }
 
 fn host(text: &str) -> Result<String, &'static str> {
@@ -143,7 +144,7 @@ impl AccessArgs {
     /// Says which port is open to other machines without which tokens, if any is.
     fn exposure(
         &self,
-        Ports { http, grpc }: Ports,
+        Ports { http, grpc, .. }: Ports,
         is_closed: impl Fn(Role) -> bool,
     ) -> Option<String> {
         let ports = [(http, &[Role::Ingest, Role::Read][..]), (grpc, &[Role::Ingest])];
@@ -164,6 +165,15 @@ impl AccessArgs {
 
     /// Checks the flags before the store is opened, so that a mistake leaves no directory behind.
     pub fn check_early(&self, ports: Ports, may_have_named_tokens: bool) -> Result<(), Failure> {
+        if let Some(addr) = ports.syslog.filter(|addr| !addr.ip().to_canonical().is_loopback()) {
+            let exposure =
+                format!("{addr} takes syslog from other machines, and syslog has no token");
+            if !self.allow_unauthenticated {
+                let remedy = "set --syslog-addr to 127.0.0.1, or pass --allow-unauthenticated";
+                return Err(Failure::new(format!("{exposure}; {remedy}")));
+            }
+            tracing::warn!("{exposure}");
+        }
         let (tokens, _) = (self.flag_tokens()?, self.people.roster()?);
         let is_closed = |role: Role| {
             may_have_named_tokens
@@ -224,7 +234,11 @@ mod tests {
     fn refusal(flags: &str, http: &str, grpc: &str) -> Option<String> {
         let flags = Flags::parse_from(["cliffless"].into_iter().chain(flags.split_whitespace()));
         let [http, grpc] = [http, grpc].map(|addr| addr.parse().unwrap());
-        flags.args.check_early(Ports { http, grpc }, false).err().map(|failure| failure.to_string())
+        flags
+            .args
+            .check_early(Ports { http, grpc, syslog: None }, false)
+            .err()
+            .map(|failure| failure.to_string())
     }
 
     #[test]

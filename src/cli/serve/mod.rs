@@ -2,48 +2,43 @@
 
 mod access;
 mod alerts;
+mod banner;
+mod collectors;
 mod engine;
 mod idle;
 mod limits;
+mod listen;
 mod people;
 mod replication;
 mod retention;
 
-use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use bytesize::ByteSize;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use socket2::SockRef;
-use tokio::signal::unix::{SignalKind, signal};
 use url::Url;
 
 use self::access::{AccessArgs, Ports};
 use self::alerts::AlertArgs;
+use self::banner::banner;
+use self::collectors::CollectorArgs;
 use self::engine::Opened;
 use self::limits::LimitArgs;
+use self::listen::{bind, raise_file_limit, serve};
 use self::replication::ReplicationArgs;
 use self::retention::RetentionArgs;
+use super::Failure;
 use super::clickhouse::UrlArgs;
 use super::store::{StoreArgs, size};
-use super::{Failure, say};
 use crate::alerts::{Alerts, Watched};
-use crate::api::{Api, BasePath, QueryLimits};
-use crate::ingest::{Ingest, Limits};
-use crate::model::Signal;
+use crate::api::{self, Api, BasePath, Served};
+use crate::control::Control;
+use crate::ingest::Ingest;
 use crate::net::Connections;
 use crate::net::client::web_url;
-use crate::storage::{self, Durability, EngineKind, Options, StorageEngine};
+use crate::storage::{self, Durability, EngineKind, Options};
 use crate::{allocator, pressure};
-
-/// How long requests in progress get to finish at a stop.
-const DRAIN_MAX: Duration = Duration::from_secs(30);
-/// Connections that may wait to be accepted. Past the usual 128, a burst of senders is reset, or
-/// loses a second, before the gate ever sees it.
-const BACKLOG: i32 = 4096;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -100,6 +95,9 @@ pub struct Args {
     scan_only: bool,
 
     #[command(flatten)]
+    collectors: CollectorArgs,
+
+    #[command(flatten)]
     retention: RetentionArgs,
 
     #[command(flatten)]
@@ -125,7 +123,8 @@ pub fn run(args: &Args, given: &clap::ArgMatches) -> Result<(), Failure> {
     // Bind before the store opens, so that a wrong address leaves no directory behind.
     let (http, http_addr) = bind(&args.http_addr, "--http-addr")?;
     let (grpc, grpc_addr) = bind(&args.grpc_addr, "--grpc-addr")?;
-    let (addresses, tls) = (Ports { http: http_addr, grpc: grpc_addr }, args.access.tls()?);
+    let (collectors, tls) = (args.collectors.prepare()?, args.access.tls()?);
+    let addresses = Ports { http: http_addr, grpc: grpc_addr, syslog: collectors.syslog_address() };
     args.access.check_early(addresses, url.is_some() || storage::is_store(&args.store.data_dir))?;
     let (budget, options) = (args.store.budget(), args.options());
     let replication = args.replication.replication(&options)?;
@@ -141,14 +140,26 @@ pub fn run(args: &Args, given: &clap::ArgMatches) -> Result<(), Failure> {
     let access = args.access.access(addresses, &settings, &public_url)?;
     let tokens = access.callers.named_tokens.clone();
     let urls = [http_addr, grpc_addr].map(|addr| format!("{scheme}://{addr}"));
-    let copies = replication.as_ref().map(replication::banner_line);
-    let banner =
-        banner(&urls, &args.base_path, (&*engine, &place), &options, copies, budget.limit, &limits);
+    let syslog = addresses.syslog.map(|addr| format!("Syslog: {addr}"));
+    let optional = [syslog, replication.as_ref().map(replication::banner_line)];
+    let banner = banner(
+        &urls,
+        &args.base_path,
+        (&*engine, &place),
+        &options,
+        optional,
+        budget.limit,
+        &limits,
+    );
     let cannot_start = |cause| Failure::new(format!("cannot start the server's threads: {cause}"));
     pressure::watch(budget.limit).map_err(cannot_start)?;
     let ingest = Arc::new(Ingest::start(&engine, limits.0).map_err(cannot_start)?);
     let replicator = replication.map(|it| replication::start(it, &*engine)).transpose()?;
     let replica = replicator.as_ref().map(|replicator| replicator.replica.clone());
+    let control = Control::start((&engine, &settings), &ingest, replica.clone(), api::parse_filter)
+        .map_err(|cause| {
+            Failure::new(format!("cannot read the ingest rules and erasures: {cause}"))
+        })?;
     let watched = Watched {
         engine: engine.clone(),
         settings,
@@ -161,21 +172,29 @@ pub fn run(args: &Args, given: &clap::ArgMatches) -> Result<(), Failure> {
     };
     let (alerts, scheduler) = Alerts::start(sources, watched)
         .map_err(|cause| Failure::new(format!("cannot start the alerts: {cause}")))?;
-    let api =
-        Api::new(engine.clone(), ingest.clone(), replica, alerts, access, public_url, limits.1);
+    let served = Served {
+        engine: engine.clone(),
+        ingest: ingest.clone(),
+        replica,
+        alerts,
+        control: control.clone(),
+    };
+    let api = Api::new(served, access, public_url, limits.1);
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.enable_all().on_thread_park(pressure::relieve).build();
     let runtime = runtime.map_err(cannot_start)?;
     let ports = [(http, api.http_router(&args.base_path)), (grpc, api.grpc_router())];
-    runtime.spawn(idle::trim_when_idle(api, ingest.clone(), engine.clone()));
+    runtime.spawn(idle::trim_when_idle(api.clone(), ingest.clone(), engine.clone()));
     runtime.spawn(tokens.clone().keep_current());
-    let served = runtime.block_on(serve(&connections, ports, &ingest, &banner));
+    runtime.spawn(control.clone().keep_current());
+    let collectors = runtime.block_on(async { collectors.start(&ingest, &api) });
+    let served = runtime.block_on(serve(&connections, ports, (&ingest, collectors), &banner));
     // Dropping what is left of the requests cancels their queries.
     runtime.shutdown_timeout(Duration::from_secs(5));
     scheduler.stop();
-    // A token's last use is not worth a failed stop.
-    let _ = tokens.save_uses();
+    // A token's last use and a rule's count are not worth a failed stop.
+    let _ = (tokens.save_uses(), control.rules.save_counts());
     ingest.stop_writers();
     replicator.into_iter().for_each(replication::finish);
     if let Err(fault) = engine.close() {
@@ -219,100 +238,4 @@ impl Args {
             ..usual
         }
     }
-}
-
-fn bind(addr: &str, flag: &str) -> Result<(TcpListener, SocketAddr), Failure> {
-    let widen = |listener: TcpListener| {
-        SockRef::from(&listener).listen(BACKLOG)?;
-        listener.local_addr().map(|addr| (listener, addr))
-    };
-    TcpListener::bind(addr).and_then(widen).map_err(|cause| {
-        Failure::new(match cause.kind() {
-            ErrorKind::AddrInUse => {
-                format!(
-                    "{addr} is already in use; stop what listens there, or choose another {flag}"
-                )
-            }
-            _ => format!(
-                "cannot listen on {addr}: {cause}; give {flag} as HOST:PORT of this machine"
-            ),
-        })
-    })
-}
-
-/// Raises the limit on open files, which is often only 1,024, and gives the new limit.
-fn raise_file_limit() -> usize {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(1 << 16).max(current.unwrap_or(u64::MAX));
-    let raised = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-    raised.map_or(current.unwrap_or(u64::MAX), |()| wanted) as usize
-}
-
-fn banner(
-    [http, grpc]: &[String; 2],
-    base_path: &BasePath,
-    (engine, place): (&dyn StorageEngine, &str),
-    Options { retention, .. }: &Options,
-    copies: Option<String>,
-    memory_limit: usize,
-    (ingest, queries): &(Limits, QueryLimits),
-) -> String {
-    let status = engine.status();
-    let durability = format!("{:?}", status.durability).to_lowercase();
-    let size = |bytes: usize| ByteSize(bytes as u64);
-    let within =
-        |cap: Option<u64>| cap.map_or(String::new(), |cap| format!(" within {}", ByteSize(cap)));
-    let kept = Signal::ALL
-        .map(|signal| retention::kept(signal, &retention.age) + &within(retention.bytes[signal]));
-    let mut lines = vec![
-        format!("cliffless {} is ready", env!("CARGO_PKG_VERSION")),
-        format!("HTTP:   {http}"),
-        format!("gRPC:   {grpc}"),
-        format!("Engine: {} {}, durability {durability}", status.engine, status.engine_version),
-        format!("Data:   {place}{}", within(retention.total_bytes)),
-        format!("Keeps:  {}", kept.join(", ")),
-        format!(
-            "Limits: memory {}, request {}, {} requests at once, queries {}",
-            size(memory_limit),
-            size(ingest.request_bytes),
-            ingest.concurrency,
-            humantime::format_duration(queries.timeout)
-        ),
-    ];
-    if cfg!(feature = "ui") {
-        lines.insert(1, format!("Browse: {http}{base_path}/"));
-    }
-    lines.splice(lines.len() - 1..lines.len() - 1, copies);
-    lines.join("\n")
-}
-
-/// Serves until SIGTERM or SIGINT, then until the requests in progress are answered.
-async fn serve(
-    connections: &Arc<Connections>,
-    ports: [(TcpListener, Router); 2],
-    ingest: &Ingest,
-    banner: &str,
-) -> io::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut stop_signal =
-        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-    let mut servers = tokio::task::JoinSet::new();
-    for (listener, router) in ports {
-        listener.set_nonblocking(true)?;
-        servers
-            .spawn(connections.clone().serve(tokio::net::TcpListener::from_std(listener)?, router));
-    }
-    say(banner);
-
-    stop_signal().await;
-    tracing::info!("stopping: finishing the requests in progress");
-    ingest.close_gate();
-    connections.stop();
-    tokio::select! {
-        _ = servers.join_all() => {}
-        () = tokio::time::sleep(DRAIN_MAX) => tracing::warn!("cutting off the remaining requests"),
-        () = stop_signal() => {}
-    }
-    Ok(())
 }

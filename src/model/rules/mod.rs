@@ -14,3 +14,4 @@ pub mod series_labels;
 pub mod severity;
 mod stack;
 pub mod synonyms;
+pub mod verbatim;

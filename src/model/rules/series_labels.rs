@@ -61,6 +61,12 @@ pub fn overrides(name: &str) -> bool {
 }
 
 impl SourceLabels {
+    /// The labels of a source from Prometheus, which has only its `job` and `instance`.
+    pub fn verbatim(resource: &Pairs) -> Self {
+        let labels = identifiers(resource);
+        Self { shown: labels.clone(), all: labels, target: None }
+    }
+
     pub fn new(resource: &Pairs, scope_name: &str, scope_version: &str) -> Self {
         let identifiers = identifiers(resource);
         let identified = |mut labels: Labels| {

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::masks::has_digit;
 use crate::model::LogDescriptor;
+use crate::model::value::Pairs;
 
 pub const MAX: u8 = 24;
 const RANGE_NAMES: [&str; 7] = ["UNSPECIFIED", "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL"];
@@ -32,6 +33,12 @@ pub fn as_sent(log: &LogDescriptor) -> u8 {
         Ok(number @ 1..=MAX) => number,
         _ => from_name(&log.severity_text).unwrap_or(0),
     }
+}
+
+/// The severity that the labels of one of Loki's streams name, or 0.
+pub fn of_labels(labels: &Pairs) -> u8 {
+    let named = ["detected_level", "level", "severity", "lvl"].map(|key| labels.get(key));
+    named.into_iter().flatten().find_map(|name| from_name(&name.to_text())).unwrap_or(0)
 }
 
 /// The severity for one of OpenTelemetry's names, such as `info2`, or for a common logger's.

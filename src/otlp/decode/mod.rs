@@ -41,7 +41,7 @@ pub struct Decoded {
 }
 
 /// Why a record was not decoded.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Rejection {
     Request(DecodeError),
     Record(&'static str),

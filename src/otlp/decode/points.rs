@@ -1,5 +1,6 @@
 //! Decodes metrics and their data points.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_128;
@@ -7,7 +8,9 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::values::Values;
 use super::{Origin, Rejection, Request, Result, row_time};
 use crate::model::details::{self, Buckets, Double, Exemplar, Hex, PointDetails};
-use crate::model::{Descriptor, MetricKind, NO_RECORDED_VALUE, NumberKind, Source};
+use crate::model::{
+    Descriptor, MetricDescriptor, MetricKind, NO_RECORDED_VALUE, NumberKind, Source,
+};
 use crate::otlp::DecodeError;
 use crate::otlp::schema::{
     buckets, exemplar, exponential_histogram_data_point as exponential,
@@ -16,13 +19,21 @@ use crate::otlp::schema::{
 };
 use crate::otlp::wire::{Fields, Tag};
 
-/// What a metric's points have in common.
+/// What a metric's points have in common, as it lies on the wire.
+#[derive(Default)]
 struct Metric<'a> {
-    descriptor: Descriptor,
-    /// The hash of the descriptor.
+    message: &'a [u8],
+    /// Its name, description and unit.
+    texts: [&'a [u8]; 3],
+    kind: MetricKind,
+    temporality: i32,
+    monotonic: bool,
+    /// The hash of all that its descriptor is made from.
     hash: u128,
     /// The metric's `Gauge`, `Sum` or the like.
-    data: Fields<'a>,
+    data: &'a [u8],
+    /// The descriptor, which only a new stream needs.
+    descriptor: OnceCell<Result<Descriptor>>,
 }
 
 #[derive(Default)]
@@ -43,20 +54,10 @@ impl Request<'_> {
         origin: &Origin,
         message: &[u8],
     ) -> std::result::Result<(), DecodeError> {
-        self.values.start_record();
-        let mut origin = origin.clone();
-        let mut metric = self.metric_header(message)?;
-        match self.values.attributes(Fields(message).each(metric::METADATA)) {
-            Ok(metadata) => metric.descriptor.metric.metadata = metadata,
-            Err(Rejection::Record(reason)) => origin = Err(reason),
-            Err(Rejection::Request(error)) => return Err(error),
-        }
-        metric.hash = xxh3_128(details::to_stored(&metric.descriptor).as_bytes());
+        let metric = self.metric_header(message)?;
         // All five kinds of metric use the same field numbers for their points and temporality.
-        metric.data.each(sum::DATA_POINTS).try_for_each(|record| {
-            self.record(&origin, record?, |this, source, record| {
-                this.point(source, &metric, record)
-            })
+        Fields(metric.data).each(sum::DATA_POINTS).try_for_each(|record| {
+            self.record(origin, record?, |this, source, record| this.point(source, &metric, record))
         })
     }
 
@@ -64,30 +65,30 @@ impl Request<'_> {
         &mut self,
         message: &'w [u8],
     ) -> std::result::Result<Metric<'w>, DecodeError> {
-        let mut descriptor = Descriptor::default();
-        let header = &mut descriptor.metric;
-        let mut data = &[][..];
-        let mut fields = Fields(message);
+        let (mut header, mut fields) = (Metric { message, ..Metric::default() }, Fields(message));
+        let Metric { texts: [name, description, unit], kind, data, .. } = &mut header;
+        self.key.clear();
         while let Some(tag) = fields.tag()? {
             match tag {
-                metric::NAME => descriptor.name = self.values.string(fields.bytes()?),
-                metric::DESCRIPTION => header.description = self.values.string(fields.bytes()?),
-                metric::UNIT => header.unit = self.values.string(fields.bytes()?),
-                metric::GAUGE => (header.kind, data) = (MetricKind::Gauge, fields.bytes()?),
-                metric::SUM => (header.kind, data) = (MetricKind::Sum, fields.bytes()?),
-                metric::HISTOGRAM => (header.kind, data) = (MetricKind::Histogram, fields.bytes()?),
+                metric::NAME => *name = fields.bytes()?,
+                metric::DESCRIPTION => *description = fields.bytes()?,
+                metric::UNIT => *unit = fields.bytes()?,
+                metric::METADATA => self.key_bytes(fields.bytes()?),
+                metric::GAUGE => (*kind, *data) = (MetricKind::Gauge, fields.bytes()?),
+                metric::SUM => (*kind, *data) = (MetricKind::Sum, fields.bytes()?),
+                metric::HISTOGRAM => (*kind, *data) = (MetricKind::Histogram, fields.bytes()?),
                 metric::EXPONENTIAL_HISTOGRAM => {
-                    (header.kind, data) = (MetricKind::ExponentialHistogram, fields.bytes()?);
+                    (*kind, *data) = (MetricKind::ExponentialHistogram, fields.bytes()?);
                 }
-                metric::SUMMARY => (header.kind, data) = (MetricKind::Summary, fields.bytes()?),
+                metric::SUMMARY => (*kind, *data) = (MetricKind::Summary, fields.bytes()?),
                 _ => {
-                    self.decoded.unknown_fields |= tag != metric::METADATA;
+                    self.decoded.unknown_fields = true;
                     fields.skip(tag)?;
                 }
             }
         }
         let timeless = matches!(header.kind, MetricKind::Gauge | MetricKind::Summary);
-        let mut fields = Fields(if timeless { &[] } else { data });
+        let mut fields = Fields(if timeless { &[] } else { header.data });
         while let Some(tag) = fields.tag()? {
             match tag {
                 sum::AGGREGATION_TEMPORALITY => header.temporality = fields.int32()?,
@@ -97,13 +98,18 @@ impl Request<'_> {
                 _ => fields.skip(tag)?,
             }
         }
-        Ok(Metric { descriptor, hash: 0, data: Fields(data) })
+        for text in header.texts {
+            let text = self.values.text(text);
+            self.key_bytes(text.as_bytes());
+        }
+        self.key_numbers([header.kind as u32, header.temporality as u32, header.monotonic.into()]);
+        Ok(Metric { hash: xxh3_128(&self.key), ..header })
     }
 
     #[inline]
     fn point(&mut self, source: &Arc<Source>, metric: &Metric, record: &[u8]) -> Result<()> {
         let mut point = Point::default();
-        let attributes = match metric.descriptor.metric.kind {
+        let attributes = match metric.kind {
             MetricKind::Gauge | MetricKind::Sum => {
                 self.fields(record, number::ATTRIBUTES, &mut point, Point::number_field)?
             }
@@ -117,7 +123,7 @@ impl Request<'_> {
                 self.fields(record, summary::ATTRIBUTES, &mut point, Point::summary_field)?
             }
         };
-        point.validate(metric.descriptor.metric.kind)?;
+        point.validate(metric.kind)?;
         let time = row_time(point.time)?;
         let details = point.details.as_deref().map(details::to_stored).unwrap_or_default();
         self.check_size(details.len())?;
@@ -126,7 +132,7 @@ impl Request<'_> {
         self.key_numbers([point.bounds.len() as u32, point.flags, point.number as u32]);
         self.key.extend_from_slice(&metric.hash.to_le_bytes());
         let stream = self.stream(source, (record, attributes), |_| {
-            let mut descriptor = Descriptor { flags: point.flags, ..metric.descriptor.clone() };
+            let mut descriptor = Descriptor { flags: point.flags, ..metric.describe()? };
             descriptor.metric.number = point.number;
             descriptor.metric.bounds.clone_from(&point.bounds);
             Ok(descriptor)
@@ -160,6 +166,21 @@ impl Request<'_> {
             }
         }
         Ok(attributes)
+    }
+}
+
+impl Metric<'_> {
+    fn describe(&self) -> Result<Descriptor> {
+        let describe = || {
+            let (mut values, &Self { kind, temporality, monotonic, .. }) =
+                (Values::default(), self);
+            let [name, description, unit] = self.texts.map(|text| values.string(text));
+            let metadata = values.attributes(Fields(self.message).each(metric::METADATA))?;
+            let rest = MetricDescriptor { kind, temporality, monotonic, ..<_>::default() };
+            let metric = MetricDescriptor { unit, description, metadata, ..rest };
+            Ok(Descriptor { name, metric, ..Descriptor::default() })
+        };
+        self.descriptor.get_or_init(describe).clone()
     }
 }
 

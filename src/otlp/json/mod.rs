@@ -5,7 +5,6 @@
 mod describe;
 mod error;
 mod lexer;
-mod output;
 mod read;
 mod scalar;
 #[cfg(test)]

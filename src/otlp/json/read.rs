@@ -5,9 +5,9 @@ use std::{mem, ptr};
 
 use super::error::{ParseError, Problem, excerpt};
 use super::lexer::{Lexer, Result};
-use super::output::Output;
 use super::{Document, MESSAGE_DEPTH_MAX, scalar};
 use crate::model::Signal;
+use crate::otlp::output::Output;
 use crate::otlp::schema::{self, Enum, Field, FieldType, Message, any_value};
 
 const UINT32: &str = "a whole number from 0 to 2^32 - 1";

@@ -150,7 +150,9 @@ impl Computation for Label {
     fn reads_key(&self, key: &str) -> bool {
         // A map's members are named with its key and an underscore, which may change its spelling.
         let starts = [label_name(key), label_name(&format!("{key}_"))];
-        self.names.iter().any(|name| *name == starts[0] || name.starts_with(&starts[1]))
+        self.names
+            .iter()
+            .any(|name| name == key || *name == starts[0] || name.starts_with(&starts[1]))
     }
 
     fn reads_intrinsics(&self) -> bool {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::formats::{self, Fields};
 use crate::model::rules::synonyms;
 use crate::model::value::Pairs;
-use crate::model::{Batch, Column, Columns, Source, SpanId, Stream, Value};
+use crate::model::{Batch, Column, Columns, SERVICE_KEY, Source, SpanId, Stream, Value};
 use crate::query::languages::{Labels, label_name};
 
 pub const SERVICE: &str = "service_name";
@@ -97,8 +97,8 @@ impl LineLabels {
 
     pub fn of(stream: &Stream, attributes: &Pairs) -> Self {
         let Stream { source, descriptor, key, .. } = stream;
-        let of_resource =
-            source.resource_pairs.0.iter().filter(|(key, _)| !LABEL_KEYS.contains(&&**key));
+        let is_label = |key: &str| source.is_verbatim || LABEL_KEYS.contains(&key);
+        let of_resource = source.resource_pairs.0.iter().filter(|(key, _)| !is_label(key));
         let mut flat = Vec::new();
         of_resource
             .chain(&attributes.0)
@@ -119,6 +119,9 @@ impl LineLabels {
         metadata
             .extend(STREAM_FIELDS.into_iter().zip(fields).filter(|(_, value)| !value.is_empty()));
         let stream = stream_labels(source);
+        if stream.has(LEVEL) {
+            metadata.set(LEVEL, "");
+        }
         // Rename metadata that clashes, so that a filter on these names has one indexed source.
         for name in stream.iter().map(|(name, _)| name).chain(ROW_FIELDS) {
             if metadata.has(name) {
@@ -178,6 +181,10 @@ pub fn is_error(name: &str) -> bool {
 }
 
 pub fn stream_labels(source: &Source) -> Labels {
+    if source.is_verbatim {
+        let labels = Labels::verbatim(&source.resource_pairs).with(SERVICE_KEY, "");
+        return labels.with(SERVICE, &source.service);
+    }
     let values =
         LABEL_KEYS.iter().filter_map(|key| Some((*key, source.resource_pairs.get(key)?.to_text())));
     Labels::of_attributes(values).with(SERVICE, &source.service)

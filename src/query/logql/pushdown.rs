@@ -4,6 +4,7 @@
 use super::label::{Label, Reading};
 use super::line_labels::{self, ERROR, LEVEL, LEVELS, LineLabels, SERVICE, is_error};
 use super::pipeline::{self, LabelFilter, LineFilter, Pipeline, Stage, Unit};
+use crate::model::rules::verbatim;
 use crate::model::{
     Batch, Columns, Comparison, Field, Filter, Owner, Predicate, Quantity, Relation, Selection,
     Signal, Stream, TextTest, TimeRange,
@@ -76,12 +77,19 @@ pub fn any_of(fields: &[Field]) -> Filter {
 }
 
 fn of_stream(matcher: &Matcher) -> Filter {
-    match line_labels::stream_key(&matcher.name) {
-        _ if matcher.name == SERVICE => matcher.on_field(Field::Service),
-        Some(key) => matcher.on_field(Field::attribute(Owner::Resource, key)),
+    if matcher.name == SERVICE {
+        return matcher.on_field(Field::Service);
+    }
+    let on_resource = |key: &str| matcher.on_field(Field::attribute(Owner::Resource, key));
+    let of_otlp = match line_labels::stream_key(&matcher.name) {
+        Some(key) => on_resource(key),
         None if matcher.accepts("") => Filter::ANYTHING,
         None => Filter::NOTHING,
-    }
+    };
+    let is_verbatim =
+        Filter::equals(Field::attribute(Owner::Scope, verbatim::KEY), verbatim::VALUE);
+    let of_loki = is_verbatim.clone().and(on_resource(&matcher.name));
+    Filter::Or(vec![is_verbatim.negated().and(of_otlp), of_loki])
 }
 
 /// Rules out each run of levels that the matcher refuses.

@@ -109,6 +109,7 @@ impl Selectors {
             _ if self.reading == Reading::Targets => &[],
             MetricKind::Gauge | MetricKind::Sum => &[(Value, "")],
             MetricKind::ExponentialHistogram => &[(Native, "")],
+            MetricKind::Histogram if metric.is_verbatim => &[(Native, "")],
             MetricKind::Histogram => {
                 &[(Buckets, "_bucket"), (Value, "_count"), (Sum, "_sum"), (Native, "")]
             }
@@ -119,7 +120,7 @@ impl Selectors {
         let (mut named, stem) = (Vec::new(), FixedState::default().hash_one(&base));
         for (selector, matchers) in self.selectors.iter().enumerate() {
             // Skip the native form if the buckets match too, or observations would count twice.
-            let is_repeat = metric.kind == MetricKind::Histogram
+            let is_repeat = families.contains(&(Buckets, "_bucket"))
                 && accepts_name(matchers, &format!("{base}_bucket"));
             let families = families.iter().filter(|(family, _)| !(*family == Native && is_repeat));
             let all = families
@@ -286,10 +287,12 @@ impl SeriesFilter for Selectors {
                 })
             };
             let mut rows = described(false);
-            for matcher in
-                matchers.iter().filter(|it| ![METRIC_NAME, BOUND, QUANTILE].contains(&&*it.name))
-            {
-                table.retain(&mut rows, &matcher.name, |value| matcher.accepts(value));
+            // Only a series that is one number is sure to have `le` or `quantile` as a plain label.
+            let is_plain = |row: &u32| !table.get(*row).descriptor().metric.kind.is_distribution();
+            for matcher in matchers.iter().filter(|it| it.name != METRIC_NAME) {
+                if ![BOUND, QUANTILE].contains(&&*matcher.name) || rows.iter().all(is_plain) {
+                    table.retain(&mut rows, &matcher.name, |value| matcher.accepts(value));
+                }
             }
             all.append(&mut rows);
             if Self::may_name_targets(matchers) {

@@ -8,6 +8,9 @@ pub fn metric_name(metric: &Metric) -> String {
         let pieces = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != ':');
         pieces.filter(|word| !word.is_empty())
     }
+    if metric.is_verbatim {
+        return metric.name.clone();
+    }
     let mut name = Vec::from_iter(words(&metric.name));
     let (main, per) = metric.unit.split_once('/').unwrap_or((&metric.unit, ""));
     let [main, per] =

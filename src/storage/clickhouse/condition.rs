@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::connection::Bindings;
 use super::dictionary::IDS_MAX;
+use super::periods::Erasures;
 use super::rows::{key, term};
 use super::schema::{END, FOLDED_BODY, SEARCHED};
 use super::store::SqlReader;
@@ -30,6 +31,8 @@ pub struct SqlPlan {
     pub names_streams: bool,
     /// Whether some rows may have been inferred by other rules.
     pub is_stale: bool,
+    /// The erasures that a stale plan's rows may still wait for.
+    pub erasures: Erasures,
 }
 
 /// The streams that have rows in or near a range.
@@ -40,7 +43,8 @@ pub fn within(range: TimeRange) -> String {
 }
 
 impl SqlPlan {
-    fn new(selection: Selection) -> Self {
+    /// A plan that takes every row in the range, as it is stored.
+    pub fn new(selection: Selection) -> Self {
         let (bindings, conditions) = Default::default();
         Self {
             selection,
@@ -49,6 +53,7 @@ impl SqlPlan {
             is_exact: true,
             names_streams: false,
             is_stale: false,
+            erasures: Erasures::default(),
         }
     }
 
@@ -294,8 +299,8 @@ impl SqlReader<'_> {
     /// Plans for rows whose derived columns and rollups may follow other rules. ClickHouse tests
     /// only times and trace ids, which are stored as they came, and all else is checked here.
     fn plan_without_derived_data(&self, selection: &Selection) -> SqlPlan {
-        let mut plan =
-            SqlPlan { is_exact: false, is_stale: true, ..SqlPlan::new(selection.clone()) };
+        let (erasures, plan) = (self.store.periods.erasures(), SqlPlan::new(selection.clone()));
+        let mut plan = SqlPlan { is_exact: false, is_stale: true, erasures, ..plan };
         for conjunct in selection.filter.conjuncts() {
             if let Filter::Compare(field @ (Field::TraceId | Field::End), comparison) = conjunct {
                 let condition = plan.comparison(field, comparison, self);

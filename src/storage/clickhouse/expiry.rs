@@ -3,6 +3,7 @@
 //! That is a row of `sources` in the period 0, which never expires.
 
 use super::connection::Bindings;
+use super::erasing;
 use super::periods::{self, Period};
 use super::schema::SHARED_TABLES;
 use super::store::Store;
@@ -28,6 +29,9 @@ impl Store {
     pub(super) fn enforce_retention(&self, periods: &[Period]) -> Result<(), StorageError> {
         let policy = self.policy.at(time::now());
         for period in periods.iter().filter(|period| period.is_due(&policy, 0)) {
+            if period.is_rebuilt() {
+                erasing::forget(&self.connection, period)?;
+            }
             self.drop_period(period)?;
             let (rows, name, end) = (period.rows, period.signal.rows_name(), Rfc3339(period.end()));
             tracing::info!("expired {rows} {name} that arrived by {end}, by --retention");
@@ -40,7 +44,10 @@ impl Store {
     }
 
     /// `periods` loses its partition last, so a drop that is cut off is finished by the next.
-    fn drop_period(&self, &Period { signal, key, .. }: &Period) -> Result<(), StorageError> {
+    pub(super) fn drop_period(
+        &self,
+        &Period { signal, key, .. }: &Period,
+    ) -> Result<(), StorageError> {
         let cluster = self.connection.cluster()?;
         let local = cluster.map_or(String::new(), |name| format!("_local ON CLUSTER {name}"));
         [signal.rows_name()].into_iter().chain(SHARED_TABLES).try_for_each(|table| {

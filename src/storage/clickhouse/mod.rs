@@ -9,6 +9,7 @@ mod condition;
 mod connection;
 mod convert;
 mod dictionary;
+mod erasing;
 mod exceptions;
 mod expiry;
 mod health;
@@ -27,7 +28,7 @@ mod upkeep;
 mod views;
 mod write;
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -42,12 +43,12 @@ use self::upkeep::Upkeep;
 use super::memory::MemoryReservation;
 use super::select::{RowSink, SelectFromRows};
 use super::{
-    BackupSource, Maintenance, Options, ReadError, SettingsStore, Status, StorageEngine,
-    StorageError, WriteError, traces,
+    Eraser, Erasure, Maintenance, Options, ReadError, ReplicaSource, SettingsStore, Status,
+    StorageEngine, StorageError, Usage, WriteError, traces,
 };
 use crate::model::{
-    Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, SeriesSelection,
-    SeriesVisitor, Signal, Stream, TraceId, time,
+    Aggregate, Aggregation, Batch, Columns, Deadline, Page, RowId, Scan, Selection,
+    SeriesSelection, SeriesVisitor, Signal, Stream, TimeRange, TraceId, time,
 };
 
 pub struct ClickHouse {
@@ -168,12 +169,35 @@ impl Maintenance for ClickHouse {
         self.store.health.write_health().map(WriteError::Unavailable)
     }
 
-    fn backup_source(&self) -> Option<Arc<dyn BackupSource>> {
+    fn backup_source(&self) -> Option<Arc<dyn ReplicaSource>> {
         None
+    }
+
+    fn usage(&self, range: TimeRange) -> Result<Usage, StorageError> {
+        status::usage(&self.store, &self.status(), range)
     }
 
     fn close(&self) -> Result<(), StorageError> {
         drop(self.upkeep.lock().take());
         Ok(())
+    }
+}
+
+impl Eraser for ClickHouse {
+    fn prepare_erasure(&self, _: Signal) -> Result<Vec<Range<RowId>>, StorageError> {
+        match self.store.connection.cluster()? {
+            None => Ok(Vec::new()),
+            Some(_) => Err(StorageError::new(
+                "rows cannot be rewritten on a ClickHouse cluster, only on a single server",
+            )),
+        }
+    }
+
+    fn set_erasures(&self, erasures: &[Arc<Erasure>]) {
+        self.store.periods.set_erasures(erasures);
+    }
+
+    fn has_erased(&self, erasure: &Erasure) -> bool {
+        self.store.periods.has_erased(erasure)
     }
 }

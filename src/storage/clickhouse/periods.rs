@@ -3,6 +3,8 @@
 //! A period's key holds the revision of its writers' rules, so copies with different rules never
 //! share one. A rebuild keeps the key, and records the new revision in a row of `sources`.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +14,7 @@ use crate::model::time::{HOUR, SECOND};
 use crate::model::{Nanos, PerSignal, Signal, TimeRange};
 use crate::storage::retention::Extent;
 use crate::storage::versions::Versions;
-use crate::storage::{Policy, StorageError};
+use crate::storage::{Erasure, Policy, StorageError};
 
 /// A key is the Unix second at which the period ends, plus this much for each revision.
 const KEY_PER_REVISION: u64 = 1_000_000_000_000;
@@ -25,19 +27,36 @@ pub struct Period {
     pub key: u64,
     pub rows: u64,
     pub arrivals: TimeRange,
-    rebuilt: Option<Rebuilt>,
+    /// Whether it waits for an erasure.
+    pub is_erasing: bool,
+    /// The revision and the number of rows of its last rebuild.
+    rebuilt: Option<(u64, u64)>,
 }
 
 /// The record of a period's last rebuild. It holds only while the period has that many rows.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Rebuilt {
     pub revision: u64,
     pub rows: u64,
+    /// The ids of the erasures that it made.
+    #[serde(default)]
+    pub erased: Vec<Nanos>,
 }
 
-/// The periods as they were last listed, and the times of the rows in the stale ones.
+pub type Erasures = Arc<[Arc<Erasure>]>;
+
 #[derive(Default)]
-pub struct Periods(Mutex<(Vec<Period>, PerSignal<Option<TimeRange>>)>);
+pub struct Periods(Mutex<Listed>);
+
+#[derive(Default)]
+struct Listed {
+    periods: Vec<Period>,
+    /// The times of the rows in the stale periods.
+    stale: PerSignal<Option<TimeRange>>,
+    erasures: Erasures,
+    /// Whether an erasure has been added since the periods were listed.
+    is_outdated: bool,
+}
 
 /// How often the versions of a signal's rules have been raised, up to this build.
 pub fn current_revision(signal: Signal) -> u64 {
@@ -81,37 +100,68 @@ impl Period {
 
     /// The newest rules that any of its derived data may follow.
     pub fn revision(&self) -> u64 {
-        self.rebuilt.map_or(self.key / KEY_PER_REVISION, |rebuilt| rebuilt.revision)
+        self.rebuilt.map_or(self.key / KEY_PER_REVISION, |(revision, _)| revision)
+    }
+
+    pub fn is_rebuilt(&self) -> bool {
+        self.rebuilt.is_some()
     }
 
     pub fn is_stale(&self) -> bool {
         self.revision() != current_revision(self.signal)
-            || self.rebuilt.is_some_and(|rebuilt| rebuilt.rows != self.rows)
+            || self.rebuilt.is_some_and(|(_, rows)| rows != self.rows)
+            || self.is_erasing
     }
 }
 
 impl Periods {
     pub fn last_listed(&self) -> Vec<Period> {
-        self.0.lock().0.clone()
+        self.0.lock().periods.clone()
     }
 
     pub fn stale_times(&self, signal: Signal) -> Option<TimeRange> {
-        self.0.lock().1[signal]
+        let listed = self.0.lock();
+        if listed.is_outdated { Some(TimeRange::ALL) } else { listed.stale[signal] }
+    }
+
+    pub fn erasures(&self) -> Erasures {
+        self.0.lock().erasures.clone()
+    }
+
+    /// Replaces the erasures. If one is new, every period is stale until the next listing.
+    pub fn set_erasures(&self, erasures: &[Arc<Erasure>]) {
+        let listed = &mut *self.0.lock();
+        let is_known = |new: &Arc<Erasure>| listed.erasures.iter().any(|old| old.id == new.id);
+        let has_new = !erasures.iter().all(is_known);
+        if has_new || erasures.len() != listed.erasures.len() {
+            (listed.erasures, listed.is_outdated) =
+                (erasures.into(), listed.is_outdated || has_new);
+        }
+    }
+
+    pub fn has_erased(&self, erasure: &Erasure) -> bool {
+        let listed = self.0.lock();
+        let waits = |period: &Period| period.is_erasing && !erasure.rows[period.signal].is_empty();
+        !listed.is_outdated && !listed.periods.iter().any(waits)
     }
 
     /// Lists the periods anew.
     pub fn refresh(&self, connection: &Connection) -> Result<Vec<Period>, StorageError> {
-        let (periods, mut stale) = (list(connection)?, PerSignal::default());
+        let erasures = self.erasures();
+        let (periods, mut stale) = (list(connection, &erasures)?, PerSignal::default());
         for signal in Signal::ALL {
             let own = periods.iter().filter(|it| it.signal == signal && it.is_stale());
             stale[signal] = times(connection, signal, &Vec::from_iter(own.map(|it| it.key)))?;
         }
-        *self.0.lock() = (periods.clone(), stale);
+        let listed = &mut *self.0.lock();
+        if Arc::ptr_eq(&listed.erasures, &erasures) {
+            *listed = Listed { periods: periods.clone(), stale, erasures, is_outdated: false };
+        }
         Ok(periods)
     }
 }
 
-fn list(connection: &Connection) -> Result<Vec<Period>, StorageError> {
+fn list(connection: &Connection, erasures: &[Arc<Erasure>]) -> Result<Vec<Period>, StorageError> {
     let sql = format!(
         "SELECT toUInt8(signal), period, toUInt64(sum(rows)), toUInt64(min(first_id)), \
          toUInt64(max(last_id)), any(resource) FROM {} AS counts \
@@ -123,12 +173,22 @@ fn list(connection: &Connection) -> Result<Vec<Period>, StorageError> {
     );
     let listed: Vec<(u8, u64, u64, u64, u64, String)> =
         connection.ask(&sql, &Bindings::default())?;
-    let periods = listed.into_iter().map(|(signal, key, rows, first_id, last_id, record)| Period {
-        signal: Signal::ALL[usize::from(signal) - 1],
-        key,
-        rows,
-        arrivals: TimeRange { from: ids::arrival_of(first_id), to: ids::arrival_of(last_id) + 1 },
-        rebuilt: serde_json::from_str(&record).ok(),
+    let periods = listed.into_iter().map(|(signal, key, rows, first_id, last_id, record)| {
+        let (signal, rebuilt) =
+            (Signal::ALL[usize::from(signal) - 1], serde_json::from_str::<Rebuilt>(&record).ok());
+        let is_owed = |erasure: &Arc<Erasure>| {
+            erasure.rows[signal].overlaps(&(first_id..last_id + 1))
+                && rebuilt.as_ref().is_none_or(|it| !it.erased.contains(&erasure.id))
+        };
+        let [from, last] = [first_id, last_id].map(ids::arrival_of);
+        Period {
+            signal,
+            key,
+            rows,
+            arrivals: TimeRange { from, to: last + 1 },
+            is_erasing: erasures.iter().any(is_owed),
+            rebuilt: rebuilt.as_ref().map(|it| (it.revision, it.rows)),
+        }
     });
     Ok(periods.collect())
 }

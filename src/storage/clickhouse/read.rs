@@ -7,9 +7,9 @@ use foldhash::HashMap;
 
 use super::condition::{SqlPlan, within};
 use super::connection::Bindings;
-use super::ids;
 use super::rows::{Fetched, columns_of};
 use super::store::SqlReader;
+use super::{erasing, ids};
 use crate::model::rules::inference;
 use crate::model::time::{self, HOUR, SECOND};
 use crate::model::{
@@ -276,10 +276,11 @@ fn is_last(scan: &Scan, slice: TimeRange) -> bool {
     }
 }
 
-/// Drops the rows that a plan's SQL let through although they do not match.
-fn checked(plan: &SqlPlan, batch: Batch) -> Batch {
+/// Drops the rows that a plan's SQL let through although they do not match, or are erased.
+fn checked(plan: &SqlPlan, mut batch: Batch) -> Batch {
     if plan.is_exact {
         return batch;
     }
+    erasing::apply(&plan.erasures, plan.selection.signal, &mut batch);
     batch.take(&Vec::from_iter(plan.selection.filter.rows_in(&batch).map(|row| row as u32)))
 }

@@ -1,4 +1,5 @@
-//! Derives a stale period's columns and rollups again, by this build's rules.
+//! Derives a stale period's columns and rollups again, by this build's rules, and makes the erasures
+//! that it waits for.
 //!
 //! The rows are copied with their ids into a staging table, whose own views fill staging rollups.
 //! Each table's partition is then replaced atomically, so a reader finds every row once whenever
@@ -9,21 +10,23 @@
 //! staging tables, as each does before it starts, stops that one from changing anything more.
 
 use std::ops::ControlFlow::Continue;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use super::condition::SqlPlan;
 use super::connection::{Bindings, Connection};
-use super::periods::{self, Period, RECORD_ID, Rebuilt, current_revision};
+use super::periods::{self, Erasures, Period, RECORD_ID, Rebuilt, current_revision};
 use super::rows::{self, Placed};
 use super::schema::ROLLUP_TABLES;
 use super::store::Store;
 use super::write::PeriodStreams;
-use super::{ids, views};
-use crate::failpoint::failpoint;
+use super::{erasing, ids, views};
+use crate::failpoint::{failpoint, is_armed};
 use crate::model::rules::inference;
 use crate::model::time::{self, MINUTE, Rfc3339};
 use crate::model::{Batch, Columns, Deadline, Filter, Nanos, Selection, TimeRange};
-use crate::storage::{ReadError, StorageError, random_name};
+use crate::storage::{Erasure, ReadError, StorageError, random_name};
 
 /// Begins the names of staging tables and of the constraints that go with them.
 const PREFIX: &str = "rebuild_";
@@ -40,6 +43,7 @@ struct Rebuild<'a> {
     period: Period,
     /// The name of the staging table of rows, and of the constraint.
     name: String,
+    erasures: Erasures,
 }
 
 /// Rebuilds stale periods, newest first, unless another copy is at it.
@@ -52,7 +56,9 @@ pub fn rebuild_stale_periods(store: &Store) -> Result<()> {
         let Some(period) = periods.filter(|it| is_ready(store, it)).max_by_key(Period::end) else {
             break;
         };
-        let rebuild = Rebuild { store, period, name: format!("{PREFIX}{}", random_name()?) };
+        let name = format!("{PREFIX}{}", random_name()?);
+        let erasures = if period.is_erasing { store.periods.erasures() } else { Arc::default() };
+        let rebuild = Rebuild { store, period, name, erasures };
         rebuild.run().and(drop_staging(connection, |name| rebuild.owns(name)))?;
         store.periods.refresh(connection)?;
     }
@@ -61,8 +67,9 @@ pub fn rebuild_stale_periods(store: &Store) -> Result<()> {
 
 fn is_ready(store: &Store, period: &Period) -> bool {
     period.is_stale()
+        && !is_armed("erasure-held")
         && period.revision() <= current_revision(period.signal)
-        && (time::now() - period.arrivals.to).abs() > IDLE
+        && (period.is_erasing || (time::now() - period.arrivals.to).abs() > IDLE)
         && !expires_soon(store, period)
 }
 
@@ -122,41 +129,66 @@ impl Rebuild<'_> {
             views::staging_statements(&connection.address.database, signal, &self.name);
         statements.iter().try_for_each(|statement| connection.execute(statement))?;
         drop_staging(connection, |name| !self.owns(name))?;
+        if self.period.is_erasing && self.period.end() > time::now() - IDLE {
+            erasing::close(connection, &self.period)?;
+        }
         self.fence_writers()?;
-        self.copy_rows().map_err(StorageError::new)?;
+        let deleted = self.copy_rows().map_err(StorageError::new)?;
         failpoint("period-copied");
 
         let count = |table: &str| {
             let sql = format!("SELECT count() FROM {table} WHERE period = {key}");
             connection.ask::<u64>(&sql, &Bindings::default()).map(|it| it.into_iter().sum::<u64>())
         };
-        if count(&staged_rows)? != count(&connection.table(rows))?
+        let kept = count(&staged_rows)?;
+        if kept + deleted != count(&connection.table(rows))?
             || expires_soon(self.store, &self.period)
         {
             return Err(StorageError::new("the period has changed or is about to expire"));
+        } else if kept == 0 {
+            return self.store.drop_period(&self.period);
         }
         // No period has 0 rows, so every copy distrusts it while its tables may differ in their
         // rules.
-        self.record(0)?;
-        let rollups = ROLLUP_TABLES.map(|table| (table, format!("{staged_rows}_{table}")));
-        for (table, staged) in [(rows, staged_rows.clone())].into_iter().chain(rollups) {
-            // Only `traces` and `throws` can be empty, and then the old partition is too.
-            if count(&staged)? > 0 {
-                let (partition, table) =
-                    (periods::partition(table, signal, key), connection.table(table));
-                connection.execute(&format!(
-                    "ALTER TABLE {table} REPLACE PARTITION {partition} FROM {staged}"
-                ))?;
-            }
+        self.record(0, &[])?;
+        let dictionaries = if self.period.is_erasing { self.stage_used_streams()? } else { &[] };
+        let others = ROLLUP_TABLES.iter().chain(dictionaries);
+        let others = others.map(|table| (*table, format!("{staged_rows}_{table}")));
+        for (table, staged) in [(rows, staged_rows.clone())].into_iter().chain(others) {
+            let (partition, table) =
+                (periods::partition(table, signal, key), connection.table(table));
+            connection.execute(&match count(&staged)? {
+                0 => format!("ALTER TABLE {table} DROP PARTITION {partition}"),
+                _ => format!("ALTER TABLE {table} REPLACE PARTITION {partition} FROM {staged}"),
+            })?;
             failpoint("partition-replaced");
         }
-        self.record(self.period.rows)?;
+        self.record(kept, &self.erasures)?;
         let end = Rfc3339(self.period.end());
-        tracing::info!(
-            "rebuilt the derived data of {} {rows} that arrived by {end}",
-            self.period.rows
-        );
+        tracing::info!("rebuilt the derived data of {kept} {rows} that arrived by {end}");
         Ok(())
+    }
+
+    /// Stages the streams and sources that the staged rows use, and gives their tables' names.
+    fn stage_used_streams(&self) -> Result<&'static [&'static str]> {
+        let (connection, Period { signal, key, .. }) = (&self.store.connection, self.period);
+        let (staged, rows) = (connection.table(&self.name), signal.rows_name());
+        let used = [
+            ("streams", format!("id IN (SELECT stream FROM {staged})")),
+            (
+                "sources",
+                format!("(id = {RECORD_ID} OR id IN (SELECT source FROM {staged}_streams))"),
+            ),
+        ];
+        for (name, is_used) in used {
+            let table = connection.table(name);
+            connection.execute(&format!("CREATE TABLE {staged}_{name} AS {table}"))?;
+            connection.execute(&format!(
+                "INSERT INTO {staged}_{name} SELECT * FROM {table} FINAL \
+                 WHERE signal = '{rows}' AND period = {key} AND {is_used}"
+            ))?;
+        }
+        Ok(&["streams", "sources"])
     }
 
     /// Refuses new inserts into the period, and waits out those that began before.
@@ -179,7 +211,8 @@ impl Rebuild<'_> {
         Ok(())
     }
 
-    fn copy_rows(&self) -> std::result::Result<(), ReadError> {
+    /// Copies the rows to staging, and counts those that erasures have deleted.
+    fn copy_rows(&self) -> std::result::Result<u64, ReadError> {
         let (reader, Period { signal, key, .. }) =
             (self.store.reader(&Deadline::never()), self.period);
         let mut streams = PeriodStreams::new(key);
@@ -201,8 +234,8 @@ impl Rebuild<'_> {
                 })
             })
         };
-        let all =
-            reader.plan(&Selection { signal, range: TimeRange::ALL, filter: Filter::ANYTHING })?;
+        let all = Selection { signal, range: TimeRange::ALL, filter: Filter::ANYTHING };
+        let (all, mut deleted) = (SqlPlan::new(all), 0);
         let (mut waiting, mut inference) = (Vec::new(), inference::Reinference::default());
         reader.each_batch(
             &all,
@@ -211,6 +244,8 @@ impl Rebuild<'_> {
             &mut |mut batch| {
                 let arrivals = Vec::from_iter(batch.id.iter().copied().map(ids::arrival_of));
                 inference.apply(signal, &mut batch, |row| arrivals[row]);
+                erasing::apply(&self.erasures, signal, &mut batch);
+                deleted += (arrivals.len() - batch.len()) as u64;
                 if waiting.iter().map(Batch::bytes).sum::<usize>() > INSERT_BYTES {
                     insert(mem::take(&mut waiting))?;
                 }
@@ -218,13 +253,14 @@ impl Rebuild<'_> {
                 Ok(Continue(()))
             },
         )?;
-        Ok(insert(waiting)?)
+        Ok(insert(waiting).map(|()| deleted)?)
     }
 
     /// Writes the period's record. It selects from staging so that it fails once that is dropped.
-    fn record(&self, rows: u64) -> Result<()> {
+    fn record(&self, rows: u64, made: &[Arc<Erasure>]) -> Result<()> {
         let (connection, Period { signal, .. }) = (&self.store.connection, self.period);
-        let record = serde_json::json!(Rebuilt { revision: current_revision(signal), rows });
+        let (revision, erased) = (current_revision(signal), made.iter().map(|it| it.id).collect());
+        let record = serde_json::json!(Rebuilt { revision, rows, erased });
         connection.execute(&format!(
             "INSERT INTO {} (signal, period, id, resource) SETTINGS insert_deduplication_token = '{}' \
              SELECT '{}', period, {RECORD_ID}, '{record}' FROM {} LIMIT 1",

@@ -16,7 +16,7 @@ pub const POSITION: &str = "bitOr(bitShiftLeft(toUInt128(time), 64), toUInt128(i
 pub const SHARED_TABLES: [&str; 7] =
     ["traces", "throws", "summaries", "presence", "streams", "sources", "periods"];
 /// The tables that views derive from the rows, and that a rebuild replaces with them.
-pub const ROLLUP_TABLES: [&str; 4] = ["summaries", "presence", "traces", "throws"];
+pub const ROLLUP_TABLES: [&str; 5] = ["summaries", "presence", "traces", "throws", "periods"];
 
 pub const SETTINGS_TABLE: &str = "settings";
 

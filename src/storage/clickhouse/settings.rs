@@ -97,6 +97,9 @@ impl SettingsStore for SettingsTable {
     fn delete(&self, key: &str) -> Result<bool, StorageError> {
         while let Some(document) = self.get(key)? {
             if self.claim(key, document.version + 1, "")? {
+                // The old version may hold a secret. Without this, a later merge drops it.
+                let table = self.0.connection.table(SETTINGS_TABLE);
+                let _ = self.0.connection.execute(&format!("OPTIMIZE TABLE {table} FINAL"));
                 return Ok(true);
             }
         }

@@ -4,8 +4,10 @@ use parking_lot::Mutex;
 
 use super::periods::{self, Period};
 use super::store::Store;
-use crate::model::{PerSignal, Signal, time};
-use crate::storage::{Durability, EngineKind, History, Status};
+use crate::model::time::{self, HOUR};
+use crate::model::{PerSignal, Signal, TimeRange};
+use crate::storage::usage::{Amount, Usage};
+use crate::storage::{Durability, EngineKind, History, Status, StorageError};
 
 /// What ClickHouse's system tables last said, which is shown during an outage too.
 #[derive(Clone, Default)]
@@ -59,6 +61,28 @@ pub fn status(store: &Store, usage: &Mutex<DiskUsage>) -> Status {
         damaged: Vec::new(),
         scrubbed_at: None,
         rows_to_rebuild: rows_in(|period| period.is_stale()),
-        settled: !is_merging && !periods.iter().any(Period::is_stale),
+        settled: !is_merging
+            && store.periods.erasures().is_empty()
+            && !periods.iter().any(Period::is_stale),
     }
+}
+
+/// Shares each signal's size on disk among its services, by their numbers of rows.
+pub fn usage(store: &Store, status: &Status, range: TimeRange) -> Result<Usage, StorageError> {
+    let (periods, mut usage) = (store.periods.last_listed(), Usage::default());
+    let sql = format!(
+        "SELECT toUInt8(signal), period, toString(service), toUInt64(sum(rows)) FROM {} \
+         WHERE level = {HOUR} GROUP BY signal, period, service",
+        store.connection.table("summaries")
+    );
+    let counts: Vec<(u8, u64, String, u64)> = store.connection.ask(&sql, &Default::default())?;
+    for (signal, key, service, rows) in counts {
+        let (signal, rows) = (Signal::ALL[usize::from(signal) - 1], rows as f64);
+        let row_bytes = status.history[signal].bytes as f64 / status.rows[signal].max(1) as f64;
+        if let Some(period) = periods.iter().find(|it| (it.signal, it.key) == (signal, key)) {
+            let amount = Amount { rows, bytes: rows * row_bytes };
+            usage.add((service.into(), signal), amount, period.arrivals, range);
+        }
+    }
+    Ok(usage)
 }

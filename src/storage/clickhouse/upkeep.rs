@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::store::Store;
 use super::{periods, rebuild};
@@ -31,13 +31,20 @@ impl Upkeep {
             log.tell(&store.policy.at(time::now()).notices(&periods::extents(&periods)));
             outcome
         });
-        let rebuild = logging("rebuild derived data", move || match shared.health.is_away() {
-            true => Ok(()),
-            false => rebuild::rebuild_stale_periods(&shared),
+        let (mut rebuilt_at, mut last) = (None::<Instant>, Ok(()));
+        let rebuild = logging("rebuild derived data", move || {
+            let is_urgent =
+                last.is_ok() && shared.periods.last_listed().iter().any(|it| it.is_erasing);
+            let is_due = is_urgent || rebuilt_at.is_none_or(|it| it.elapsed() > REBUILD_INTERVAL);
+            if is_due && !shared.health.is_away() {
+                (last, rebuilt_at) =
+                    (rebuild::rebuild_stale_periods(&shared), Some(Instant::now()));
+            }
+            last.clone()
         });
         expire();
         let expiry = repeat("upkeep", LIST_INTERVAL, LIST_INTERVAL, expire)?;
-        Ok(Self { _stop: [expiry, repeat("rebuild", Duration::ZERO, REBUILD_INTERVAL, rebuild)?] })
+        Ok(Self { _stop: [expiry, repeat("rebuild", Duration::ZERO, LIST_INTERVAL, rebuild)?] })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Stores batches: first the streams that are new, so that no row is ever seen without its own.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use clickhouse::Row;
 use foldhash::HashSet;
@@ -8,8 +9,8 @@ use serde::Serialize;
 
 use super::connection::Connection;
 use super::ids::{Ids, STRIDE};
-use super::periods;
 use super::rows::{self, Placed, key};
+use super::{erasing, periods};
 use crate::failpoint::failpoint;
 use crate::model::time::MINUTE;
 use crate::model::{Batch, Nanos, RequestHash, Signal, details};
@@ -26,6 +27,8 @@ pub struct Writer {
     streams: PeriodStreams,
     /// When `streams` is next forgotten, in case ClickHouse has lost them.
     trusted_until: Nanos,
+    /// The last run of periods that erasures have closed.
+    closed: Range<u64>,
 }
 
 /// The sources and streams that a period is known to have.
@@ -56,8 +59,8 @@ struct StreamRow<'a> {
 
 impl Writer {
     pub fn new(cache_bytes: usize) -> Self {
-        let (ids, streams, trusted_until) = Default::default();
-        Self { recent: RecentRequests::new(cache_bytes), ids, streams, trusted_until }
+        let (ids, streams, trusted_until, closed) = Default::default();
+        Self { recent: RecentRequests::new(cache_bytes), ids, streams, trusted_until, closed }
     }
 
     /// Stores the batches that are not repeats, and counts their rows.
@@ -74,13 +77,36 @@ impl Writer {
         if count == 0 {
             return Ok(0);
         }
-        let period = periods::key_at(signal, arrival, period_length);
+        let mut period = periods::key_at(signal, arrival, period_length);
+        loop {
+            // The period after a closed one ends a second later.
+            if self.closed.contains(&period) {
+                period = self.closed.end;
+            }
+            match self.insert(connection, (signal, period), &batches, arrival) {
+                Err(error) if erasing::is_closed(period, &error) => {
+                    let start = if self.closed.end == period { self.closed.start } else { period };
+                    self.closed = start..period + 1;
+                }
+                outcome => return outcome.map(|()| count),
+            }
+        }
+    }
+
+    fn insert(
+        &mut self,
+        connection: &Connection,
+        (signal, period): (Signal, u64),
+        batches: &[&Batch],
+        arrival: Nanos,
+    ) -> Result<(), StorageError> {
+        let count = batches.iter().map(|batch| batch.len()).sum();
         if period != self.streams.period || arrival > self.trusted_until {
             self.trusted_until = arrival + TRUSTED_FOR;
             self.streams = PeriodStreams::new(period);
         }
         let token = random_name()?;
-        self.streams.write_new(connection, signal, &batches, &token)?;
+        self.streams.write_new(connection, signal, batches, &token)?;
         failpoint("streams-inserted");
 
         let first = self.ids.take(count, arrival, u8::from_str_radix(&token[..2], 16).unwrap_or(0));
@@ -100,7 +126,7 @@ impl Writer {
         };
         rows::insert(connection, signal, signal.rows_name(), &token, placed)?;
         batches.iter().filter_map(|it| it.request).for_each(|it| self.recent.insert(arrival, it));
-        Ok(count)
+        Ok(())
     }
 }
 

@@ -8,6 +8,7 @@ use super::backend::database::{BLOCK_ROWS_MAX, Database};
 use super::disk::cache::Cache;
 use super::disk::data_dir::DataDir;
 use super::disk::directory::Directory;
+use super::erasures::Erasures;
 use crate::model::{PerSignal, Signal};
 use crate::storage::memory::MemoryPool;
 use crate::storage::retention::PolicyRecord;
@@ -27,6 +28,7 @@ pub struct Context {
     pub database: Box<dyn Database>,
     pub options: Options,
     pub policy: PolicyRecord,
+    pub erasures: Erasures,
     pub disk_reserve: u64,
     pub block_rows: u32,
     pub cache: Arc<Cache>,
@@ -48,6 +50,7 @@ impl Context {
             database,
             options: options.clone(),
             policy: PolicyRecord::new(&options.retention),
+            erasures: Erasures::of(&dir.settings()),
             disk_reserve: options.disk_reserve.unwrap_or_else(|| {
                 default_reserve(dir.file_system_bytes(), options.partition_bytes)
             }),

@@ -1,25 +1,27 @@
 //! [`StorageEngine`] for a data directory.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::context::Context;
+use super::disk::files;
+use super::disk::manifest::Manifest;
 use super::jobs::job::Job;
 use super::jobs::pool::JobPool;
 use super::read::SnapshotReader;
 use super::retention::quota;
 use super::store::Store;
 use crate::model::{
-    Aggregate, Aggregation, Batch, Columns, Deadline, Page, Scan, Selection, SeriesSelection,
-    SeriesVisitor, Signal, Stream, TraceId, time,
+    Aggregate, Aggregation, Batch, Columns, Deadline, Page, RowId, Scan, Selection,
+    SeriesSelection, SeriesVisitor, Signal, Stream, TimeRange, TraceId, time,
 };
 use crate::storage::memory::MemoryReservation;
 use crate::storage::select::{RowSink, SelectFromRows};
 use crate::storage::{
-    BackupSource, Maintenance, OpenError, ReadError, Status, StorageEngine, StorageError,
-    WriteError, traces,
+    Eraser, Erasure, Maintenance, OpenError, ReadError, ReplicaSource, Status, StorageEngine,
+    StorageError, Usage, WriteError, traces,
 };
 
 pub struct Embedded {
@@ -53,6 +55,12 @@ impl Embedded {
         let (snapshot, options) = (signals[signal].catalog.snapshot(), &context.options);
         let memory = Arc::new(self.reserve_memory(deadline));
         SnapshotReader { snapshot, options, deadline, memory }
+    }
+
+    fn submit_for_each_signal(&self, kinds: &[fn(Signal) -> Job]) {
+        if let Some(jobs) = &*self.jobs.lock() {
+            kinds.iter().flat_map(|kind| Signal::ALL.map(kind)).for_each(|job| jobs.submit(job));
+        }
     }
 
     /// What it has handed over cannot be taken back, so only the next read is spared any damage.
@@ -163,14 +171,15 @@ impl StorageEngine for Embedded {
         deadline: &Deadline,
         visit: SeriesVisitor,
     ) -> Result<(), ReadError> {
-        if self.store.context.options.scan_only {
+        let catalog = &self.store.signals.points.catalog;
+        let is_erasing = catalog.snapshot().iter().any(|partition| !partition.erasures.is_empty());
+        if self.store.context.options.scan_only || is_erasing {
             let read = |rows: &Selection, columns, sink: RowSink| {
                 self.scan_all(rows, columns, deadline, sink)
             };
             return SelectFromRows { engine: self, selection, deadline, visit }.run(read, false);
         }
         let query = self.query(Signal::Metrics, deadline);
-        let catalog = &self.store.signals.points.catalog;
         match query.select(selection, visit) {
             Err(ReadError::Storage(_)) if catalog.quarantine_suspects(&query.snapshot) => {
                 Err(ReadError::Quarantined)
@@ -201,8 +210,12 @@ impl Maintenance for Embedded {
         self.store.write_health()
     }
 
-    fn backup_source(&self) -> Option<Arc<dyn BackupSource>> {
+    fn backup_source(&self) -> Option<Arc<dyn ReplicaSource>> {
         Some(self.store.clone())
+    }
+
+    fn usage(&self, range: TimeRange) -> Result<Usage, StorageError> {
+        Ok(self.store.usage_in(range))
     }
 
     fn trim_caches(&self) {
@@ -212,5 +225,35 @@ impl Maintenance for Embedded {
     fn close(&self) -> Result<(), StorageError> {
         drop(self.jobs.lock().take());
         self.store.seal_all()
+    }
+}
+
+impl Eraser for Embedded {
+    fn prepare_erasure(&self, signal: Signal) -> Result<Vec<Range<RowId>>, StorageError> {
+        self.store.signals[signal].retire_head()?;
+        let snapshot = self.store.signals[signal].catalog.snapshot();
+        let thinned = snapshot.iter().map(|it| &it.manifest).filter(|manifest| manifest.thinned);
+        let (expired, damaged) = (0..snapshot.start(), snapshot.damaged().iter());
+        let unseen = thinned.map(Manifest::row_ids).chain(damaged.map(|it| it.ids.clone()));
+        Ok(unseen.chain([expired]).collect())
+    }
+
+    fn set_erasures(&self, erasures: &[Arc<Erasure>]) {
+        self.store.context.erasures.set(erasures, |new| {
+            self.store.signals.iter().for_each(|own| own.catalog.add_erasure(new));
+            self.submit_for_each_signal(&[Job::Seal, Job::Erase]);
+        });
+    }
+
+    fn has_erased(&self, erasure: &Erasure) -> bool {
+        self.store.has_erased(erasure)
+    }
+
+    /// Seals every head, as an archive keeps a bundle until all its signals' rows are sealed.
+    fn conclude_erasure(&self) -> Result<(), StorageError> {
+        self.store.signals.iter().try_for_each(|own| own.retire_head())?;
+        self.submit_for_each_signal(&[Job::Seal]);
+        self.store.context.cache.clear();
+        files::remove(&self.store.context.dir.salvage())
     }
 }

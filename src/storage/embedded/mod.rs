@@ -11,6 +11,7 @@ mod chunk;
 mod context;
 mod disk;
 mod engine;
+mod erasures;
 mod index;
 mod jobs;
 mod open;
@@ -24,6 +25,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod usage;
 mod write;
 
 pub use self::backup::new_store::{NewStore, VerifiedFrame};

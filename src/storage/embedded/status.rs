@@ -17,8 +17,8 @@ impl Store {
         let settled = !signals.iter().any(|own| {
             own.has_work(context)
                 || own.catalog.has_index_backlog()
-                || own.next_to_rebuild().is_some()
-        });
+                || own.rewriter.next_to_rebuild().is_some()
+        }) && context.erasures.is_empty();
         let snapshots = PerSignal::from_fn(|signal| signals[signal].catalog.snapshot());
         let rows = |signal| snapshots[signal].iter().map(|p| u64::from(p.manifest.rows)).sum();
         let (now, extents) = (time::now(), self.extents());
@@ -65,6 +65,7 @@ impl Store {
         let now = time::now();
         let mut notices = self.context.policy.at(now).notices(&self.extents());
         notices.extend(forecast::notice(self.days_left(now)));
+        notices.extend(self.notices_of_cuts(now));
         notices
     }
 

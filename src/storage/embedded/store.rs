@@ -1,14 +1,22 @@
 //! An open data directory, as the engine, its background jobs and the tools share it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::context::Context;
 use super::disk::reservation::Reservations;
 use super::write::signal_store::SignalStore;
-use crate::model::{Nanos, PerSignal};
-use crate::storage::StorageError;
+use crate::model::{Nanos, PerSignal, Signal};
+use crate::storage::{Erasure, StorageError};
+
+/// A deletion for a cap.
+pub struct Cut {
+    pub time: Nanos,
+    /// The services that lost rows, or none if all did.
+    pub services: Vec<Arc<str>>,
+}
 
 /// The three signals of one data directory.
 pub struct Store {
@@ -18,6 +26,8 @@ pub struct Store {
     pub job_failures: Mutex<BTreeMap<String, String>>,
     /// When the last scrub ended.
     pub scrubbed_at: Mutex<Option<Nanos>>,
+    /// When a cap last took each signal's rows.
+    pub cuts: Mutex<PerSignal<Option<Cut>>>,
     /// Declared last, so that the directory stays locked until every file is closed.
     pub context: Context,
 }
@@ -26,8 +36,17 @@ impl Store {
     pub fn recover(context: Context) -> Result<Self, StorageError> {
         context.dir.prepare()?;
         let signals = PerSignal::try_from_fn(|signal| SignalStore::recover(&context, signal))?;
-        let (reservations, job_failures, scrubbed_at) = Default::default();
-        Ok(Self { signals, reservations, job_failures, scrubbed_at, context })
+        let (reservations, job_failures, scrubbed_at, cuts) = Default::default();
+        Ok(Self { signals, reservations, job_failures, scrubbed_at, cuts, context })
+    }
+
+    /// Whether no partition waits for an erasure. One in quarantine does, as it may be repaired.
+    pub fn has_erased(&self, erasure: &Erasure) -> bool {
+        Signal::ALL.into_iter().all(|signal| {
+            let snapshot = self.signals[signal].catalog.snapshot();
+            snapshot.iter().flat_map(|it| &it.erasures).all(|owed| owed.id != erasure.id)
+                && !snapshot.damaged().iter().any(|it| erasure.rows[signal].overlaps(&it.ids))
+        })
     }
 
     /// Seals every head. No write may run meanwhile.

@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 const BINARY: &str = env!("CARGO_BIN_EXE_cliffless");
 
 /// With none of the developer's own settings. A word such as `AWS_REGION=…` sets a variable.
-pub(super) fn cliffless(words: &[&str]) -> Command {
+pub fn cliffless(words: &[&str]) -> Command {
     let is_setting = |word: &str| word.starts_with("CLIFFLESS_") || word.starts_with("AWS_");
     // With SIGXFSZ ignored, a limit on file size fails a write as a full disk does.
     let mut command = Command::new("sh");

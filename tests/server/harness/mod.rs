@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use bucket::Bucket;
-pub use command::{fails, outcome, succeeds};
+pub use command::{cliffless, fails, outcome, succeeds};
 pub use database::Database;
 pub use expect::Expect;
 pub(crate) use expect::fields;

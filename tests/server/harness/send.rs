@@ -182,7 +182,7 @@ impl Client {
         Self { authorization: Some(authorization.into()), ..self.clone() }
     }
 
-    pub(super) fn authorize<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+    pub fn authorize<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
         self.authorization.iter().fold(request, |request, it| request.header("authorization", it))
     }
 

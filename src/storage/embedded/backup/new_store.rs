@@ -1,7 +1,6 @@
 //! Fills an empty directory with another store's rows, under their old ids and times of arrival.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -61,15 +60,7 @@ impl NewStore {
         fetch: impl Fn(&str, Range<u64>) -> Result<Bytes, E>,
     ) -> Result<(), E> {
         let dir = self.context.dir.scratch().join("arriving");
-        files::create_empty(&dir)?;
-        for file in files.iter() {
-            let path = dir.join(file.name);
-            let mut copy = File::create(&path).at(&path)?;
-            for chunk in file.chunks(&fetch) {
-                copy.write_all(&chunk?).at(&path)?;
-            }
-        }
-        fs::write(dir.join(PartitionFiles::FILE_NAME), files.text()).at(&dir)?;
+        files.copy_to(&dir, fetch)?;
         files::sync_all_in(&dir)?;
         let path = self.context.dir.of(signal).join(files.manifest.name());
         fs::rename(&dir, &path).at(&path)?;

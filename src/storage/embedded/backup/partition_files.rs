@@ -1,12 +1,16 @@
 //! The files of a sealed partition that is being copied, which are verified as they pass.
 
+use std::fs::{self, File};
+use std::io::Write;
 use std::ops::Range;
+use std::path::Path;
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::model::RowId;
 use crate::storage::StorageError;
+use crate::storage::embedded::disk::files::{self, At};
 use crate::storage::embedded::disk::inventory::{Corruption, Fingerprint, Inventory};
 use crate::storage::embedded::disk::manifest::{self, Manifest};
 
@@ -37,7 +41,7 @@ impl PartitionFiles {
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
         };
         let described = manifest.first_row == ids.start
-            && ids.end.checked_sub(ids.start) == Some(manifest.rows.into());
+            && ids.end.checked_sub(ids.start) == manifest.deleted.checked_add(manifest.rows.into());
         match described && files.0.keys().all(is_plain) {
             true => Ok(Self { text, manifest, files }),
             false => {
@@ -48,6 +52,28 @@ impl PartitionFiles {
 
     pub fn text(&self) -> &Bytes {
         &self.text
+    }
+
+    /// How many of the partition's ids have no row.
+    pub fn deleted(&self) -> u64 {
+        self.manifest.deleted
+    }
+
+    /// Writes the files into a new directory, if they match their checksums.
+    pub(super) fn copy_to<E: From<StorageError> + From<Corruption>>(
+        &self,
+        dir: &Path,
+        fetch: impl Fn(&str, Range<u64>) -> Result<Bytes, E>,
+    ) -> Result<(), E> {
+        files::create_empty(dir)?;
+        for file in self.iter() {
+            let path = dir.join(file.name);
+            let mut copy = File::create(&path).at(&path)?;
+            for chunk in file.chunks(&fetch) {
+                copy.write_all(&chunk?).at(&path)?;
+            }
+        }
+        Ok(fs::write(dir.join(Self::FILE_NAME), self.text()).at(dir)?)
     }
 
     pub fn generation(&self) -> u32 {

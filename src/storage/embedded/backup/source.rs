@@ -4,18 +4,20 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::commits::Commits;
 use super::partition_files::{CHUNK_BYTES, PartitionFiles};
 use crate::model::{Nanos, PerSignal, RowId, Signal, time};
-use crate::storage::embedded::disk::files::At;
+use crate::storage::embedded::disk::files::{self, At};
 use crate::storage::embedded::partition::{Partition, State, tables};
 use crate::storage::embedded::store::Store;
+use crate::storage::embedded::write::edit::{self, Cause};
 use crate::storage::{
-    BackupSource, Contents, Document, Frame, SettingsStore, SignalContents, SourcePartition,
-    StorageError,
+    BackupSource, Contents, CopySink, Document, Erasure, Fetch, Frame, ReplicaSource,
+    SettingsStore, SignalContents, SourcePartition, StorageError,
 };
 
 impl Store {
@@ -33,6 +35,7 @@ impl Store {
         let part = |partition: &Partition| SourcePartition {
             ids: partition.manifest.row_ids(),
             generation: partition.manifest.generation,
+            thinned: partition.manifest.thinned,
             sealed: partition.is_sealed(),
             first_arrival: partition.manifest.first_arrival,
             last_arrival: partition.manifest.last_arrival,
@@ -83,16 +86,7 @@ impl BackupSource for Store {
         name: &str,
         bytes: Range<u64>,
     ) -> Result<Option<Bytes>, StorageError> {
-        let Some(Partition { state: State::Sealed { files, .. }, dir, .. }) =
-            &self.sealed(signal, ids)
-        else {
-            return Ok(None);
-        };
-        let Some(file) = files.inventory.0.get(name) else { return Ok(None) };
-        let length = bytes.end.min(file.bytes).saturating_sub(bytes.start).min(CHUNK_BYTES);
-        let (path, mut chunk) = (dir.path.join(name), vec![0; length as usize]);
-        File::open(&path).and_then(|file| file.read_exact_at(&mut chunk, bytes.start)).at(&path)?;
-        Ok(Some(chunk.into()))
+        self.sealed(signal, ids).map_or(Ok(None), |partition| read_file(&partition, name, bytes))
     }
 
     fn frame(&self, signal: Signal, from: RowId) -> Result<Option<Frame>, StorageError> {
@@ -112,4 +106,50 @@ impl BackupSource for Store {
         let commits = partition.suspect_on_error(tables::read_commits(&*partition.reader))?;
         Ok(Some(commits.iter().any(|commit| commit.arrival == arrival)))
     }
+}
+
+impl ReplicaSource for Store {
+    fn erasures(&self) -> Vec<(Arc<Erasure>, bool)> {
+        let erasures = self.context.erasures.list().into_iter();
+        erasures.map(|erasure| (erasure.clone(), self.has_erased(&erasure))).collect()
+    }
+
+    fn erase_in_copy(
+        &self,
+        (signal, ids): (Signal, &Range<RowId>),
+        (manifest, fetch): (Bytes, Fetch),
+        erasures: &[Arc<Erasure>],
+        sink: CopySink,
+    ) -> Result<(), StorageError> {
+        let (context, files) = (&self.context, PartitionFiles::new(manifest, ids)?);
+        let scratch = context.dir.scratch().join("copy");
+        let mut erase = || {
+            let dir = scratch.join(files.manifest.name());
+            files::create_empty(&scratch).and_then(|()| files.copy_to(&dir, fetch))?;
+            let old = Partition::open_sealed(context, signal, dir)?;
+            let edits = Vec::from_iter(erasures.iter().map(|erasure| &erasure.edit));
+            if let Some(new) = edit::rewrite(context, &old, (&edits, Cause::Erasure), &[])? {
+                let path = new.dir.path.join(PartitionFiles::FILE_NAME);
+                sink(fs::read(&path).at(&path)?.into(), &|name, bytes| {
+                    read_file(&new, name, bytes).map(Option::unwrap_or_default)
+                });
+            }
+            Ok(())
+        };
+        erase().and(files::remove(&scratch))
+    }
+}
+
+/// Reads a range of one of the files that a sealed partition's manifest lists.
+fn read_file(
+    partition: &Partition,
+    name: &str,
+    bytes: Range<u64>,
+) -> Result<Option<Bytes>, StorageError> {
+    let State::Sealed { files } = &partition.state else { return Ok(None) };
+    let Some(file) = files.inventory.0.get(name) else { return Ok(None) };
+    let length = bytes.end.min(file.bytes).saturating_sub(bytes.start).min(CHUNK_BYTES);
+    let (path, mut chunk) = (partition.dir.path.join(name), vec![0; length as usize]);
+    File::open(&path).and_then(|file| file.read_exact_at(&mut chunk, bytes.start)).at(&path)?;
+    Ok(Some(chunk.into()))
 }

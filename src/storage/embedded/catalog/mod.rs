@@ -3,7 +3,9 @@
 pub mod quarantine;
 pub mod snapshot;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
@@ -19,7 +21,7 @@ use super::partition::head_index::HeadIndex;
 use crate::failpoint::failpoint;
 use crate::model::time::Rfc3339;
 use crate::model::{Nanos, Signal};
-use crate::storage::StorageError;
+use crate::storage::{Erasure, StorageError};
 
 pub struct Catalog {
     signal: Signal,
@@ -65,14 +67,43 @@ impl Catalog {
         }
     }
 
-    /// Replaces `sources` with `sealed`.
+    /// Has the partitions that a new erasure names wait for it.
+    pub fn add_erasure(&self, erasure: &Arc<Erasure>) {
+        self.change(|snapshot| {
+            snapshot.update(|partition| {
+                if erasure.rows[self.signal].overlaps(&partition.manifest.row_ids()) {
+                    partition.erasures.push(erasure.clone());
+                }
+            });
+        });
+    }
+
+    /// Notes that the erasures `made` have nothing to change in a partition.
+    pub fn mark_erased(&self, done: &Partition, made: &[Arc<Erasure>]) {
+        self.change(|snapshot| {
+            snapshot.update(|partition| {
+                if Arc::ptr_eq(&partition.dir, &done.dir) {
+                    partition.erasures.retain(|it| made.iter().all(|made| made.id != it.id));
+                }
+            });
+        });
+    }
+
+    /// Replaces `sources` with `sealed`, which then waits for their erasures, less those `made`.
     ///
     /// Sources that expired while it was written come back as part of it, until it expires in turn:
     /// on disk it has replaced them already.
-    pub fn replace(&self, sources: &[Partition], sealed: Partition) {
-        let _alone = self.removing.lock();
-        match sealed.manifest.row_ids().end > self.snapshot().start() {
-            true => self.change(|snapshot| snapshot.put(sealed)),
+    pub fn replace(&self, sources: &[Partition], sealed: Partition, made: &[Arc<Erasure>]) {
+        let (_alone, ids) = (self.removing.lock(), sealed.manifest.row_ids());
+        match ids.end > self.snapshot().start() {
+            true => self.change(|snapshot| {
+                let replaced = snapshot.since(ids.start);
+                let replaced = replaced.take_while(|it| it.manifest.first_row < ids.end);
+                let owed = replaced.flat_map(|it| &it.erasures).map(|it| (it.id, it.clone()));
+                let mut owed = BTreeMap::from_iter(owed);
+                made.iter().for_each(|made| drop(owed.remove(&made.id)));
+                snapshot.put(Partition { erasures: owed.into_values().collect(), ..sealed });
+            }),
             false => sealed.dir.expire(),
         }
         sources.iter().for_each(|source| source.dir.retire());

@@ -117,6 +117,11 @@ impl Snapshot {
         all.insert(all.partition_point(|other| other.ids.start < damaged.ids.start), damaged);
     }
 
+    /// Changes each readable partition, but for its rows.
+    pub fn update(&mut self, change: impl FnMut(&mut Partition)) {
+        self.edit(|all| all.iter_mut().map(Arc::make_mut).for_each(change));
+    }
+
     pub fn drop_before(&mut self, start: RowId) {
         self.start = start;
         self.edit(|all| all.retain(|partition| partition.manifest.row_ids().end > start));

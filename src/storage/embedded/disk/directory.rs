@@ -50,6 +50,10 @@ impl Directory {
         self.retire();
     }
 
+    pub fn is_retired(&self) -> bool {
+        self.retired.load(Relaxed)
+    }
+
     pub fn has_expired(&self) -> bool {
         self.expired.load(Relaxed)
     }

@@ -10,6 +10,7 @@ use super::files::At;
 use super::intervals::Intervals;
 use super::inventory::Inventory;
 use super::reach::Reach;
+use super::services::Services;
 use crate::model::{Nanos, RowId, TimeRange};
 use crate::storage::identity::FORMAT;
 use crate::storage::versions::Versions;
@@ -34,6 +35,14 @@ pub fn arrival_of(commits: &[Commit], id: RowId) -> Nanos {
 pub struct Manifest {
     pub first_row: RowId,
     pub rows: u32,
+    /// How many rows have been taken out. The others have moved up, so its last ids are unused.
+    #[serde(default)]
+    pub deleted: u64,
+    /// Whether a cap has taken out some services' rows. A replica keeps its fuller copy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub thinned: bool,
+    #[serde(default)]
+    pub services: Services,
     /// The rows in a block, which is the unit that queries read and the index points at.
     pub block_rows: u32,
     /// The rough size of the columns and streams in memory. It only guides merges and budgets.
@@ -92,7 +101,11 @@ impl Manifest {
     }
 
     pub fn row_ids(&self) -> Range<RowId> {
-        self.first_row..self.first_row + RowId::from(self.rows)
+        self.first_row..self.first_row + RowId::from(self.rows) + self.deleted
+    }
+
+    pub fn arrivals(&self) -> TimeRange {
+        TimeRange::at(self.first_arrival).hull(TimeRange::at(self.last_arrival))
     }
 
     pub fn blocks(&self) -> u32 {

@@ -13,6 +13,7 @@ pub mod marker;
 pub mod reach;
 pub mod reservation;
 pub mod sealed_files;
+pub mod services;
 pub mod settings;
 pub mod sidecar;
 pub mod varint;

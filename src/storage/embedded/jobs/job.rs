@@ -20,6 +20,8 @@ pub enum Job {
     Index(Signal),
     /// Seals a head, or merges partitions.
     Seal(Signal),
+    /// Makes the erasures that a partition waits for.
+    Erase(Signal),
     /// Rebuilds a partition's stale derived data.
     Rebuild(Signal),
     /// Verifies some sealed files.
@@ -28,7 +30,8 @@ pub enum Job {
 
 impl Job {
     pub fn all() -> impl Iterator<Item = Self> {
-        let by_signal = [Self::Index, Self::Seal, Self::Rebuild].map(|job| Signal::ALL.map(job));
+        let by_signal =
+            [Self::Index, Self::Seal, Self::Erase, Self::Rebuild].map(|job| Signal::ALL.map(job));
         by_signal.into_iter().flatten().chain([Self::Expire, Self::Scrub])
     }
 
@@ -39,8 +42,9 @@ impl Job {
             Self::Expire => 0,
             Self::Index(_) => 1,
             Self::Seal(_) => 2,
-            Self::Rebuild(_) => 3,
-            Self::Scrub => 4,
+            Self::Erase(_) => 3,
+            Self::Rebuild(_) => 4,
+            Self::Scrub => 5,
         }
     }
 
@@ -49,9 +53,9 @@ impl Job {
         use Job::*;
         match (self, other) {
             // Long jobs run one at a time, so that they never take all the threads.
-            (Rebuild(_) | Scrub, Rebuild(_) | Scrub) => false,
+            (Erase(_) | Rebuild(_) | Scrub, Erase(_) | Rebuild(_) | Scrub) => false,
             // The memory budget has room for one of these, which each hold a partition's rows.
-            (Seal(_) | Rebuild(_), Seal(_) | Rebuild(_)) => false,
+            (Seal(_) | Erase(_) | Rebuild(_), Seal(_) | Erase(_) | Rebuild(_)) => false,
             _ => self != other,
         }
     }
@@ -63,6 +67,7 @@ impl Display for Job {
             Self::Expire => write!(out, "apply retention"),
             Self::Index(signal) => write!(out, "index {}", signal.name()),
             Self::Seal(signal) => write!(out, "seal or merge {}", signal.name()),
+            Self::Erase(signal) => write!(out, "erase {}", signal.rows_name()),
             Self::Rebuild(signal) => write!(out, "rebuild the derived data of {}", signal.name()),
             Self::Scrub => write!(out, "scrub"),
         }
@@ -121,10 +126,14 @@ impl JobRunner {
                 signals[signal].retry_after_failure(context);
                 sealed.and(retired).map(|()| signals[signal].has_work(context))
             }
+            Job::Erase(signal) => {
+                let rewriter = &signals[signal].rewriter;
+                rewriter.erase_one(context).map(|()| rewriter.next_to_erase().is_some())
+            }
             Job::Rebuild(signal) => {
-                signals[signal]
-                    .rebuild_one(context, &|bytes| store.reserve_spare(signal, bytes))?;
-                Ok(signals[signal].next_to_rebuild().is_some())
+                let rewriter = &signals[signal].rewriter;
+                rewriter.rebuild_one(context, &|bytes| store.reserve_spare(signal, bytes))?;
+                Ok(rewriter.next_to_rebuild().is_some())
             }
             Job::Scrub => self.scrubber.lock().step(store).map(|()| false),
         }

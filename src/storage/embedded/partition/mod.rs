@@ -30,13 +30,15 @@ use super::disk::sidecar::{SIDECAR_FILE, Sidecar};
 use super::index::widths::{self, Widths};
 use super::index::zones::{self, Zone};
 use crate::model::{Batch, Columns, RowId, Signal, Stream, StreamTable, TimeRange};
-use crate::storage::{ErrorKind, StorageError, versions};
+use crate::storage::{Edit, Erasure, ErrorKind, StorageError, versions};
 
 #[derive(Clone)]
 pub struct Partition {
     pub signal: Signal,
     pub manifest: Manifest,
     pub state: State,
+    /// The erasures that its files still wait for. A read must make their edits in each row.
+    pub erasures: Vec<Arc<Erasure>>,
     /// Declared before `dir`, so that the files are closed before they are deleted.
     pub reader: Arc<dyn Reader>,
     pub dir: Arc<Directory>,
@@ -91,6 +93,14 @@ impl Partition {
             Signal::Metrics => points::directory::Directory::read(&*partition.reader).is_ok(),
             _ => partition.open_packed().is_some_and(|rows| rows.is_ok()),
         };
+        // Only a rewritten partition can have fewer rows than ids.
+        let (rows, thinned) = match Manifest::read(&entry.path) {
+            Ok((stored, _)) => (stored.rows, stored.thinned),
+            Err(_) if generation > 0 => (partition.stored_rows().unwrap_or(rows), true),
+            Err(_) => (rows, false),
+        };
+        let deleted = (entry.ids.end - first_row).saturating_sub(rows.into());
+        partition.manifest = Manifest { rows, deleted, thinned, ..partition.manifest };
         partition
     }
 
@@ -104,7 +114,8 @@ impl Partition {
         let files = SealedFiles::new(dir.clone(), files, context.cache.clone());
         let reader = context.database.open_sealed(files.clone());
         let state = State::Sealed { files };
-        Self { signal, manifest, state, reader, dir: context.directory(signal, dir) }
+        let (erasures, dir) = (Vec::new(), context.directory(signal, dir));
+        Self { signal, manifest, state, erasures, reader, dir }
     }
 
     /// The builder of a head's derived data. A sealed partition has none.
@@ -135,13 +146,17 @@ impl Partition {
         }
     }
 
+    fn stored_rows(&self) -> Result<u32, StorageError> {
+        let all = Vec::from_iter(std::iter::once(tables::WHOLE));
+        Ok(self.read(&self.streams()?, Columns::NONE, all)?.len() as u32)
+    }
+
     /// Fails unless the database has just the rows that the manifest says, each with its stream.
     pub fn count_rows(&self) -> Result<(), StorageError> {
-        let all = Vec::from_iter(std::iter::once(tables::WHOLE));
-        let found = self.read(&self.streams()?, Columns::NONE, all)?.len();
+        let found = self.stored_rows()?;
         let wrong =
             StorageError::corruption(format!("it has {found} rows, not {}", self.manifest.rows));
-        if found == self.manifest.rows as usize { Ok(()) } else { Err(wrong) }
+        if found == self.manifest.rows { Ok(()) } else { Err(wrong) }
     }
 
     /// Names this partition in any error, and marks it as possibly damaged, unless the machine is
@@ -245,10 +260,17 @@ impl Partition {
             .then(|| SealedPoints::new(&*self.reader, files, &self.manifest))
     }
 
-    /// Whether the index follows the current rules, and so may be used.
+    /// Whether the index follows the current rules and the rows' texts, and so may be used.
     pub fn has_index(&self) -> bool {
         let is_current = |kind| self.manifest.derived.is_current(self.signal, kind);
-        is_current(versions::INDEX) && is_current(versions::POSTINGS)
+        is_current(versions::INDEX)
+            && is_current(versions::POSTINGS)
+            && self.erasures.iter().all(|erasure| matches!(erasure.edit, Edit::Delete(_)))
+    }
+
+    /// Whether a read may show the rows as they are stored, and so use their streams and rollups.
+    pub fn is_current(&self) -> bool {
+        self.is_inferred() && self.erasures.is_empty()
     }
 
     /// Whether the rows hold what the current rules infer. If not, a read must infer it.

@@ -46,7 +46,7 @@ impl SnapshotReader<'_> {
             let new = || Aggregator::new(aggregation);
             self.fold(&partitions, new, |aggregator, partition| {
                 let (indexed, sink) = (0..partition.first_unindexed(), (&mut *aggregator, totals));
-                match rollup.filter(|_| partition.is_inferred()) {
+                match rollup.filter(|_| partition.is_current()) {
                     Some(rollup) => self.add_segments(rollup, parts, partition, sink)?,
                     None => self.add_rows(partition, &whole.plan, range, indexed.clone(), sink)?,
                 }

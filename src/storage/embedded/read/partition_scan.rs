@@ -90,7 +90,7 @@ impl<'a> PartitionScan<'a> {
     fn filter_columns(&self) -> Columns {
         match &self.classes {
             Some(classes) => classes.columns(),
-            None if self.partition.is_inferred() => self.plan.selection.filter.columns(),
+            None if self.partition.is_current() => self.plan.selection.filter.columns(),
             None => Columns::ALL,
         }
     }
@@ -241,6 +241,9 @@ impl<'a> PartitionScan<'a> {
             partition.read_with_streams(columns | self.filter_columns(), run.clone(), range)?;
         if !partition.is_inferred() {
             inference::apply_but_for_times(partition.signal, &mut batch);
+        }
+        for erasure in &partition.erasures {
+            erasure.edit.apply(partition.signal, &mut batch, |_| true);
         }
         let rows =
             plan.selection.filter.rows_in(&batch).filter(|row| range.contains(batch.time[*row]));

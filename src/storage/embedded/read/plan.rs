@@ -146,7 +146,7 @@ impl ScanPlan {
 
     /// Sorts the streams of `blocks`, which ascend, into classes, and drops the blocks that those rule
     /// out. It gives `None` where each batch must come with its own streams: for points, which may
-    /// have too many; for stale rows, whose streams inference changes; and under `--scan-only`.
+    /// have too many; for rows whose streams inference or an erasure changes; and under `--scan-only`.
     pub fn classify(
         &self,
         partition: &Partition,
@@ -155,7 +155,7 @@ impl ScanPlan {
         let span =
             blocks.first().zip(blocks.last()).map(|(first, last)| first.index..last.index + 1);
         let is_apt =
-            !self.scan_only && partition.is_inferred() && partition.signal != Signal::Metrics;
+            !self.scan_only && partition.is_current() && partition.signal != Signal::Metrics;
         let Some(span) = span.filter(|_| is_apt) else { return Ok(None) };
         let classifier = match &self.ignoring_bodies {
             Some((keys, plain))

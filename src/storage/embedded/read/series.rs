@@ -24,8 +24,9 @@ impl SnapshotReader<'_> {
             self.deadline.check()?;
             let whole = !self.options.scan_only
                 && within(partition.manifest.times.hull_within(TimeRange::ALL));
-            let mut unsettled = false;
+            let mut unsettled = !partition.erasures.is_empty();
             let streams = match partition.signal {
+                _ if unsettled => Arc::default(),
                 Signal::Metrics => partition.streams()?,
                 _ => partition.stream_table()?.one_for_each_source().into(),
             };

@@ -148,8 +148,10 @@ impl Store {
             let givers = givers.filter(|usage| !is_spared(usage) || askers.contains(&usage.signal));
             match givers.max_by_key(|usage| (!is_spared(usage), usage.history)) {
                 Some(giver) => {
-                    let catalog = &self.signals[giver.signal].catalog;
-                    catalog.expire_oldest(&self.context, "for --max-disk", |_| true)?;
+                    // A cap that has been lowered may take a thousand partitions at once.
+                    let is_fair =
+                        kept - signals.iter().map(|one| reserved[*one]).sum::<u64>() <= cap;
+                    self.cut_history(giver.signal, is_fair)?;
                 }
                 None => return Ok(kept + all.iter().map(|one| one.lingering).sum::<u64>() <= cap),
             }

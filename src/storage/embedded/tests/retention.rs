@@ -94,7 +94,7 @@ fn a_merge_that_expiry_overtakes_loses_no_later_row() {
         let parts = Vec::from_iter(catalog.snapshot().iter().take(2).cloned());
         let merged = seal::merge(&engine.store.context, &parts, &[]).unwrap();
         (0..expired).for_each(|_| expire_oldest(&engine));
-        catalog.replace(&parts, merged);
+        catalog.replace(&parts, merged, &[]);
         assert_eq!(stored(&engine), left);
         drop((parts, engine));
         assert_eq!(stored(&open_idle(EngineKind::Sqlite, dir.path(), 1 << 20)), left);

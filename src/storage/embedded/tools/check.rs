@@ -17,8 +17,8 @@ use crate::storage::embedded::partition::Partition;
 use crate::storage::embedded::partition::dictionary::Dictionary;
 use crate::storage::embedded::partition::tables::{self, MetadataRows};
 use crate::storage::embedded::write::bloom;
+use crate::storage::embedded::write::derive::{DERIVED_FILES, derive_again};
 use crate::storage::embedded::write::recovery::{self, Recovered};
-use crate::storage::embedded::write::seal::{self, DERIVED_FILES};
 use crate::storage::versions::Versions;
 use crate::storage::{Finding, SettingsStore, StorageError, Verdict};
 
@@ -51,7 +51,7 @@ pub fn check(
                 earlier.put(sealed);
             }
             expected = match verdict {
-                Verdict::Sound { rows } => entry.ids.start + rows,
+                Verdict::Sound { rows } if entry.is_head => entry.ids.start + rows,
                 _ => entry.ids.end,
             };
             report(Finding { partition, verdict });
@@ -90,7 +90,7 @@ fn check_sealed(
     earlier: &Snapshot,
     repair: bool,
 ) -> Result<Verdict, StorageError> {
-    let (dir, rows) = (&entry.path, entry.ids.end - entry.ids.start);
+    let dir = &entry.path;
     let corruptions = match Manifest::read(dir) {
         Ok((_, files)) => Ok(files.corruptions(dir, Depth::Contents)?),
         Err(cause) => Err(cause),
@@ -106,7 +106,7 @@ fn check_sealed(
     let verdict = match in_rows.map_or_else(|| unverified.count_rows(), Err) {
         Err(cause) => Verdict::Lost(marker::marked(dir).unwrap_or(cause)),
         Ok(()) => match in_derived.or_else(|| marker::marked(dir)) {
-            None => Verdict::Sound { rows },
+            None => Verdict::Sound { rows: unverified.manifest.rows.into() },
             Some(cause) if !repair => Verdict::Repairable(cause),
             Some(cause) => match rebuild(context, unverified, earlier) {
                 Ok(()) => Verdict::Repaired(cause),
@@ -147,7 +147,7 @@ fn rebuild(
     let temporary = context.dir.scratch().join("repair");
     fs::create_dir_all(context.dir.scratch()).at(&temporary)?;
     files::create_empty(&temporary)?;
-    partition.manifest.reach = seal::derive_again(&partition)?.write(&temporary)?;
+    derive_again(&partition)?.write(&temporary, &mut partition.manifest)?;
     let members = bloom::due(earlier, partition.manifest.first_row);
     partition.manifest.bloom_filter = bloom::write(context, &temporary, &members);
     let replaced = [&DERIVED_FILES[..], &[manifest::FILE_NAME, marker::FILE_NAME]].concat();

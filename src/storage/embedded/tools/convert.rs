@@ -19,6 +19,11 @@ impl Conversion {
     /// Seals what a kill left open, as the next server would, and so in the current format.
     pub fn open(context: Context) -> Result<Self, StorageError> {
         let store = Store::recover(context)?;
+        if !store.context.erasures.is_empty() {
+            return Err(StorageError::new(
+                "a deletion or a redaction is unfinished; serve it until `status` lists none",
+            ));
+        }
         if store.signals.iter().any(|signal_store| signal_store.has_full_heads()) {
             store.context.dir.write_identity(&store.context.identity)?;
         }

@@ -81,6 +81,7 @@ impl Head {
                 ..Manifest::default()
             },
             state: empty_state(signal, context.block_rows),
+            erasures: Vec::new(),
             reader: writer.reader(),
             dir: context.directory(signal, dir),
         };
@@ -109,8 +110,8 @@ impl Head {
                 manifest.rows
             )));
         }
-        let mut empty =
-            Manifest { rows: 0, bytes: 0, times: Default::default(), ..manifest.clone() };
+        let (times, services) = Default::default();
+        let mut empty = Manifest { rows: 0, bytes: 0, times, services, ..manifest.clone() };
         let (mut streams, mut requests) = (Vec::new(), Vec::new());
         if rows > 0 {
             streams = tables::read_streams(&**reader, *signal)?;
@@ -273,6 +274,7 @@ fn absorb(partition: &mut Partition, mut rows: Batch) {
         manifest.reach = zones::reach(zones);
     }
     rows.id.clear();
+    manifest.services.add(&rows);
     manifest.times.add_times(&rows.time);
     manifest.rows += rows.len() as u32;
     manifest.bytes += rows.bytes();

@@ -82,6 +82,6 @@ impl MergeRun {
             && self.partitions >= POINTS_FAN_IN
             && self.bytes > POINTS_FAN_IN * full_bytes
             && 2 * self.largest_rows <= self.bytes - self.stream_bytes;
-        balanced && small || short_series
+        self.partitions > 1 && balanced && small || short_series
     }
 }

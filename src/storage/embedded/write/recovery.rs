@@ -53,7 +53,7 @@ pub fn recover_signal(
             false => Partition::open_sealed(context, signal, entry.path.clone()),
         };
         match opened {
-            Ok(empty) if empty.manifest.rows == 0 => empty.dir.retire(),
+            Ok(empty) if empty.manifest.row_ids().is_empty() => empty.dir.retire(),
             Ok(partition) => snapshot.put(partition),
             Err(cause) => snapshot.put_quarantined(unopened(entry, cause)),
         }

@@ -1,4 +1,4 @@
-//! Takes one signal's writes, and seals, merges and rebuilds its partitions.
+//! Takes one signal's writes, and seals its heads.
 
 use std::collections::VecDeque;
 use std::slice;
@@ -8,28 +8,22 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::head::Head;
-use super::{bloom, merge, recovery, seal};
+use super::rewriter::{Reserve, Rewriter};
+use super::{bloom, recovery, seal};
 use crate::failpoint::failpoint;
-use crate::model::time::{self, HOUR, MINUTE, SECOND};
-use crate::model::{Batch, Nanos, RowId, Signal};
+use crate::model::time::{self, HOUR, SECOND};
+use crate::model::{Batch, Nanos, Signal};
 use crate::pressure;
 use crate::storage::embedded::catalog::Catalog;
-use crate::storage::embedded::catalog::snapshot::Snapshot;
 use crate::storage::embedded::context::Context;
-use crate::storage::embedded::disk::reservation::Reservation;
 use crate::storage::embedded::partition::{Partition, tables};
 use crate::storage::repeats::{self, RecentRequests};
-use crate::storage::{ErrorKind, StorageError, WriteError};
+use crate::storage::{StorageError, WriteError};
 
-/// How long a failed merge or rebuild waits for a retry. Its cause may pass, as a full disk does.
-const REWRITE_RETRY: Nanos = 10 * MINUTE;
 /// A quiet signal's head is sealed at this age, so that it too ends up compressed.
 const HEAD_AGE_MAX: Nanos = HOUR;
 /// A head that holds much memory is sealed once no write has come for this long.
 const HEAD_QUIET_MAX: Nanos = 15 * SECOND;
-
-/// Reserves that many bytes of disk, without deleting any rows for them.
-pub type Reserve<'a> = &'a dyn Fn(u64) -> Result<Reservation<'a>, WriteError>;
 
 pub struct SignalStore {
     signal: Signal,
@@ -38,26 +32,13 @@ pub struct SignalStore {
     /// Heads that take no more writes, oldest first. Each stays until it is sealed.
     full: Mutex<VecDeque<Arc<Mutex<Head>>>>,
     sealed_one: Condvar,
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
+    pub rewriter: Rewriter,
     recent: Mutex<RecentRequests>,
     /// Why the last write failed, until there is reason to think that the next will not.
     failure: Mutex<Option<StorageError>>,
     /// Why the last seal failed, if it did.
     failed_seal: Mutex<Option<StorageError>>,
-    merge_backoff: Backoff,
-    rebuild_backoff: Backoff,
-}
-
-/// When the last merge, or the last rebuild, failed, and the end of its rows.
-#[derive(Default)]
-struct Backoff(Mutex<Option<(Nanos, RowId)>>);
-
-impl Backoff {
-    /// The partitions that may be rewritten now: all those after any recent failure.
-    fn allowed<'a>(&self, snapshot: &'a Snapshot) -> Vec<&'a Partition> {
-        let is_recent = |(when, _): &(Nanos, _)| time::now().abs_diff(*when) < REWRITE_RETRY as u64;
-        snapshot.since(self.0.lock().filter(is_recent).map_or(0, |(_, end)| end)).collect()
-    }
 }
 
 /// The number of unsealed full heads at which writes wait. That bounds memory and the replay after
@@ -70,7 +51,7 @@ impl SignalStore {
     pub fn recover(context: &Context, signal: Signal) -> Result<Self, StorageError> {
         let (catalog, heads) = recovery::recover_signal(context, signal)?;
         let (mut recent, now) = (RecentRequests::new(context.options.cache_bytes), time::now());
-        let snapshot = catalog.snapshot();
+        let (snapshot, catalog) = (catalog.snapshot(), Arc::new(catalog));
         for partition in
             snapshot.iter().filter(|it| repeats::is_recent(it.manifest.last_arrival, now))
         {
@@ -85,11 +66,10 @@ impl SignalStore {
             head: Mutex::new(None),
             full: Mutex::new(heads.into_iter().map(Mutex::new).map(Arc::new).collect()),
             sealed_one: Condvar::new(),
+            rewriter: Rewriter::new(signal, catalog.clone()),
             catalog,
             failure: Mutex::new(None),
             failed_seal: Mutex::new(None),
-            merge_backoff: Backoff::default(),
-            rebuild_backoff: Backoff::default(),
         })
     }
 
@@ -229,78 +209,19 @@ impl SignalStore {
         !self.full.lock().is_empty()
     }
 
-    fn mergeable(&self, context: &Context) -> Vec<Partition> {
-        let (snapshot, span_max) =
-            (self.catalog.snapshot(), context.policy.retention().span_max(self.signal));
-        merge::candidates(
-            &self.merge_backoff.allowed(&snapshot),
-            context.partition_bytes(self.signal),
-            span_max,
-        )
-    }
-
-    /// The oldest partition with stale derived data. In that order, a Bloom filter is rebuilt after
-    /// its members.
-    pub fn next_to_rebuild(&self) -> Option<Partition> {
-        let snapshot = self.catalog.snapshot();
-        self.rebuild_backoff
-            .allowed(&snapshot)
-            .into_iter()
-            .find(|it| it.is_stale() && it.is_sealed())
-            .cloned()
-    }
-
     /// Whether a head waits to be sealed, or partitions to be merged.
     pub fn has_work(&self, context: &Context) -> bool {
-        self.has_full_heads() || !self.mergeable(context).is_empty()
+        self.has_full_heads() || !self.rewriter.mergeable(context).is_empty()
     }
 
-    /// Does one merge or one seal. One thread at a time may call this or [`Self::rebuild_one`].
+    /// Does one merge or one seal. One thread at a time may call this.
     ///
     /// Merging comes first, so a backlog of it holds up sealing, and through that the writers.
     pub fn seal_or_merge(&self, context: &Context, reserve: Reserve) -> Result<(), StorageError> {
-        match &self.mergeable(context)[..] {
+        match &self.rewriter.mergeable(context)[..] {
             [] => self.seal_one(context),
-            parts => self.rewrite(parts, reserve, &self.merge_backoff, "merged", |members| {
-                seal::merge(context, parts, members)
-            }),
+            parts => self.rewriter.merge(context, parts, reserve),
         }
-    }
-
-    /// Rebuilds the derived data of one partition, if any is stale.
-    pub fn rebuild_one(&self, context: &Context, reserve: Reserve) -> Result<(), StorageError> {
-        let Some(old) = self.next_to_rebuild() else { return Ok(()) };
-        self.rewrite(slice::from_ref(&old), reserve, &self.rebuild_backoff, "rebuilt", |members| {
-            seal::rebuild(context, &old, members)
-        })
-    }
-
-    /// Replaces `parts` with the partition that `write` makes, given the members of its Bloom
-    /// filter. The parts are sound as they are, so a failure must hold up no other work.
-    fn rewrite(
-        &self,
-        parts: &[Partition],
-        reserve: Reserve,
-        backoff: &Backoff,
-        moment: &str,
-        write: impl FnOnce(&[Partition]) -> Result<Partition, StorageError>,
-    ) -> Result<(), StorageError> {
-        let ids = parts[0].manifest.first_row..parts[parts.len() - 1].manifest.row_ids().end;
-        let outcome = StorageError::catch_panic(|| {
-            let bytes = parts.iter().map(|part| part.dir.bytes()).sum();
-            let no_room = |error| StorageError::new(error).of_kind(ErrorKind::DiskFull);
-            let _reservation = reserve(bytes).map_err(no_room)?;
-            // The snapshot must not outlive this line, or it would keep expired files on the disk.
-            let members = bloom::due(&self.catalog.snapshot(), ids.start);
-            let written = write(&members)?;
-            failpoint(moment);
-            self.catalog.replace(parts, written);
-            Ok(())
-        });
-        if outcome.is_err() && !self.catalog.quarantine_suspects(&self.catalog.snapshot()) {
-            *backoff.0.lock() = Some((time::now(), ids.end));
-        }
-        outcome
     }
 
     /// Seals the oldest full head.
@@ -313,7 +234,7 @@ impl SignalStore {
         *self.failed_seal.lock() = sealed.as_ref().err().cloned();
         let sealed = sealed?;
         failpoint("sealed");
-        self.catalog.replace(slice::from_ref(&head.partition), sealed);
+        self.catalog.replace(slice::from_ref(&head.partition), sealed, &[]);
         self.remember_requests(&mut head);
         drop(head);
         drop(oldest);

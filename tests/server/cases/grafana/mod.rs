@@ -14,7 +14,7 @@ use crate::harness::*;
 impl Client {
     /// The body of an answer to a whole path.
     #[track_caller]
-    fn ask(&self, path: impl Display) -> Value {
+    pub fn ask(&self, path: impl Display) -> Value {
         let (status, body) = self.fetch(&path.to_string());
         assert_eq!(status, 200, "{path}: {body}");
         serde_json::from_str(&body).unwrap()
@@ -46,7 +46,7 @@ impl Client {
 }
 
 /// A vector or a matrix, as `name=value,… => value value …` for each series, with `; ` between.
-fn brief(answer: &Value) -> String {
+pub fn brief(answer: &Value) -> String {
     let series = items(&answer["data"]["result"]).iter().map(|series| {
         let labels = series["metric"].as_object().unwrap().iter();
         let labels = Vec::from_iter(

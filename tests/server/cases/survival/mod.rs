@@ -7,6 +7,7 @@ mod convert;
 mod copy;
 #[cfg(target_os = "linux")]
 mod disk;
+mod erasure;
 mod flipped_bits;
 #[cfg(target_os = "linux")]
 mod full_disk;

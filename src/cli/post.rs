@@ -34,12 +34,14 @@ pub enum Answer {
 
 pub struct Poster {
     pub client: Client,
-    pub retries: u32,
+    /// How often to repeat a request. With `None` it waits for the server, even while that is down.
+    pub retries: Option<u32>,
 }
 
 enum Setback {
     Busy { failure: Failure, wait: Option<Duration> },
     Disconnected(Failure),
+    Down(Failure),
     Final(Failure),
 }
 
@@ -52,29 +54,33 @@ impl Poster {
         body: &[u8],
         warn: impl Fn(&str),
     ) -> Result<Answer, Failure> {
-        let mut backoff = BACKOFF_FIRST;
-        let mut retries_left = self.retries;
+        let (mut backoff, mut retries) = (BACKOFF_FIRST, 0);
         loop {
-            let wait = match self.attempt(signal, body) {
-                Ok(answer) => return Ok(answer),
-                Err(Setback::Final(failure)) => return Err(failure),
-                Err(Setback::Busy { failure, .. } | Setback::Disconnected(failure))
-                    if retries_left == 0 =>
-                {
-                    let retries = self.retries;
-                    return Err(Failure::new(format!(
-                        "{failure} (gave up at --retries {retries})"
-                    )));
+            let wait = match (self.attempt(signal, body), self.retries) {
+                (Ok(answer), _) => return Ok(answer),
+                (Err(Setback::Final(failure)), _) | (Err(Setback::Down(failure)), Some(_)) => {
+                    return Err(failure);
                 }
-                Err(Setback::Busy { wait, .. }) => wait,
-                Err(Setback::Disconnected(_)) => {
+                (
+                    Err(Setback::Busy { failure, .. } | Setback::Disconnected(failure)),
+                    Some(most),
+                ) if retries == most => {
+                    return Err(Failure::new(format!("{failure} (gave up at --retries {most})")));
+                }
+                (Err(Setback::Busy { wait, .. }), _) => wait,
+                (Err(Setback::Disconnected(_)), Some(_)) => {
                     warn("the connection broke; repeating a request, which may store it twice");
+                    None
+                }
+                (Err(Setback::Down(failure) | Setback::Disconnected(failure)), None) => {
+                    if retries == 0 {
+                        warn(&format!("waiting for the server: {failure}"));
+                    }
                     None
                 }
             };
             thread::sleep(wait.unwrap_or(backoff).min(WAIT_MAX));
-            backoff = BACKOFF_MAX.min(2 * backoff);
-            retries_left -= 1;
+            (backoff, retries) = (BACKOFF_MAX.min(2 * backoff), retries.saturating_add(1));
         }
     }
 
@@ -129,7 +135,8 @@ impl Poster {
             Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof) => {
                 Setback::Disconnected(failure)
             }
-            _ => Setback::Final(failure),
+            _ if error.to_string().contains("certificate") => Setback::Final(failure),
+            _ => Setback::Down(failure),
         }
     }
 }

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::RowId;
 
 /// Ranges in order, none of which is empty or touches another.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ids(Vec<Range<RowId>>);
 
 impl FromIterator<Range<RowId>> for Ids {
@@ -23,7 +25,17 @@ impl FromIterator<Range<RowId>> for Ids {
     }
 }
 
+impl Extend<Range<RowId>> for Ids {
+    fn extend<I: IntoIterator<Item = Range<RowId>>>(&mut self, ranges: I) {
+        *self = self.0.drain(..).chain(ranges).collect();
+    }
+}
+
 impl Ids {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn count(&self) -> u64 {
         self.0.iter().map(count).sum()
     }
@@ -43,12 +55,21 @@ impl Ids {
         gaps.take_while(move |gap| gap.start < end).filter(|gap| !gap.is_empty())
     }
 
-    pub fn add(&mut self, range: Range<RowId>) {
-        *self = self.0.drain(..).chain([range]).collect();
-    }
-
     pub fn covers(&self, range: &Range<RowId>) -> bool {
         self.lacks(range).next().is_none()
+    }
+
+    pub fn overlaps(&self, range: &Range<RowId>) -> bool {
+        let next = self.0.get(self.0.partition_point(|held| held.end <= range.start));
+        next.is_some_and(|held| overlap(held, range))
+    }
+
+    /// Fills the narrowest gaps, until at most `ranges_max` ranges are left.
+    pub fn coarsen(&mut self, ranges_max: usize) {
+        let mut gaps = Vec::from_iter(self.0.windows(2).map(|pair| pair[0].end..pair[1].start));
+        gaps.sort_unstable_by_key(count);
+        gaps.truncate(self.0.len().saturating_sub(ranges_max));
+        self.extend(gaps);
     }
 }
 
@@ -81,6 +102,11 @@ mod tests {
             let ids = Ids::from_iter(ranges.clone());
             assert!(ids.lacks(&asked).flatten().eq(lacking), "{ranges:?} {asked:?}");
             assert!(ids.lacks(&asked).all(|gap| !gap.is_empty()));
+            let meets = asked.clone().any(|id| ranges.iter().any(|held| held.contains(&id)));
+            assert!(asked.is_empty() || ids.overlaps(&asked) == meets, "{ranges:?} {asked:?}");
+            let mut coarse = ids.clone();
+            coarse.coarsen(2);
+            assert!(coarse.0.len() <= 2 && ranges.iter().all(|held| coarse.covers(held)));
         }
     }
 }

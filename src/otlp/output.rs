@@ -2,7 +2,8 @@
 
 use prost::encoding::{encode_varint, encoded_len_varint};
 
-use crate::otlp::wire::Tag;
+use super::schema::{any_value, key_value};
+use super::wire::Tag;
 
 /// A protobuf buffer. Each length gets one byte, which is enough for most. [`Self::finish`] widens
 /// the others in one pass, so that no byte moves twice however deep it lies.
@@ -30,6 +31,7 @@ impl Output {
         }
     }
 
+    #[inline]
     pub fn tag(&mut self, tag: Tag) {
         self.varint(tag.into());
     }
@@ -38,16 +40,67 @@ impl Output {
         self.bytes.extend_from_slice(&little_endian);
     }
 
+    #[inline]
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.varint(bytes.len() as u64);
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Writes a field that is a string, bytes or a finished message.
+    #[inline]
+    pub fn field(&mut self, tag: Tag, bytes: &[u8]) {
+        self.tag(tag);
+        self.bytes(bytes);
+    }
+
+    #[inline]
+    pub fn varint_field(&mut self, tag: Tag, value: u64) {
+        self.tag(tag);
+        self.varint(value);
+    }
+
+    #[inline]
+    pub fn fixed64_field(&mut self, tag: Tag, value: u64) {
+        self.tag(tag);
+        self.fixed(value.to_le_bytes());
+    }
+
+    /// Writes a `KeyValue` whose value is a text.
+    #[inline]
+    pub fn text_pair(&mut self, tag: Tag, key: &[u8], text: &[u8]) {
+        self.message(tag, |pair| {
+            pair.field(key_value::KEY, key);
+            pair.message(key_value::VALUE, |value| value.field(any_value::STRING_VALUE, text));
+        });
+    }
+
+    /// Writes a message or a packed list, whose contents `write` adds.
+    #[inline]
+    pub fn message<T>(&mut self, tag: Tag, write: impl FnOnce(&mut Self) -> T) -> T {
+        let open = self.open_field(tag);
+        let outcome = write(self);
+        self.close(open);
+        outcome
+    }
+
+    #[inline]
+    pub fn open_field(&mut self, tag: Tag) -> Open {
+        self.tag(tag);
+        self.open()
+    }
+
+    /// The size of what has been written.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.growth
+    }
+
+    #[inline]
     pub fn open(&mut self) -> Open {
         self.bytes.push(0);
         Open { length_at: self.bytes.len() - 1, growth_before: self.growth }
     }
 
+    #[inline]
     pub fn close(&mut self, Open { length_at, growth_before }: Open) {
         let length = (self.bytes.len() - length_at - 1 + self.growth - growth_before) as u64;
         if length < 0x80 {
