@@ -6,7 +6,8 @@ export type Schema<Name extends keyof components["schemas"]> = components["schem
 
 type Prefixed<Path> = Path extends `/api/v1/${infer Route}` ? Route : never;
 /** A query's route is named without its prefix, and any other by its whole path. */
-export type Route = Prefixed<keyof paths> | "/admin/v1/channels" | "/admin/v1/tokens";
+export type Route =
+  Exclude<Prefixed<keyof paths>, "write"> | `/admin/v1/${"channels" | "tokens" | "ingest-rules"}`;
 
 type Operation<R extends Route> = paths[R extends keyof paths
   ? R

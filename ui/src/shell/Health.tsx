@@ -12,6 +12,7 @@ const TITLES: Record<Schema<"NoticeKind">, string> = {
   clock_jump: "The clock has jumped",
   restored: "Restored rows will soon expire",
   disk_filling: "The disk is filling up",
+  history_cut_short: "History is being cut short",
   background_failure: "Background work is failing",
 };
 
@@ -31,7 +32,8 @@ export function Health(): VNode {
       {data?.notices.map(({ kind, message }) => (
         <div key={message} class="notice warn" role="status">
           <p>
-            <b>{TITLES[kind]}.</b> {sentence(message)}
+            <b>{TITLES[kind]}.</b> {sentence(message)}{" "}
+            {kind === "history_cut_short" && <a href={to("system")}>See who sends what</a>}
           </p>
         </div>
       ))}

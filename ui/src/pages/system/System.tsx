@@ -10,9 +10,11 @@ import { Loaded, sentence } from "../../parts/Loaded";
 import { type Column, Table } from "../../parts/Table";
 import { DAY, SECOND, range } from "../../state/range";
 import { Clocks } from "./Clocks";
+import { IngestRules } from "./IngestRules";
 import { Refusals } from "./Refusals";
 import { Series } from "./Series";
 import { Tokens } from "./Tokens";
+import { Usage } from "./Usage";
 
 type Status = Schema<"Status">;
 
@@ -52,6 +54,7 @@ export function System(): VNode {
             }}
           />
           <Damage status={status} />
+          <Erasures status={status} />
           <Clocks senders={status.skewed_services} />
           <Chart
             title="Ingest rate"
@@ -65,6 +68,8 @@ export function System(): VNode {
             format={perSecond}
           />
           <Stored status={status} />
+          <Usage />
+          <IngestRules />
           <Series series={status.series} />
           <Load status={status} />
           <Refusals refusals={status.refusals} />
@@ -161,6 +166,24 @@ function Damage({ status: { damaged } }: { status: Status }): VNode {
               Some {signal} from {dateTime(from)} to {dateTime(to)} are quarantined.
             </b>{" "}
             {sentence(cause)} Stop the server and run <code>cliffless check --repair</code>.
+          </p>
+        </div>
+      ))}
+    </>
+  );
+}
+
+function Erasures({ status: { erasures } }: { status: Status }): VNode {
+  return (
+    <>
+      {erasures.map(({ kind, started_at, waits_for }) => (
+        <div key={started_at} class="notice warn" role="status">
+          <p>
+            <b>
+              The {kind === "delete" ? "deletion" : "redaction"} of {dateTime(started_at)} is under
+              way.
+            </b>{" "}
+            Answers have changed, but the {waits_for} still holds some of the bytes.
           </p>
         </div>
       ))}
