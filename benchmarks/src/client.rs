@@ -119,6 +119,22 @@ impl Client {
         }
     }
 
+    /// Posts a body to a route that answers 204, and waits out any overload.
+    pub fn push(&self, route: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<()> {
+        loop {
+            let request = self.agent.post(format!("{}{route}", self.url));
+            let request =
+                headers.iter().fold(request, |it, (name, value)| it.header(*name, *value));
+            let mut response =
+                authorize(request, self.ingest_token.as_deref(), SEND_TIMEOUT).send(body)?;
+            match (response.status().as_u16(), response.body_mut().read_to_string()?) {
+                (204, _) => return Ok(()),
+                (503, _) => crate::interrupt::sleep_until(std::time::Instant::now() + RETRY_WAIT)?,
+                (status, text) => return Err(anyhow!("{text:.300}").context(Status(status))),
+            }
+        }
+    }
+
     /// Stores a setting, on a server that has no tokens.
     pub fn put(&self, route: &str, json: &Value) -> Result<()> {
         let request = self.agent.put(format!("{}/admin/v1/{route}", self.url));

@@ -17,6 +17,7 @@ mod profile;
 mod prometheus;
 mod quick;
 mod ramp;
+mod receivers;
 mod replica;
 mod report;
 mod results;
@@ -25,6 +26,7 @@ mod show;
 mod staircase;
 mod target;
 mod time;
+mod victoria;
 mod wire;
 mod writers;
 
@@ -51,6 +53,8 @@ enum Command {
     Cardinality(cardinality::Args),
     /// Find what 200 alert rules cost a server with a history and a live stream
     Alerts(alerts::Args),
+    /// Find what remote write and Loki's push cost, beside the Victoria stores if they are given
+    Receivers(receivers::Args),
     /// Offer more and more rows a second, and find the most that a server takes
     Ramp(ramp::Args),
     /// Write from more and more senders at once, beside PostgreSQL where it is installed
@@ -84,6 +88,7 @@ fn main() -> ExitCode {
         Command::Explore(args) => explore::run(&args),
         Command::Cardinality(args) => cardinality::run(&args),
         Command::Alerts(args) => alerts::run(&args),
+        Command::Receivers(args) => receivers::run(&args),
         Command::Ramp(args) => ramp::run(&args),
         Command::Writers(args) => writers::run(&args),
     });

@@ -171,6 +171,12 @@ fn alerts_evaluates_each_kind_of_rule() {
 }
 
 #[test]
+fn receivers_stores_every_row_of_each_protocol() {
+    let (_, runs) = measure("receivers --rows 6k --engine sqlite");
+    assert!(runs.len() == 3 && runs.iter().all(|run| number(&run["rows"]) >= 6000));
+}
+
+#[test]
 fn cardinality_checks_its_panels_at_each_level() {
     let (output, runs) = measure("cardinality --series 20k,30k --reports 6 --engine sqlite");
     assert!(stdout(&output).contains("30 panels at once"));

@@ -1,7 +1,6 @@
 //! `explore`: questions that nobody could precompute, on each engine and on a peer.
 
 mod table;
-mod victoria;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,13 +9,13 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::table::table;
-use self::victoria::Victoria;
 use crate::client::Client;
 use crate::probe::Probe;
 use crate::profile::{Generator, Plan, Profile, Signal};
 use crate::results::{Measurement, Recorder};
 use crate::staircase::{ProbeTimes, asker, time_probes};
 use crate::target::TargetArgs;
+use crate::victoria::Victoria;
 use crate::{fill, show};
 
 /// When to give up on a question, which is when both servers do by default.

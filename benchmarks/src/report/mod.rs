@@ -15,8 +15,8 @@ use crate::results::{Results, Setting};
 use crate::staircase::{Climb, MEDIAN_MAX_MS};
 use crate::target::ServerInfo;
 use crate::{
-    alerts, cardinality, endurance, explore, peers, prometheus, ramp, replica, show, staircase,
-    writers,
+    alerts, cardinality, endurance, explore, peers, prometheus, ramp, receivers, replica, show,
+    staircase, writers,
 };
 
 #[derive(clap::Args)]
@@ -63,6 +63,8 @@ pub fn run(args: &Args) -> Result<()> {
         blocks.extend((!crowds.is_empty()).then(|| cardinality::table(&borrowed(&crowds))));
         let costs = results.runs()?;
         blocks.extend((!costs.is_empty()).then(|| alerts::table(&borrowed(&costs))));
+        let pushes = results.runs()?;
+        blocks.extend((!pushes.is_empty()).then(|| receivers::table(&borrowed(&pushes))));
         let long = results.runs()?;
         if !long.is_empty() {
             let file = format!("{name}.svg");
