@@ -141,7 +141,9 @@ pub fn json(body: &[u8], reserve: Reserve) -> Result<Transcoded> {
         has_room = reserve(bytes);
         has_room
     };
-    let (mut output, text) = (Metered::new(&mut reserve), String::from_utf8_lossy(body));
+    // The strict check is several times as fast as the lossy one.
+    let text = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Cow::from);
+    let mut output = Metered::new(&mut reserve);
     let mut reader = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
     let outcome =
         Walk(Level::Request, &mut output).deserialize(&mut reader).and_then(|()| reader.end());

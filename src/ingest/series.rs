@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -12,7 +11,7 @@ use utoipa::ToSchema;
 use super::census::{Census, LabelValues, MetricSeries};
 use crate::model::rules::series_labels::SHARED_SERIES_REMEDY;
 use crate::model::time::{self, MILLISECOND, MINUTE, Rfc3339};
-use crate::model::{Accumulation, Batch, Nanos, Stream};
+use crate::model::{Accumulation, Batch, Nanos, RecurringMap, Stream};
 
 /// A series is active until a whole period of this length has passed without a point of it.
 const PERIOD: Nanos = 30 * MINUTE;
@@ -25,7 +24,7 @@ pub struct ActiveSeries {
 
 #[derive(Default)]
 struct State {
-    series: HashMap<u64, Newest>,
+    series: RecurringMap<u64, Newest>,
     period_start: Nanos,
     /// The series of this period, and those of the previous one that have not come again.
     current: Census,
@@ -111,7 +110,7 @@ impl State {
         let periods = now.abs_diff(self.period_start) / PERIOD as u64;
         for _ in 0..periods.min(2) {
             self.series.retain(|_, newest| std::mem::take(&mut newest.is_current));
-            self.series.shrink_to(2 * self.series.len());
+            self.series.shrink_to_fit();
             self.previous = std::mem::take(&mut self.current);
             self.shared.retain(|it| now - it.last_seen.0 < 2 * PERIOD);
             self.period_start = now;
@@ -124,7 +123,7 @@ impl State {
         let (stream, start) = (batch.stream_of(row), batch.start_time[row]);
         let (millis, value) = ((batch.time[row] / MILLISECOND) as u32, batch.value[row] as f32);
         let point = Newest { millis, start: (start ^ start >> 32) as u32, value, is_current: true };
-        let Some(newest) = self.series.get_mut(&stream.series) else {
+        let Some((_, newest)) = self.series.find(&stream.series) else {
             let has_room = self.series.len() < limit;
             if has_room {
                 self.current.add(stream, limit);

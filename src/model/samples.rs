@@ -169,8 +169,16 @@ impl Samples {
         self.time.push(batch.time[row]);
         self.start.extend(parts.has(Parts::START).then(|| batch.start_time[row]));
         self.value.extend(parts.has(Parts::VALUE).then(|| batch.value[row]));
-        if parts.has_details() {
-            self.push_details(batch.details.get(row), batch.value[row], descriptor, parts);
+        match parts.has_details().then(|| batch.details.get(row)) {
+            None => {}
+            // Most points are plain numbers.
+            Some("") if !descriptor.metric.kind.is_distribution() => {
+                self.excess.extend(parts.has(Parts::EXCESS).then_some(0));
+                if parts.has(Parts::REST) {
+                    self.rest.push("");
+                }
+            }
+            Some(stored) => self.push_details(stored, batch.value[row], descriptor, parts),
         }
     }
 

@@ -79,7 +79,7 @@ fn infer(
     admit: &mut dyn FnMut(&Stream) -> bool,
 ) -> Result<bool, NoRoom> {
     let (mut variants, mut indexes) = (Vec::new(), HashMap::default());
-    let streams = rows.streams.clone();
+    let (streams, mut templates) = (rows.streams.clone(), HashMap::default());
     for row in 0..if signal == Signal::Metrics { 0 } else { rows.len() } {
         let stream = &streams[rows.stream[row] as usize];
         let mut inferred = match signal {
@@ -92,7 +92,7 @@ fn infer(
         };
         let known = variants.len();
         rows.stream[row] = *indexes.entry((rows.stream[row], inferred)).or_insert_with_key(|key| {
-            variants.push(variant(signal, stream, key.1.clone()));
+            variants.push(variant(signal, stream, &key.1, &mut templates));
             (streams.len() + known) as u32
         });
         if variants.get(known).is_some_and(|new| !admit(new)) {
@@ -107,11 +107,21 @@ fn infer(
     Ok(!variants.is_empty())
 }
 
-fn variant(signal: Signal, stream: &Stream, inferred: Inferred) -> Arc<Stream> {
+/// Templates by the address of the descriptor that they vary, which many streams share.
+type Templates = HashMap<(*const Descriptor, Inferred), Template>;
+
+fn variant(
+    signal: Signal,
+    stream: &Stream,
+    inferred: &Inferred,
+    known: &mut Templates,
+) -> Arc<Stream> {
     let Stream { source, descriptor, attributes, .. } = stream;
-    let template = Template::from(Descriptor { inferred, ..Descriptor::clone(descriptor) });
+    let template = known.entry((Arc::as_ptr(descriptor), inferred.clone())).or_insert_with(|| {
+        Descriptor { inferred: inferred.clone(), ..Descriptor::clone(descriptor) }.into()
+    });
     Stream::shared(signal, (source, &template.stored, &attributes.0), || {
-        Stream::new(signal, source.clone(), &template, attributes.clone())
+        Stream::new(signal, source.clone(), template, attributes.clone())
     })
 }
 

@@ -14,6 +14,7 @@ const LEVEL_NAMES: &[&str] =
     &["levelname", "severitytext", "level", "lvl", "loglevel", "@l", "severity"];
 const TRACE_ID_NAMES: &[&str] = &["traceid", "oteltraceid"];
 const SPAN_ID_NAMES: &[&str] = &["spanid", "otelspanid"];
+const NAME_BYTES_MAX: usize = 12;
 
 /// The places where a log may have a field, in the order in which they are tried.
 pub struct LogFields<'a> {
@@ -27,7 +28,12 @@ pub struct LogFields<'a> {
 #[inline]
 pub fn may_name_a_trace(text: &str) -> bool {
     static STEMS: LazyLock<[Finder; 2]> = LazyLock::new(|| ["race", "RACE"].map(Finder::new));
-    !text.is_empty() && STEMS.iter().any(|stem| stem.find(text.as_bytes()).is_some())
+    has_one_of(&STEMS, text)
+}
+
+#[inline]
+fn has_one_of(stems: &[Finder; 2], text: &str) -> bool {
+    !text.is_empty() && stems.iter().any(|stem| stem.find(text.as_bytes()).is_some())
 }
 
 impl LogFields<'_> {
@@ -47,7 +53,9 @@ impl LogFields<'_> {
             hex::decode_to_slice(id, &mut bytes).ok()?;
             Some(SpanId::from_bytes(&bytes)).filter(|id| !id.is_none())
         };
-        self.find(SPAN_ID_NAMES, parse)
+        static STEMS: LazyLock<[Finder; 2]> = LazyLock::new(|| ["pan", "PAN"].map(Finder::new));
+        let mut texts = self.objects.into_iter().chain([&*self.line]);
+        texts.any(|text| has_one_of(&STEMS, text)).then(|| self.find(SPAN_ID_NAMES, parse))?
     }
 
     /// A value that `parse` takes, of a field with the earliest of `names`.
@@ -81,13 +89,16 @@ fn best<T>(ranked: impl Iterator<Item = (usize, T)>) -> Option<(usize, T)> {
     ranked.min_by_key(|(rank, _)| *rank)
 }
 
-/// The place among `names` of the one that a path has.
+/// The place among `names` of the one that a path is, or that the letters of its two keys spell.
 fn rank(names: &[&str], path: [&str; 2]) -> Option<usize> {
-    names.iter().position(|name| path == [name, ""] || spells(path, name))
-}
-
-/// Whether the letters of a path's two keys are `name`.
-fn spells(path: [&str; 2], name: &str) -> bool {
-    let letters = path.into_iter().flat_map(str::bytes).filter(|byte| !b"._-@[(".contains(byte));
-    letters.map(|byte| byte.to_ascii_lowercase()).eq(name.bytes())
+    let (mut letters, mut length) = ([0; NAME_BYTES_MAX], 0);
+    for key in path {
+        for letter in
+            key.bytes().filter(|it| !matches!(it, b'.' | b'_' | b'-' | b'@' | b'[' | b'('))
+        {
+            *letters.get_mut(length)? = letter.to_ascii_lowercase();
+            length += 1;
+        }
+    }
+    names.iter().position(|name| *name.as_bytes() == letters[..length] || path == [name, ""])
 }

@@ -24,7 +24,8 @@ use super::schema::{export_trace_service_request, resource_spans, scope_spans};
 use super::wire::{Fields, Tag};
 use crate::model::rules::inference;
 use crate::model::{
-    Attributes, Batch, Descriptor, Nanos, RequestHash, Signal, Source, Stream, Template,
+    Attributes, Batch, Descriptor, Nanos, RecurringMap, RequestHash, Signal, Source, Stream,
+    Template,
 };
 
 /// How much decoding may go on between two requests for memory.
@@ -60,7 +61,7 @@ pub struct Decoder {
     signal: Signal,
     /// The known sources, by the hash of their bytes on the wire.
     sources: HashMap<u128, Known<Source>>,
-    streams: HashMap<u128, Known<Stream>>,
+    streams: RecurringMap<u128, Known<Stream>>,
     /// The known templates, by the hash of their stored form.
     templates: HashMap<u128, Template>,
     cardinality: CardinalityTracker,
@@ -84,7 +85,7 @@ impl Decoder {
         Self {
             signal,
             sources: HashMap::default(),
-            streams: HashMap::default(),
+            streams: RecurringMap::default(),
             templates: HashMap::default(),
             cardinality: CardinalityTracker::default(),
             cache_bytes: 0,
@@ -340,7 +341,7 @@ impl Request<'_> {
         self.key.extend_from_slice(&source.identity.to_le_bytes());
         let key = xxh3_128(&self.key);
         let generation = self.decoder.generation;
-        let Some(known) = self.decoder.streams.get_mut(&key) else {
+        let Some((_, known)) = self.decoder.streams.find(&key) else {
             let mut values = Values::default();
             let descriptor = describe(&mut values)?;
             return self.new_stream(key, source, descriptor, (record, tag), values);

@@ -36,7 +36,7 @@ impl Services {
     pub fn add(&mut self, rows: &Batch) {
         let (all, mut start) = (Arc::make_mut(&mut self.0), 0);
         let service = |stream: &u32| &rows.streams[*stream as usize].key.service;
-        for run in rows.stream.chunk_by(|a, b| a == b || Arc::ptr_eq(service(a), service(b))) {
+        for run in rows.stream.chunk_by(|a, b| a == b || service(a) == service(b)) {
             let texts = [&rows.body, &rows.attributes, &rows.details].into_iter();
             let texts = texts.filter(|column| !column.is_empty());
             let text_bytes: usize =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::tables::MetadataRows;
-use crate::model::{Batch, Factors, Source, Stream};
+use crate::model::{Batch, Factors, RecurringMap, Source, Stream};
 
 #[derive(Default)]
 pub struct Dictionary {
@@ -14,7 +14,8 @@ pub struct Dictionary {
     pub bytes: usize,
     /// How many streams have been forgotten.
     forgotten: u32,
-    stream_ids: HashMap<u128, u32>,
+    /// The identities of `streams`, in their order.
+    stream_ids: RecurringMap<u128, ()>,
     source_ids: HashMap<u128, u32>,
 }
 
@@ -48,19 +49,21 @@ impl Dictionary {
     /// Gives the stream's id. A new stream or source is added to `entries`, which the caller must
     /// store.
     pub fn id_of(&mut self, stream: &Arc<Stream>, entries: &mut MetadataRows) -> u32 {
-        *self.stream_ids.entry(stream.identity).or_insert_with(|| {
-            let next_source = self.source_ids.len() as u32;
-            let source = *self.source_ids.entry(stream.source.identity).or_insert_with(|| {
-                entries.push_source(next_source, &stream.source);
-                self.bytes += stream.source.bytes();
-                next_source
-            });
-            let id = self.forgotten + self.streams.len() as u32;
-            entries.push_stream(id, source, stream);
-            self.bytes += stream.bytes;
-            Arc::make_mut(&mut self.streams).push(stream.clone());
-            id
-        })
+        if let Some((index, ())) = self.stream_ids.find(&stream.identity) {
+            return self.forgotten + index as u32;
+        }
+        let next_source = self.source_ids.len() as u32;
+        let source = *self.source_ids.entry(stream.source.identity).or_insert_with(|| {
+            entries.push_source(next_source, &stream.source);
+            self.bytes += stream.source.bytes();
+            next_source
+        });
+        let id = self.forgotten + self.streams.len() as u32;
+        entries.push_stream(id, source, stream);
+        self.bytes += stream.bytes;
+        Arc::make_mut(&mut self.streams).push(stream.clone());
+        self.stream_ids.insert(stream.identity, ());
+        id
     }
 }
 

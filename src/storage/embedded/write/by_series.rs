@@ -12,16 +12,25 @@ use crate::storage::StorageError;
 const BATCH_ROWS: usize = 16_384;
 
 fn compare(a: &Arc<Stream>, b: &Arc<Stream>) -> Ordering {
+    if a.series == b.series {
+        return Ordering::Equal;
+    }
     let [a, b] = [a, b].map(|stream| (&stream.key.name, &stream.key.service, stream.series));
     a.cmp(&b)
 }
 
 /// Numbers the series of `streams` in their sealed order, and gives each stream's number.
 pub fn ranks(streams: &[Arc<Stream>]) -> Vec<u32> {
-    let (mut ids, mut ranks) = (Vec::from_iter(0..streams.len()), vec![0; streams.len()]);
-    ids.sort_unstable_by(|a, b| compare(&streams[*a], &streams[*b]));
-    let series = ids.chunk_by(|a, b| streams[*a].series == streams[*b].series);
-    (0..).zip(series).for_each(|(rank, same)| same.iter().for_each(|id| ranks[*id] = rank));
+    // Texts are slow to compare, so only the groups of a metric and a service are sorted by them.
+    let mut groups = HashMap::<_, Vec<_>>::default();
+    for (id, Stream { key, series, .. }) in streams.iter().map(Arc::as_ref).enumerate() {
+        groups.entry((&key.name, &key.service)).or_default().push((*series, id));
+    }
+    let (mut groups, mut ranks) = (Vec::from_iter(groups), vec![0; streams.len()]);
+    groups.sort_unstable_by_key(|(key, _)| *key);
+    groups.iter_mut().for_each(|(_, members)| members.sort_unstable());
+    let series = groups.iter().flat_map(|(_, members)| members.chunk_by(|a, b| a.0 == b.0));
+    (0..).zip(series).for_each(|(rank, same)| same.iter().for_each(|(_, id)| ranks[*id] = rank));
     ranks
 }
 
