@@ -31,13 +31,15 @@ impl FromStr for TraceId {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         // A 64-bit id has 16 digits, and some tracers leave out its leading zeros too.
         const DIGITS_MIN: usize = 12;
-        let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        match u128::from_str_radix(text, 16) {
-            Ok(id @ 1..) if is_hex && (DIGITS_MIN..=32).contains(&text.len()) => {
-                Ok(Self(id.to_be_bytes()))
-            }
-            _ => Err("expected 32 hexadecimal digits, or at least 12, and not all zeros"),
-        }
+        let parse = || {
+            let (mut digits, mut id) = ([b'0'; 32], Self::default());
+            let zeros =
+                digits.len().checked_sub(text.len()).filter(|_| text.len() >= DIGITS_MIN)?;
+            digits[zeros..].copy_from_slice(text.as_bytes());
+            hex::decode_to_slice(digits, &mut id.0).ok()?;
+            Some(id).filter(|id| !id.is_none())
+        };
+        parse().ok_or("expected 32 hexadecimal digits, or at least 12, and not all zeros")
     }
 }
 

@@ -69,7 +69,8 @@ fn open(memory_bytes: usize, spill: &str) -> Result<Connection, StorageError> {
     // Local files only, and no extension even if a statement should ask for one.
     root.execute_batch(
         "SET allowed_directories = ['/']; SET enable_external_access = false;
-         SET allowed_configs = ['allocator_background_threads']; SET lock_configuration = true",
+         SET allowed_configs = ['allocator_background_threads', 'enable_optimizer'];
+         SET lock_configuration = true",
     )?;
     Ok(root)
 }

@@ -49,6 +49,12 @@ fn is_blank(column: &Slice) -> bool {
     }
 }
 
+/// Turns off a connection's optimizer. DuckDB plans each append as a query, which it cannot improve.
+fn for_appends(connection: Connection) -> Result<Connection, StorageError> {
+    connection.execute_batch("SET SESSION enable_optimizer = false")?;
+    Ok(connection)
+}
+
 impl AttachedWriter {
     pub fn open(
         pool: &Arc<Pool>,
@@ -59,7 +65,7 @@ impl AttachedWriter {
         let create = |table: &Table| table.create_sql(&attachment.name, type_of);
         let schema: String = tables.iter().map(create).collect();
         connection.execute_batch(&format!("BEGIN; {schema} COMMIT;"))?;
-        Ok(Self { connection, attachment: Arc::new(attachment) })
+        Ok(Self { connection: for_appends(connection)?, attachment: Arc::new(attachment) })
     }
 
     fn append(&self, Append { table, columns, .. }: &Append) -> Result<(), StorageError> {
@@ -105,7 +111,7 @@ impl Writer for AttachedWriter {
     fn reopen(&mut self) -> Result<(), StorageError> {
         // The old connection may be in a transaction, which would keep the file open.
         self.connection = self.attachment.pool.connect()?;
-        self.connection = self.attachment.attach_again()?;
+        self.connection = for_appends(self.attachment.attach_again()?)?;
         Ok(())
     }
 
