@@ -1,5 +1,5 @@
 // Command collector is an OpenTelemetry Collector with only the components that the manual's
-// recipe names, and the exporter for gRPC.
+// recipe names, and the exporters for gRPC and syslog.
 package main
 
 import (
@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/syslogexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/resourcedetectionprocessor"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/resourceprocessor"
@@ -50,7 +51,7 @@ func factories() (otelcol.Factories, error) {
 		Extensions: byName(filestorage.NewFactory()),
 		Receivers:  byName(filelogreceiver.NewFactory(), hostmetricsreceiver.NewFactory()),
 		Processors: byName(resourcedetectionprocessor.NewFactory(), resourceprocessor.NewFactory()),
-		Exporters:  byName(otlpexporter.NewFactory(), otlphttpexporter.NewFactory()),
+		Exporters:  byName(otlpexporter.NewFactory(), otlphttpexporter.NewFactory(), syslogexporter.NewFactory()),
 		Telemetry:  otelconftelemetry.NewFactory(),
 	}, nil
 }
