@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Error;
+use super::bundle::{Bundle, RowSpan};
 use super::index::{ArchivedPartition, Index};
 use super::uploader::Uploader;
 use crate::model::{Nanos, RowId, Signal};
 use crate::storage::ids::Ids;
-use crate::storage::{Contents, Erasure, PartitionFiles, ReplicaSource, StorageError};
+use crate::storage::{Contents, CopySink, Erasure, PartitionFiles, ReplicaSource, StorageError};
 
 /// The partitions in which each erasure has been made, by its id, their signal and their first row.
 #[derive(Default)]
@@ -27,7 +28,12 @@ impl Erased {
         erasures: &[Arc<Erasure>],
     ) -> Result<bool, Error> {
         self.0.retain(|(id, ..)| erasures.iter().any(|erasure| erasure.id == *id));
-        for signal in Signal::ALL.into_iter().filter(|_| !erasures.is_empty()) {
+        if erasures.is_empty() {
+            return Ok(true);
+        } else if let Some((bundle, signal)) = stranded(&uploader.index, contents) {
+            return seal((uploader, source), (&bundle, signal)).map(|()| false);
+        }
+        for signal in Signal::ALL {
             let whole = contents.signals[signal].parts.iter().filter(|part| !part.thinned);
             let whole = Ids::from_iter(whole.map(|part| part.ids.clone()));
             let owed = |entry: &ArchivedPartition| {
@@ -41,13 +47,42 @@ impl Erased {
             if let Some((entry, owed)) =
                 uploader.index.signals[signal].partitions.iter().find_map(owed)
             {
-                erase((uploader, source), (signal, &entry), &owed)?;
+                if uploader.has_files_of(signal, &entry) {
+                    let outcome = erase((uploader, source), (signal, &entry), &owed);
+                    outcome.map_err(|error| with_remedy(error, &entry.prefix(signal)))?;
+                }
                 self.0.extend(owed.iter().map(|erasure| (erasure.id, signal, entry.run.ids.start)));
                 return Ok(false);
             }
         }
         Ok(true)
     }
+}
+
+/// A bundle with rows of a signal that expired in the store before their partition was sent.
+fn stranded(index: &Index, contents: &Contents) -> Option<(Bundle, Signal)> {
+    Signal::ALL.into_iter().find_map(|signal| {
+        let (sealed, start) = (index.signals[signal].sealed(), contents.signals[signal].start);
+        let is_stranded = |run: &RowSpan| run.ids.end <= start && !sealed.covers(&run.ids);
+        let bundle = index.bundles.iter().find(|it| it.runs[signal].iter().any(is_stranded))?;
+        Some((bundle.clone(), signal))
+    })
+}
+
+/// Puts a bundle's rows of a signal in partitions, which can be edited and let the bundle go.
+fn seal(
+    (uploader, source): (&mut Uploader, &dyn ReplicaSource),
+    (bundle, signal): (&Bundle, Signal),
+) -> Result<(), Error> {
+    let bytes =
+        uploader.location.get(&bundle.key())?.ok_or_else(|| Error::missing(&bundle.key()))?;
+    for (_, frame) in bundle.frames(bytes)?.into_iter().filter(|(own, _)| *own == signal) {
+        for ids in Vec::from_iter(uploader.index.signals[signal].sealed().lacks(&frame.ids)) {
+            let run = RowSpan { ids: ids.clone(), last_arrival: frame.last_arrival };
+            put(uploader, (signal, &run), |sink| source.seal_frame(signal, &frame, &ids, sink))?;
+        }
+    }
+    Ok(())
 }
 
 fn erase(
@@ -58,18 +93,40 @@ fn erase(
     let (location, ids) = (uploader.location, &entry.run.ids);
     let key = |name: &str| format!("{}{name}", entry.prefix(signal));
     let manifest = location.get(&key(PartitionFiles::FILE_NAME))?;
-    let manifest = manifest.ok_or_else(|| Error::missing(&key(PartitionFiles::FILE_NAME)))?;
+    let manifest = manifest.ok_or_else(|| Error::missing(PartitionFiles::FILE_NAME))?;
     let fetch =
         |name: &str, bytes| location.get_range(&key(name), bytes).map_err(StorageError::new);
+    put(uploader, (signal, &entry.run), |sink| {
+        source.erase_in_copy((signal, ids), (manifest, &fetch), erasures, sink)
+    })
+}
+
+/// Sends the partition that `make` gives to its sink, if any.
+fn put(
+    uploader: &mut Uploader,
+    (signal, run): (Signal, &RowSpan),
+    make: impl FnOnce(CopySink) -> Result<(), StorageError>,
+) -> Result<(), Error> {
     let mut sent = Ok(());
-    source.erase_in_copy((signal, ids), (manifest, &fetch), erasures, &mut |manifest, fetch| {
-        sent = PartitionFiles::new(manifest, ids).map_err(Error::from).and_then(|files| {
+    make(&mut |manifest, fetch| {
+        sent = PartitionFiles::new(manifest, &run.ids).map_err(Error::from).and_then(|files| {
             let fetch = |name: &str, bytes| fetch(name, bytes).map_err(Error::from);
-            uploader.put_partition((signal, entry.run.clone()), &files, fetch)?;
+            uploader.put_partition((signal, run.clone()), &files, fetch)?;
             uploader.save()
         });
     })?;
     sent
+}
+
+fn with_remedy(error: Error, prefix: &str) -> Error {
+    let cause = match error {
+        Error::Damaged(cause) => cause,
+        Error::Store(cause) => cause.to_string(),
+        other => return other,
+    };
+    Error::Unusable(format!(
+        "cannot erase in {prefix}: {cause}; if that is damaged, delete its files"
+    ))
 }
 
 /// Whether an archive has no bundle with an erasure's rows, and no partition that the store has

@@ -227,9 +227,12 @@ impl Display for ArchiveKind {
     }
 }
 
+pub fn is_writer(name: &str) -> bool {
+    name.len() == 16 && name.bytes().all(|it| it.is_ascii_hexdigit())
+}
+
 /// Whether a writer could have made this key. No other key is ever deleted.
 pub fn is_own(key: &str) -> bool {
-    let is_writer = |name: &str| name.len() == 16 && name.bytes().all(|it| it.is_ascii_hexdigit());
     match Vec::from_iter(key.split('/'))[..] {
         [writer, signal, _, _] => is_writer(writer) && signal.parse::<Signal>().is_ok(),
         [writer, bundle::DIRECTORY, _] => is_writer(writer),

@@ -7,6 +7,7 @@ mod backup;
 mod bundle;
 mod erasing;
 mod index;
+mod leftovers;
 mod lifetime;
 mod location;
 mod reader;

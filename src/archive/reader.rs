@@ -113,7 +113,7 @@ impl<'a> Archive<'a> {
             step(&format!("{}/commits", self.index().writer), 0, Err(Error::Damaged(cause)))?;
         }
 
-        target.iter().try_for_each(|target| target.add_settings(&self.index().settings))?;
+        target.iter_mut().try_for_each(|target| target.add_settings(&self.index().settings))?;
         // Read the bundles first, as a live replica soon deletes them.
         let mut replay = Replay::new(self.index());
         for next in self.index().bundles.chunks(BUNDLES_AT_ONCE) {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use super::bundle::{Bundle, Draft, RowSpan};
 use super::index::{self, ArchiveKind, ArchivedPartition, Index, StoredIndex};
 use super::lifetime::Lifetime;
-use super::{Error, Location};
+use super::{Address, Error, Location, leftovers};
 use crate::failpoint::failpoint;
 use crate::model::{PerSignal, RowId, Signal};
 use crate::storage::ids::{self, Ids};
@@ -80,6 +80,9 @@ impl<'a> Uploader<'a> {
             }
         }
         location.make_private();
+        if let Address::Directory(path) = &location.address {
+            leftovers::remove(path).map_err(|cause| Error::Unusable(cause.to_string()))?;
+        }
         let (saved, objects) = ((text, Instant::now()), Objects(objects));
         let mut uploader = Self {
             location,
@@ -122,6 +125,11 @@ impl<'a> Uploader<'a> {
         });
         let bundles = self.index.bundles.iter().map(|bundle| self.objects.have_bundle(bundle));
         partitions.chain(bundles).filter(|is_whole| !is_whole).count()
+    }
+
+    /// Whether any of a partition's files was there when this uploader opened, or has been put since.
+    pub(super) fn has_files_of(&self, signal: Signal, entry: &ArchivedPartition) -> bool {
+        self.objects.bytes_under(&entry.prefix(signal)) > 0
     }
 
     /// Expires the rows before `start`.
@@ -351,10 +359,14 @@ impl<'a> Uploader<'a> {
 }
 
 impl Objects {
+    fn bytes_under(&self, prefix: &str) -> u64 {
+        let files =
+            self.0.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
+        files.map(|(_, bytes)| bytes).sum()
+    }
+
     fn have_partition(&self, signal: Signal, entry: &ArchivedPartition) -> bool {
-        let prefix = entry.prefix(signal);
-        let files = self.0.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
-        files.map(|(_, bytes)| bytes).sum::<u64>() == entry.bytes
+        self.bytes_under(&entry.prefix(signal)) == entry.bytes
     }
 
     fn have_bundle(&self, bundle: &Bundle) -> bool {

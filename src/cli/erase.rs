@@ -77,10 +77,10 @@ fn ask(args: client::Args, route: &str, body: &serde_json::Value) -> Result<Prev
 
 fn show(Preview { services, examples, .. }: &Preview, is_done: bool) {
     services.iter().for_each(|it| say(format_args!("{:>12}  {}", it.rows, one_line(&it.name))));
-    if is_done {
+    if services.is_empty() {
+        return say("Nothing that is stored here matches.");
+    } else if is_done {
         return say(AFTERWARDS);
-    } else if examples.is_empty() {
-        return;
     }
     say("For example:");
     for example in examples {

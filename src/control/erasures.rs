@@ -145,7 +145,7 @@ impl Erasures {
         let known = self.known.lock().clone();
         for (erasure, is_concluded) in known.values().filter(|it| self.engine.has_erased(&it.0)) {
             if !is_concluded {
-                self.engine.conclude_erasure()?;
+                self.engine.conclude_erasure(erasure)?;
                 self.known.lock().entry(erasure.id).and_modify(|(_, it)| *it = true);
             }
             if self.replica.as_ref().is_none_or(|replica| replica.has_erased(erasure)) {

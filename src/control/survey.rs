@@ -24,7 +24,7 @@ pub struct Preview {
     /// How many records change or go.
     #[schema(inline)]
     pub rows: PerSignal<u64>,
-    /// The same by service, for those with the most.
+    /// The counts of the services with the most such records.
     #[schema(inline)]
     pub services: Vec<ServiceRows>,
     #[schema(inline)]

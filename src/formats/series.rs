@@ -35,7 +35,7 @@ pub struct Metadata<'a> {
 
 pub struct Series<'a> {
     name: &'a [u8],
-    /// Its `job` and its `instance`.
+    /// The series' `job` and `instance`.
     target: [&'a [u8]; 2],
     labels: &'a [Label<'a>],
     label_bytes: usize,

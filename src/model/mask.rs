@@ -1,6 +1,7 @@
 //! Replaces a text or a pattern wherever a record holds text.
 
 use std::borrow::Cow;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -18,7 +19,7 @@ pub const MARKER: &str = "[redacted]";
 /// The name of a pattern's group that is replaced in place of the whole match.
 const GROUP: &str = "secret";
 /// The bounds on a text's length. A shorter one would be found in nearly every record.
-const TEXT_BYTES: std::ops::RangeInclusive<usize> = 4..=16 << 10;
+const TEXT_BYTES: RangeInclusive<usize> = 4..=16 << 10;
 const BYTES_TAG: &str = r#"{"$bytes":"#;
 const DOUBLE_TAG: &str = r#"{"$double":"#;
 
@@ -27,6 +28,8 @@ pub struct Mask {
     pattern: Regex,
     /// Whether the pattern tests where a text starts or ends, which its JSON does not show.
     is_anchored: bool,
+    /// Whether the pattern has a quote, and so may be meant for a key with its value.
+    has_quote: bool,
 }
 
 impl Mask {
@@ -37,10 +40,7 @@ impl Mask {
         } else if MARKER.contains(text) {
             return Err(format!("the text is a part of {MARKER}, which would replace it"));
         }
-        let quoted = serde_json::Value::from(text).to_string();
-        let escaped = &quoted[1..quoted.len() - 1];
-        let spellings = [&escaped.replace('/', r"\/"), escaped, text];
-        Self::of_pattern(&spellings.map(regex::escape).join("|"))
+        Self::of_pattern(&String::from_iter(text.chars().map(spellings)))
     }
 
     /// Masks each match of a regular expression, or of its group `secret` if it has one.
@@ -58,6 +58,7 @@ impl Mask {
         Ok(Self {
             pattern: Regex::new(pattern).map_err(|cause| invalid(&cause))?,
             is_anchored: parsed.properties().look_set().contains_anchor(),
+            has_quote: pattern.contains('"'),
         })
     }
 
@@ -195,7 +196,7 @@ impl Mask {
         if !self.may_be_in(stored) {
             return None;
         }
-        let (mut masked, mut at) = (String::with_capacity(stored.len()), 0);
+        let (mut masked, mut at, mut last_text) = (String::with_capacity(stored.len()), 0, 0);
         while let Some(first) = stored[at..].chars().next() {
             let (before, rest) = stored.split_at(at);
             let length = match first {
@@ -205,20 +206,39 @@ impl Mask {
             };
             let token = &rest[..length];
             let is_tag = ["\"$bytes\"", "\"$double\""].contains(&token);
+            let key = before.ends_with(':').then(|| &before[last_text..]);
             let new = match first {
                 '"' if is_tag || before.ends_with(DOUBLE_TAG) => None,
                 '"' if before.ends_with(BYTES_TAG) => self.in_base64(&json::unquoted(token)),
-                '"' => self.in_text(&json::unquoted(token)),
-                '-' | '0'..='9' => self.in_text(token),
+                '"' => self.in_value(key, "\"", &json::unquoted(token)),
+                '-' | '0'..='9' => self.in_value(key, "", token),
                 _ => None,
             };
             match new {
                 Some(text) => value::write_text(&text, &mut masked),
                 None => masked.push_str(token),
             }
+            last_text = if first == '"' { at } else { last_text };
             at += length;
         }
         (masked != stored).then_some(masked)
+    }
+
+    /// Masks a value. A match may start in its `key`, which has its quotes and colon, as it would in
+    /// the line of JSON that the attribute came from.
+    fn in_value(&self, key: Option<&str>, quote: &str, text: &str) -> Option<String> {
+        let with_key = |key: &str| {
+            let (member, start) = ([key, quote, text, quote].concat(), key.len() + quote.len());
+            let found = self.pattern.captures_iter(member.as_bytes());
+            let mut parts =
+                found.take_while(|it| it.get_match().start() < key.len()).map(|it| part_of(&it));
+            let part = parts.find(|part| part.end > start)?;
+            let [from, to] =
+                [part.start, part.end].map(|at| at.saturating_sub(start).min(text.len()));
+            Some([text.get(..from)?, MARKER, text.get(to..)?].concat())
+        };
+        let masked = key.filter(|_| self.has_quote).and_then(with_key);
+        self.in_text(masked.as_deref().unwrap_or(text)).or(masked)
     }
 
     fn in_base64(&self, encoded: &str) -> Option<String> {
@@ -235,13 +255,29 @@ impl Mask {
             return None;
         }
         let masked = self.pattern.replace_all(bytes, |found: &Captures| {
-            let whole = found.get_match().range();
-            let part = found.name(GROUP).map_or(whole.clone(), |group| group.range());
+            let (whole, part) = (found.get_match().range(), part_of(found));
             [&bytes[whole.start..part.start], MARKER.as_bytes(), &bytes[part.end..whole.end]]
                 .concat()
         });
         (masked != bytes).then(|| Cow::into_owned(masked))
     }
+}
+
+/// A pattern for a character, as it is or in any of JSON's escapes.
+fn spellings(sign: char) -> String {
+    let plain = regex::escape(&sign.to_string());
+    if sign.is_ascii_alphanumeric() || " _-.".contains(sign) {
+        return plain;
+    }
+    let quoted = serde_json::Value::from(sign.to_string()).to_string().replace('/', r"\/");
+    let units = sign.encode_utf16(&mut [0; 2]).to_vec();
+    let by_number = String::from_iter(units.iter().map(|unit| format!(r"\\u(?i:{unit:04x})")));
+    format!("(?:{}|{by_number}|{plain})", regex::escape(&quoted[1..quoted.len() - 1]))
+}
+
+/// The part of a match that is replaced.
+fn part_of(found: &Captures) -> Range<usize> {
+    found.name(GROUP).unwrap_or_else(|| found.get_match()).range()
 }
 
 /// Gives the value as `change` leaves it, if that differs.
@@ -286,9 +322,20 @@ mod tests {
     }
 
     #[test]
+    fn a_pattern_may_name_the_key_of_what_it_masks() {
+        let mask = Mask::of_pattern(r#""password":"(?<secret>[^"]+)|"pin":\d+"#).unwrap();
+        let masked = mask.in_json(r#"{"a":{"password":"é2"},"pin":1234,"b":["password","x"]}"#);
+        let expected = r#"{"a":{"password":"[redacted]"},"pin":"[redacted]","b":["password","x"]}"#;
+        assert_eq!(masked.unwrap(), expected);
+    }
+
+    #[test]
     fn a_text_is_found_where_a_line_of_json_has_escaped_it() {
         let masked = Mask::of_text("a/b\"c").unwrap().in_text(r#"a/b"c a/b\"c a\/b\"c"#);
         assert_eq!(masked.unwrap(), [MARKER; 3].join(" "));
+        let masked = Mask::of_text("a&ä😀").unwrap().in_text(r"a\u0026\u00E4\ud83d\ude00");
+        assert_eq!(masked.unwrap(), MARKER);
+        assert!(Mask::of_text(&"/".repeat(16 << 10)).is_ok());
     }
 
     #[test]

@@ -55,6 +55,15 @@ pub trait ReplicaSource: BackupSource {
     /// The unfinished erasures, each with whether the store's own files are done.
     fn erasures(&self) -> Vec<(Arc<Erasure>, bool)>;
 
+    /// Gives `sink` a partition with a frame's rows `ids`, which have expired in the store.
+    fn seal_frame(
+        &self,
+        signal: Signal,
+        frame: &Frame,
+        ids: &Range<RowId>,
+        sink: CopySink,
+    ) -> Result<(), StorageError>;
+
     /// Makes erasures in a copy of a partition. If that changes it, `sink` gets the next generation.
     fn erase_in_copy(
         &self,

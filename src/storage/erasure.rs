@@ -40,7 +40,7 @@ pub trait Eraser {
     fn has_erased(&self, erasure: &Erasure) -> bool;
 
     /// Gets rid of what else may hold erased rows, once [`Self::has_erased`].
-    fn conclude_erasure(&self) -> Result<(), StorageError> {
+    fn conclude_erasure(&self, _erasure: &Erasure) -> Result<(), StorageError> {
         Ok(())
     }
 }

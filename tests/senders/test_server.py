@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -47,7 +48,7 @@ def free_address():
 
 
 def run(command, folder):
-    return processes.running(command, folder, {}, folder / f"{os.path.basename(command[0])}.out")
+    return processes.running(command, folder, {}, folder / f"{Path(command[0]).name}.out")
 
 
 def ask(url, query, when):
@@ -148,7 +149,8 @@ def test_rsyslog_delivers_each_line_in_each_form(engine, tmp_path):
     new = 'template="RSYSLOG_SyslogProtocol23Format"'
     forms = ['protocol="tcp"', f'protocol="tcp" tcp_framing="octet-counted" {new}', "", new]
     (tmp_path / "rsyslog.conf").write_text(
-        f'module(load="imuxsock" SysSock.Use="off")\ninput(type="imuxsock" Socket="{tmp_path}/log")\n'
+        f'module(load="imuxsock" SysSock.Use="off")\n'
+        f'input(type="imuxsock" Socket="{tmp_path}/log")\n'
         + "".join(f"local3.* action({target} {form})\n" for form in forms)
     )
     lines = [f"order {number}: «paid»" for number in range(50)]
@@ -181,7 +183,9 @@ def test_nginx_delivers_each_request_by_syslog_and_by_its_rotated_file(engine, t
         http {{
             {" ".join(f"{kind}_temp_path temp;" for kind in kinds)}
             access_log access.log; access_log syslog:server={address},tag=by_syslog;
-            server {{ listen {site}; location / {{ return 200; }} location /down {{ return 503; }} }}
+            server {{
+                listen {site}; location / {{ return 200; }} location /down {{ return 503; }}
+            }}
         }}""")
     nginx = [program("nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
     with server.running(), run(nginx, tmp_path):

@@ -46,6 +46,14 @@ pub fn run(files: &[PathBuf], state_dir: &Path, shipper: &mut Shipper) -> Result
         Follower::new(path, state_dir, shipper.url()).map_err(failure)
     };
     let mut followers = files.iter().map(start).collect::<Result<Vec<_>, _>>()?;
+    let logs = || followers.iter().map(|follower| &follower.log);
+    if let Some(old) = logs().find(|old| logs().any(|log| log.is_rotated_into(&old.path))) {
+        return Err(Failure::new(format!(
+            "{} is a rotation of another of the files, whose lines would be sent twice; send it \
+             once, without --follow",
+            old.path.display()
+        )));
+    }
     loop {
         let mut is_behind = false;
         for follower in &mut followers {
@@ -95,7 +103,8 @@ impl Follower {
         }
         place.modified = generation.modified()?;
         let is_quiet = self.grown.1.elapsed() >= QUIET;
-        let next = if is_quiet { self.log.after(&place, false)? } else { None };
+        let is_left = is_quiet && generation.is_at_rest()?;
+        let next = if is_left { self.log.after(&place, false)? } else { None };
 
         let start = place.sending.map_or(place.offset, |(start, _)| start);
         let cut = |bytes_max: usize| {

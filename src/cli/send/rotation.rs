@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use super::place::Place;
 use crate::cli::import::Input;
 use crate::model::Nanos;
-use crate::model::time::SECOND;
+use crate::model::time::{self, SECOND};
+
+/// How long a file is still read after it was renamed or written. Workers reopen a log one by one.
+const LINGER: Nanos = 5 * SECOND;
 
 /// One of the files that a log has been, open and with its contents in plain form.
 pub struct Generation {
@@ -32,6 +35,12 @@ fn modified(metadata: &Metadata) -> Nanos {
 impl Generation {
     pub fn modified(&self) -> io::Result<Nanos> {
         self.frozen_at.map_or_else(|| Ok(modified(&self.file.metadata()?)), Ok)
+    }
+
+    /// Whether its writers may be taken to have left it, if there is a later one.
+    pub fn is_at_rest(&self) -> io::Result<bool> {
+        let changed = self.file.metadata()?.ctime().saturating_mul(SECOND);
+        Ok(self.frozen_at.is_some() || time::now().abs_diff(changed) >= LINGER as u64)
     }
 
     pub fn start(&self) -> io::Result<Place> {
@@ -68,24 +77,25 @@ impl Log {
         Ok(Generation { file: copy, inode: metadata.ino(), frozen_at: Some(modified(&metadata)) })
     }
 
-    /// The other files in the log's directory, oldest first, each with whether its name is the log's
-    /// with a number or a date, such as `app.log.1`, `app.log-20270104.gz` or `app-2027-01-04.log`.
-    fn neighbours(&self) -> Vec<(PathBuf, Metadata, bool)> {
-        let [name, stem] = [self.path.file_name(), self.path.file_stem()]
+    /// Whether a path is the log's with a number or a date, such as `app.log.1`, `app.log-20270104.gz`
+    /// or `app-2027-01-04.log`.
+    pub fn is_rotated_into(&self, path: &Path) -> bool {
+        let [name, stem, other] = [self.path.file_name(), self.path.file_stem(), path.file_name()]
             .map(|it| it.unwrap_or_default().to_string_lossy());
-        let is_rotated = |other: &str| {
-            let other = other.trim_end_matches(".gz").trim_end_matches(".zst");
-            let dated = || {
-                other
-                    .strip_prefix(&*stem)?
-                    .strip_suffix(&name[stem.len()..])
-                    .filter(|it| it.len() > 8)
-            };
-            other.strip_prefix(&*name).or_else(dated).is_some_and(|mark| {
-                mark.starts_with(['.', '-', '_'])
-                    && mark.bytes().all(|it| b"0123456789.-_T".contains(&it))
-            })
+        let other = other.trim_end_matches(".gz").trim_end_matches(".zst");
+        let dated = || {
+            other.strip_prefix(&*stem)?.strip_suffix(&name[stem.len()..]).filter(|it| it.len() > 8)
         };
+        let is_mark = |mark: &str| {
+            mark.starts_with(['.', '-', '_'])
+                && mark.bytes().all(|it| b"0123456789.-_T".contains(&it))
+        };
+        path.parent() == self.path.parent()
+            && other.strip_prefix(&*name).or_else(dated).is_some_and(is_mark)
+    }
+
+    /// The other files in the log's directory, oldest first, each with whether it is a rotated one.
+    fn neighbours(&self) -> Vec<(PathBuf, Metadata, bool)> {
         let entries = self
             .path
             .parent()
@@ -94,7 +104,7 @@ impl Log {
             .flatten()
             .flatten();
         let described = entries.filter_map(|it| {
-            Some((it.path(), it.metadata().ok()?, is_rotated(&it.file_name().to_string_lossy())))
+            Some((it.path(), it.metadata().ok()?, self.is_rotated_into(&it.path())))
         });
         let mut all =
             Vec::from_iter(described.filter(|(path, it, _)| it.is_file() && *path != self.path));

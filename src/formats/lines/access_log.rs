@@ -9,7 +9,8 @@ use super::entry::Entry;
 
 static LINE: LazyLock<Regex> = LazyLock::new(|| {
     let quoted = r#""((?:[^"\\]|\\.)*)""#;
-    let start = r"^([^ ]+) [^ ]+ ([^ ]+) \[([^\]]{26})\]";
+    // A virtual host may come first.
+    let start = r"^(?:[^ ]+:[0-9]+ )??([^ ]+) [^ ]+ ([^ ]+) \[([^\]]{26})\]";
     let pattern = format!(r"{start} {quoted} ([0-9]{{3}}) ([0-9]+|-)(?: {quoted} {quoted})?");
     Regex::new(&pattern).expect("the pattern is valid")
 });

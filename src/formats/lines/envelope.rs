@@ -69,14 +69,12 @@ fn of_cri(line: &str) -> Option<Line> {
 /// Reads a line of `journalctl --output json`. Of journald's own fields it keeps those that say who
 /// wrote it.
 fn of_journald(object: &str) -> Option<Line> {
-    let (mut entry, mut names) = (Entry::default(), <[String; 5]>::default());
+    // Without `--all`, journalctl leaves out a long message. The line is then the body.
+    let mut entry = Entry { body: object.into(), ..Entry::default() };
+    let mut names = <[String; 5]>::default();
     for (key, value) in json::is_object(object).then(|| json::members(object))?.take(ATTRIBUTES_MAX)
     {
-        // A text with control characters is a list of its bytes.
-        let of_bytes = || serde_json::from_str::<Vec<u8>>(value).ok();
-        let text = text_of(value)
-            .or_else(|| Some(String::from_utf8_lossy(&of_bytes()?).into_owned().into()));
-        let Some(text) = text else { continue };
+        let Some(text) = journal_text(value) else { continue };
         let naming = ["CONTAINER_NAME", "SYSLOG_IDENTIFIER", "_SYSTEMD_UNIT", "_COMM", "_PID"];
         if let Some(index) = naming.iter().position(|name| *name == key) {
             names[index] = text.to_string();
@@ -94,7 +92,14 @@ fn of_journald(object: &str) -> Option<Line> {
     }
     let name = names[..4].iter().find(|name| !name.is_empty()).map_or("", |name| name);
     entry.service = name.trim_end_matches(".service").into();
-    // Without `--all`, journalctl leaves out a long message. The line is then all there is.
-    json::member(object, "MESSAGE").filter(|message| *message != "null")?;
     Some(Line { entry, writer: names.concat(), is_partial: false })
+}
+
+/// Reads a journal's field. One with control characters is a list of bytes, and a repeated one a
+/// list of texts.
+fn journal_text(value: &str) -> Option<Cow<'_, str>> {
+    let of_bytes =
+        || Some(String::from_utf8_lossy(&serde_json::from_str::<Vec<u8>>(value).ok()?).into());
+    let of_texts = || Some(serde_json::from_str::<Vec<String>>(value).ok()?.join("\n"));
+    text_of(value).or_else(|| of_bytes().or_else(of_texts).map(Cow::Owned))
 }

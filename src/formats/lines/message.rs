@@ -43,7 +43,7 @@ pub fn read(entry: &mut Entry, now: Nanos) {
         entry.time = times::leading(&entry.body).or(entry.time);
         // Inference finds the level of a line that has none so far.
         let own = || severity::from_leading_word(&without_colours(&entry.body));
-        if let Some(severity) = (entry.level == "info").then(own).flatten() {
+        if let Some(severity) = ["info", "notice"].contains(&&*entry.level).then(own).flatten() {
             entry.set_level(&severity::range_name(severity).to_lowercase());
         }
     }
@@ -61,9 +61,17 @@ fn read_json(entry: &mut Entry, now: Nanos) {
         let (_, inner) = fields.remove(at);
         fields.extend(json::members(inner));
     }
+    // Serilog leaves out the level Information.
+    if fields.iter().any(|(key, _)| key == "@t") && entry.level.is_empty() {
+        entry.set_level("info");
+    }
     let time = take(&mut fields, &TIME_KEYS, |value| times::of_field(&text_of(value), now));
     entry.time = time.or(entry.time);
-    let level = |value: &str| Some((severity::from_field(&text_of(value))?, text_of(value).into()));
+    // Go's `slog` writes a level between two names as `WARN+2`.
+    let level = |value: &str| {
+        let name = text_of(value);
+        Some((severity::from_field(name.split('+').next()?)?, name.into()))
+    };
     if let Some((severity, name)) = take(&mut fields, &LEVEL_KEYS, level) {
         let name: String = name;
         let is_number = name.parse::<u8>().is_ok();

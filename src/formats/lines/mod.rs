@@ -17,6 +17,7 @@ use self::envelope::Line;
 use self::stack::Trace;
 use super::{FormatError, Reserve, Result, Transcoded};
 use crate::model::Nanos;
+use crate::model::text::without_colours;
 
 pub(super) use self::message::read as read_message;
 
@@ -115,7 +116,7 @@ impl Unfinished {
             *blanks += 1;
             return true;
         } else if !first.is_partial {
-            if !trace.continues(body, &line.entry.body) {
+            if !trace.continues(body.trim_end(), without_colours(&line.entry.body).trim_end()) {
                 return false;
             }
             body.extend(std::iter::repeat_n('\n', 1 + std::mem::take(blanks)));

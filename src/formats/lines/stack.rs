@@ -42,6 +42,8 @@ pub enum Trace {
     /// The sentence between two of Python's tracebacks.
     PythonChain,
     Go,
+    /// Rust's message, and any frames after it.
+    Rust,
 }
 
 impl Trace {
@@ -57,6 +59,7 @@ impl Trace {
         *self = match *self {
             Self::None if record.starts_with('{') => return false,
             Self::None if is_indented && record == PYTHON_HEADER => Self::Python,
+            Self::None if is_rust_panic(record) && record.ends_with(':') => Self::Rust,
             Self::None if line == PYTHON_HEADER && announces() => Self::Python,
             Self::None if FRAME.is_match(line) || EXCEPTION.is_match(line) && announces() => {
                 Self::Frames
@@ -73,6 +76,9 @@ impl Trace {
             Self::PythonEnd if is_chain() => Self::PythonChain,
             Self::PythonChain if line == PYTHON_HEADER => Self::Python,
             Self::Go if is_indented || GO_LINE.is_match(line) => Self::Go,
+            Self::Rust if is_indented || line.starts_with("note: ") || FRAME.is_match(line) => {
+                Self::Rust
+            }
             _ => return false,
         };
         true
@@ -83,5 +89,10 @@ impl Trace {
 pub fn is_uncaught(record: &str) -> bool {
     let starts = [PYTHON_HEADER, "Exception in thread ", "Unhandled exception"];
     starts.iter().any(|start| record.starts_with(start))
+        || is_rust_panic(record)
         || EXCEPTION.is_match(record.lines().next().unwrap_or_default())
+}
+
+fn is_rust_panic(record: &str) -> bool {
+    record.starts_with("thread '") && record.contains(" panicked at ")
 }

@@ -20,9 +20,11 @@ pub fn zoned(text: &str) -> Option<Nanos> {
 
 /// Reads the time that a line of text starts with, if that states its zone.
 pub fn leading(line: &str) -> Option<Nanos> {
-    let line = line.strip_prefix('[').unwrap_or(line);
+    let openings = ["[", "time=\"", "time=", "ts="];
+    let line = openings.iter().find_map(|opening| line.strip_prefix(opening)).unwrap_or(line);
     line.as_bytes().get(4).filter(|sign| **sign == b'-')?;
-    let ends = line.match_indices([' ', '\t', ']', '\n']).map(|(at, _)| at).chain([line.len()]);
+    let ends =
+        line.match_indices([' ', '\t', ']', '"', '\n']).map(|(at, _)| at).chain([line.len()]);
     ends.take(3).find_map(|end| zoned(&line[..end]))
 }
 

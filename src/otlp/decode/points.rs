@@ -23,7 +23,7 @@ use crate::otlp::wire::{Fields, Tag};
 #[derive(Default)]
 struct Metric<'a> {
     message: &'a [u8],
-    /// Its name, description and unit.
+    /// The metric's name, description and unit.
     texts: [&'a [u8]; 3],
     kind: MetricKind,
     temporality: i32,

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::context::Context;
-use super::disk::files;
 use super::disk::manifest::Manifest;
 use super::jobs::job::Job;
 use super::jobs::pool::JobPool;
 use super::read::SnapshotReader;
 use super::retention::quota;
 use super::store::Store;
+use super::write::recovery;
 use crate::model::{
     Aggregate, Aggregation, Batch, Columns, Deadline, Page, RowId, Scan, Selection,
     SeriesSelection, SeriesVisitor, Signal, Stream, TimeRange, TraceId, time,
@@ -20,7 +20,7 @@ use crate::model::{
 use crate::storage::memory::MemoryReservation;
 use crate::storage::select::{RowSink, SelectFromRows};
 use crate::storage::{
-    Eraser, Erasure, Maintenance, OpenError, ReadError, ReplicaSource, Status, StorageEngine,
+    Edit, Eraser, Erasure, Maintenance, OpenError, ReadError, ReplicaSource, Status, StorageEngine,
     StorageError, Usage, WriteError, traces,
 };
 
@@ -250,10 +250,14 @@ impl Eraser for Embedded {
     }
 
     /// Seals every head, as an archive keeps a bundle until all its signals' rows are sealed.
-    fn conclude_erasure(&self) -> Result<(), StorageError> {
+    fn conclude_erasure(&self, erasure: &Erasure) -> Result<(), StorageError> {
         self.store.signals.iter().try_for_each(|own| own.retire_head())?;
         self.submit_for_each_signal(&[Job::Seal]);
         self.store.context.cache.clear();
-        files::remove(&self.store.context.dir.salvage())
+        let prefix = match &erasure.edit {
+            Edit::Delete(selection) => selection.signal.name(),
+            Edit::Redact(_) => "",
+        };
+        recovery::remove_salvage_of(&self.store.context, prefix)
     }
 }

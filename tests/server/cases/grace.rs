@@ -86,7 +86,7 @@ fn a_lower_cap_waits_too(engine: Engine) {
     assert_eq!(server.get("status")["max_disk_bytes"], json!(null));
     server.store(&sample(Signal::Logs, 0));
     let (left, notices) = after(&mut server, "--max-disk 20MB --expire-now");
-    assert!(left < 2048 && notices.is_empty(), "{left} {notices}");
+    assert!(left < 2048 && notices == "history_cut_short", "{left} {notices}");
 }
 
 fn a_store_that_has_recorded_no_limits_keeps_what_it_holds(engine: Engine) {

@@ -19,7 +19,10 @@ impl Document {
     fn routes(&self) -> Vec<(Query, &Value)> {
         let paths = self.0["paths"].as_object().unwrap().iter();
         let routes = Vec::from_iter(paths.filter_map(|(path, item)| {
-            let route = path.strip_prefix("/api/v1/")?.replace("{id}", &format!("{:032x}", 1));
+            let route = item
+                .get("get")
+                .and(path.strip_prefix("/api/v1/"))?
+                .replace("{id}", &format!("{:032x}", 1));
             let query =
                 Query::new(&route.replace("{key}", "service.name").replace("{signal}", "logs"));
             let query = query.with_each(

@@ -9,7 +9,7 @@ use super::commits::Commits;
 use super::partition_files::PartitionFiles;
 use crate::failpoint::failpoint;
 use crate::model::rules::inference;
-use crate::model::{PerSignal, RowId, Signal};
+use crate::model::{Nanos, PerSignal, RowId, Signal};
 use crate::storage::embedded::context::Context;
 use crate::storage::embedded::disk::files::{self, At};
 use crate::storage::embedded::disk::inventory::Corruption;
@@ -18,12 +18,14 @@ use crate::storage::embedded::disk::manifest::arrival_of;
 use crate::storage::embedded::retention::expiry;
 use crate::storage::embedded::write::head::Head;
 use crate::storage::embedded::write::seal;
-use crate::storage::{Document, Frame, RESTORED, SettingsStore, StorageError};
+use crate::storage::{Document, ERASURES, Frame, RESTORED, SettingsStore, StorageError};
 
 /// A store that is being filled. `format.json` is written last, so no server opens one that was cut
 /// short. Dropping it unfinished empties the directory.
 pub struct NewStore {
     heads: PerSignal<Option<Head>>,
+    /// When each unfinished erasure began. It edits whole partitions, so later rows need new ones.
+    erasures: Vec<Nanos>,
     finished: bool,
     pub context: Context,
 }
@@ -34,12 +36,26 @@ impl VerifiedFrame {
     pub fn new(signal: Signal, frame: &Frame) -> Result<Self, StorageError> {
         Commits::of_frame(signal, frame).map(Self)
     }
+
+    /// Adds the rows `ids` to a head that ends where they start.
+    pub(super) fn append_to(
+        &self,
+        head: &mut Head,
+        ids: &Range<RowId>,
+    ) -> Result<(), StorageError> {
+        let Commits { signal, list, mut rows } = self.0.slice(ids);
+        // A frame does not say by which rules its rows were inferred.
+        inference::Reinference::default()
+            .apply(signal, &mut rows, |row| arrival_of(&list, ids.start + row as RowId));
+        head.append_commits(&[&rows], &list).map_err(StorageError::new)
+    }
 }
 
 impl NewStore {
     /// Starts a store in a directory, which must be empty.
     pub fn create(context: Context) -> Result<Self, StorageError> {
-        let store = Self { heads: PerSignal::default(), finished: false, context };
+        let store =
+            Self { heads: PerSignal::default(), erasures: Vec::new(), finished: false, context };
         let marker = store.context.dir.filling_marker();
         fs::write(&marker, "").at(&marker)?;
         store.context.dir.prepare().map(|()| store)
@@ -74,14 +90,15 @@ impl NewStore {
         frame: &VerifiedFrame,
         ids: &Range<RowId>,
     ) -> Result<(), StorageError> {
-        let Commits { signal, list, mut rows } = frame.0.slice(ids);
-        // A frame does not say by which rules its rows were inferred.
-        inference::Reinference::default()
-            .apply(signal, &mut rows, |row| arrival_of(&list, ids.start + row as RowId));
+        let (signal, arrival) = (frame.0.signal, arrival_of(&frame.0.list, ids.end - 1));
         let takes_more = |head: &Head| {
             let manifest = &head.partition.manifest;
             manifest.row_ids().end == ids.start
                 && manifest.bytes < self.context.partition_bytes(signal)
+                && !self
+                    .erasures
+                    .iter()
+                    .any(|began| (manifest.last_arrival..arrival).contains(began))
         };
         if !self.heads[signal].as_ref().is_some_and(takes_more) {
             self.seal(signal)?;
@@ -90,7 +107,7 @@ impl NewStore {
             Some(head) => head,
             slot => slot.insert(Head::create(&self.context, signal, ids.start)?),
         };
-        head.append_commits(&[&rows], &list).map_err(StorageError::new)
+        frame.append_to(head, ids)
     }
 
     fn seal(&mut self, signal: Signal) -> Result<(), StorageError> {
@@ -101,7 +118,9 @@ impl NewStore {
         Ok(())
     }
 
-    pub fn add_settings(&self, documents: &[Document]) -> Result<(), StorageError> {
+    pub fn add_settings(&mut self, documents: &[Document]) -> Result<(), StorageError> {
+        let began = |setting: &Document| setting.key.strip_prefix(ERASURES)?.parse::<Nanos>().ok();
+        self.erasures = documents.iter().filter_map(began).collect();
         <dyn SettingsStore>::fill(&self.context.dir.settings(), documents)
     }
 

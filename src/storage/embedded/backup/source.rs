@@ -9,12 +9,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::commits::Commits;
+use super::new_store::VerifiedFrame;
 use super::partition_files::{CHUNK_BYTES, PartitionFiles};
 use crate::model::{Nanos, PerSignal, RowId, Signal, time};
 use crate::storage::embedded::disk::files::{self, At};
 use crate::storage::embedded::partition::{Partition, State, tables};
 use crate::storage::embedded::store::Store;
 use crate::storage::embedded::write::edit::{self, Cause};
+use crate::storage::embedded::write::head::Head;
+use crate::storage::embedded::write::seal;
 use crate::storage::{
     BackupSource, Contents, CopySink, Document, Erasure, Fetch, Frame, ReplicaSource,
     SettingsStore, SignalContents, SourcePartition, StorageError,
@@ -114,6 +117,22 @@ impl ReplicaSource for Store {
         erasures.map(|erasure| (erasure.clone(), self.has_erased(&erasure))).collect()
     }
 
+    fn seal_frame(
+        &self,
+        signal: Signal,
+        frame: &Frame,
+        ids: &Range<RowId>,
+        sink: CopySink,
+    ) -> Result<(), StorageError> {
+        // What a kill leaves of these two lies before the signal's start, so the next start deletes it.
+        let mut head = Head::create(&self.context, signal, ids.start)?;
+        head.partition.dir.retire();
+        VerifiedFrame::new(signal, frame)?.append_to(&mut head, ids)?;
+        let sealed = seal::seal(&self.context, &mut head, &[])?;
+        sealed.dir.retire();
+        hand_over(&sealed, sink)
+    }
+
     fn erase_in_copy(
         &self,
         (signal, ids): (Signal, &Range<RowId>),
@@ -128,16 +147,19 @@ impl ReplicaSource for Store {
             files::create_empty(&scratch).and_then(|()| files.copy_to(&dir, fetch))?;
             let old = Partition::open_sealed(context, signal, dir)?;
             let edits = Vec::from_iter(erasures.iter().map(|erasure| &erasure.edit));
-            if let Some(new) = edit::rewrite(context, &old, (&edits, Cause::Erasure), &[])? {
-                let path = new.dir.path.join(PartitionFiles::FILE_NAME);
-                sink(fs::read(&path).at(&path)?.into(), &|name, bytes| {
-                    read_file(&new, name, bytes).map(Option::unwrap_or_default)
-                });
-            }
-            Ok(())
+            let new = edit::rewrite(context, &old, (&edits, Cause::Erasure), &[])?;
+            new.map_or(Ok(()), |new| hand_over(&new, sink))
         };
         erase().and(files::remove(&scratch))
     }
+}
+
+fn hand_over(sealed: &Partition, sink: CopySink) -> Result<(), StorageError> {
+    let path = sealed.dir.path.join(PartitionFiles::FILE_NAME);
+    sink(fs::read(&path).at(&path)?.into(), &|name, bytes| {
+        read_file(sealed, name, bytes).map(Option::unwrap_or_default)
+    });
+    Ok(())
 }
 
 /// Reads a range of one of the files that a sealed partition's manifest lists.

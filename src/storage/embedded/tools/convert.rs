@@ -76,7 +76,7 @@ impl Conversion {
     /// partition that turns out to be damaged is left out only with `skip_damaged`.
     pub fn write(
         &self,
-        target: NewStore,
+        mut target: NewStore,
         skip_damaged: bool,
         advance: &mut dyn FnMut(u64),
     ) -> Result<(), StorageError> {

@@ -27,7 +27,7 @@ type Result<T> = std::result::Result<T, StorageError>;
 /// Why a partition is written again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cause {
-    /// Its rows are yet to be packed, so it is written even if none changes.
+    /// The partition's rows are yet to be packed, so it is written even if none changes.
     Packing,
     Inference,
     Erasure,

@@ -156,6 +156,15 @@ fn record_loss(
     Ok(Some(ListedPartition { path, ids, generation: 0, is_head: false }))
 }
 
+/// Deletes the copies of damaged files whose names start with `prefix`.
+pub fn remove_salvage_of(context: &Context, prefix: &str) -> Result<(), StorageError> {
+    let copies = files::list(&context.dir.salvage()).unwrap_or_default();
+    let is_meant = |path: &&std::path::PathBuf| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
+    };
+    copies.iter().filter(is_meant).try_for_each(|path| files::remove_file(path))
+}
+
 /// Deletes the copies of logs that were made over a week ago.
 pub fn remove_old_salvage(context: &Context) -> Result<(), StorageError> {
     let is_old = |path: &&std::path::PathBuf| {

@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use super::head::Head;
 use super::rewriter::{Reserve, Rewriter};
 use super::{bloom, recovery, seal};
-use crate::failpoint::failpoint;
+use crate::failpoint::{failpoint, is_armed};
 use crate::model::time::{self, HOUR, SECOND};
 use crate::model::{Batch, Nanos, Signal};
 use crate::pressure;
@@ -227,6 +227,9 @@ impl SignalStore {
     /// Seals the oldest full head.
     pub fn seal_one(&self, context: &Context) -> Result<(), StorageError> {
         let Some(oldest) = self.full.lock().front().cloned() else { return Ok(()) };
+        if is_armed("sealing-held") {
+            return Err(StorageError::new("it is held at a failpoint"));
+        }
         let mut head = oldest.lock();
         let members = bloom::due(&self.catalog.snapshot(), head.partition.manifest.first_row);
         let sealed = StorageError::catch_panic(|| seal::seal(context, &mut head, &members));

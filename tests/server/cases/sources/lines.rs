@@ -4,7 +4,8 @@ use super::*;
 
 conformance!(
     each_known_form_gives_its_time_level_and_message,
-    a_file_reads_alike_however_it_was_saved
+    a_file_reads_alike_however_it_was_saved;
+    embedded: rarer_forms_keep_their_time_and_level,
 );
 
 pub const FILE: &str = include_str!("../../../fixtures/lines.log");
@@ -53,6 +54,29 @@ fn each_known_form_gives_its_time_level_and_message(engine: Engine) {
         "user_agent.original": "curl/8.5",
     });
     assert_eq!(logs[10]["attributes"], request);
+}
+
+fn rarer_forms_keep_their_time_and_level(engine: Engine) {
+    let server = Server::start(engine);
+    let journal = r#"{"__REALTIME_TIMESTAMP":"1709942401000000","PRIORITY":"4","MESSAGE":"#;
+    let lines = [
+        &format!(r#"{journal}["one","two"]}}"#),
+        &format!("{journal}null}}"),
+        r#"time=2024-03-09T00:00:01Z level=warn msg="from slog""#,
+        r#"{"time":"2024-03-09T00:00:01Z","level":"WARN+2","msg":"from slog"}"#,
+        r#"{"@t":"2024-03-09T00:00:01Z","@m":"from Serilog"}"#,
+        r#"a.example:443 ::1 - - [09/Mar/2024:00:00:01 +0000] "GET / HTTP/1.1" 404 1"#,
+        "thread 'main' panicked at a.rs:2:5: \nboom\nstack backtrace: \n  0: main\nnote: more",
+    ];
+    assert_eq!(server.push("/v1/lines", &[], lines.join("\n").as_bytes()).0, 204);
+    let summary = |log: &Value| {
+        let [time, body] = ["time", "body"].map(|it| log[it].as_str().unwrap());
+        (time.starts_with("2024"), log["severity_number"].as_u64().unwrap(), body.lines().count())
+    };
+    let warning = (true, 13, 1);
+    let expected =
+        [(true, 13, 2), warning, warning, warning, (true, 9, 1), warning, (false, 17, 5)];
+    assert_eq!(Vec::from_iter(server.all_logs().iter().map(summary)), expected);
 }
 
 fn a_file_reads_alike_however_it_was_saved(engine: Engine) {

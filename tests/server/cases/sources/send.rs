@@ -105,11 +105,15 @@ fn following_sends_each_line_once_across_rotations_and_kills(engine: Engine) {
             .contains("another `cliffless send`")
     );
 
-    // It is renamed, and its writer goes on for a while before it opens the new one.
+    let both = format!("send --url {} {words} {}", server.http_url, log.older("1").display());
+    assert!(fails(&both.replace("/state", "/other")).contains("app.log.1 is a rotation"));
+
+    // It is renamed, and one of its writers goes on in it after another has begun the new one.
     fs::rename(&log.path, log.older("1")).unwrap();
-    File::create(&log.path).unwrap();
+    fs::write(&log.path, "line 6\n").unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(1500));
     log.write_to(&log.older("1"));
-    log.write();
+    log.lines += 1;
     wait_for(&server, log.lines);
 
     // It is copied and emptied, with lines that have not been sent.

@@ -20,6 +20,8 @@ conformance!(
     a_restore_finishes_the_erasure_that_its_backup_caught,
     a_replica_keeps_the_rows_that_a_cap_took_but_not_the_secret_in_them,
     a_partition_with_deleted_rows_can_be_repaired_and_converted,
+    a_restore_keeps_what_came_after_an_unfinished_deletion,
+    what_only_a_replica_has_cannot_hold_up_a_redaction,
 );
 
 /// The files under `dir` that hold a part of the secret, as they are or in a zstd frame.
@@ -113,6 +115,8 @@ fn after_kills_at_each_step_no_copy_decodes_to_the_secret(engine: Engine) {
         server.try_resume();
         assert_eq!(server.wait().code(), None, "it passed {moment}");
     }
+    // A kill in the middle of an upload leaves such a file.
+    fs::write(replica.path().join("archive.json#9"), SECRET).unwrap();
     server.set_flags(&flags);
     server.resume();
     server.settle();
@@ -201,4 +205,54 @@ fn a_partition_with_deleted_rows_can_be_repaired_and_converted(engine: Engine) {
         copy.store(&lines("later"));
         assert_same_records(&copy.export_all(), &[lines("kept"), lines("later")].concat());
     }
+}
+
+fn a_restore_keeps_what_came_after_an_unfinished_deletion(engine: Engine) {
+    let replica = Copy::in_directory();
+    // Sealing waits, so the replica has both logs in bundles.
+    let flags = format!("{} CLIFFLESS_TEST_FAILPOINT=sealing-held", replica.flags());
+    let mut server = Server::with_flags(engine, &flags);
+    server.store(&records([log("old")]));
+    server.admin("POST", "delete", json!({"signal": "logs", "filter": "", "confirm": true}));
+    server.store(&records([log("new")]));
+    catch_up(&server);
+    server.kill();
+    let restored = replica.restored("");
+    restored.settle();
+    assert_same_records(&restored.export_all(), &records([log("new")]));
+}
+
+fn what_only_a_replica_has_cannot_hold_up_a_redaction(engine: Engine) {
+    let replica = Copy::in_directory();
+    let flags = format!("{} --retention 1d --replica-retention 1y", replica.flags());
+    let mut server = Server::with_flags(engine, &flags);
+    server.store(&records([log("in a partition that is damaged")]));
+    server.restart();
+    store_all(&server, &everywhere(SECRET, 0));
+    catch_up(&server);
+    server.kill();
+    // The store lets its rows go while the replica has the last ones only in a bundle.
+    let later = format!("--expire-now {}", clock_ahead(3));
+    server.set_flags(&format!("--retention 1d {later}"));
+    server.resume();
+    eventually("the rows expire", || {
+        Signal::ALL.iter().all(|it| server.rows(*it) == 0).then_some(())
+    });
+    let mut files = files_under(replica.path()).into_iter().map(|(path, ..)| path);
+    let manifest = files.find(|path| path.ends_with("partition.json")).unwrap();
+    fs::remove_file(&manifest).unwrap();
+
+    server.set_flags(&format!("{flags} {later}"));
+    server.restart();
+    redact(&server);
+    let error = || server.get("status")["replica"]["error"].to_string();
+    eventually("the damage is named", || error().contains("delete its files").then_some(()));
+    fs::remove_dir_all(manifest.parent().unwrap()).unwrap();
+    server.settle();
+    eventually("the replica follows", || {
+        files_with_the_secret(replica.path()).is_empty().then_some(())
+    });
+    server.stop();
+    let restore = format!("restore {} --skip-damaged --data-dir", replica.path().display());
+    assert_same_records(&Server::on_result_of(&restore, "").export_all(), &everywhere(MARKER, 0));
 }
