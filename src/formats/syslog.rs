@@ -101,7 +101,8 @@ fn of_rfc_5424(text: &str) -> Option<Entry> {
     let words = Vec::from_iter(text.strip_prefix("1 ")?.splitn(6, ' '));
     let [time, host, application, process, id, rest] = words[..] else { return None };
     let given = |word: &str| if word == "-" { String::new() } else { word.to_owned() };
-    let time = if time == "-" { None } else { Some(times::zoned(time)?) };
+    // A sender with no clock writes a dash, or the start of 1970.
+    let time = (time == "-" || time.contains('T')).then(|| times::zoned(time))?;
     let mut entry =
         Entry { time, host: given(host), service: given(application), ..Entry::default() };
     entry.add_number("process.pid", process);

@@ -170,6 +170,8 @@ impl Rebuild<'_> {
     }
 
     /// Stages the streams and sources that the staged rows use, and gives their tables' names.
+    ///
+    /// It reads without `FINAL`, which would let another signal's copy of a source hide this one.
     fn stage_used_streams(&self) -> Result<&'static [&'static str]> {
         let (connection, Period { signal, key, .. }) = (&self.store.connection, self.period);
         let (staged, rows) = (connection.table(&self.name), signal.rows_name());
@@ -184,7 +186,7 @@ impl Rebuild<'_> {
             let table = connection.table(name);
             connection.execute(&format!("CREATE TABLE {staged}_{name} AS {table}"))?;
             connection.execute(&format!(
-                "INSERT INTO {staged}_{name} SELECT * FROM {table} FINAL \
+                "INSERT INTO {staged}_{name} SELECT * FROM {table} \
                  WHERE signal = '{rows}' AND period = {key} AND {is_used}"
             ))?;
         }
